@@ -1,0 +1,71 @@
+// Package nodecmd is the `volume` command, which helper pods run on a node.
+package nodecmd
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"local-path-provisioner/internal/nodework"
+)
+
+// Command returns the `volume` command.
+func Command() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "volume",
+		Short: "Work on a volume's directory (run by helper pods)",
+		// Without these, a step that an older image does not know would print help and count as done.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(
+		scriptCommand("create", "Make a volume's directory, as the default setup script does", createHelp, create),
+		scriptCommand("delete", "Remove a volume's directory, as the default teardown script does", deleteHelp, remove),
+	)
+	for _, verb := range []nodework.Verb{
+		nodework.Check, nodework.Prepare, nodework.Limit, nodework.Unlimit, nodework.Subpaths, nodework.Copy,
+		nodework.Rollback, nodework.Move, nodework.Remove, nodework.Survey, nodework.Scan,
+	} {
+		cmd.AddCommand(stepCommand(verb))
+	}
+	return cmd
+}
+
+// step is one run of a built-in verb.
+type step struct {
+	nodework.Request
+	messageFile, sourceRoot, hostRoot string
+	out                               io.Writer
+}
+
+func stepCommand(verb nodework.Verb) *cobra.Command {
+	var s step
+	var requestFile string
+	cmd := &cobra.Command{
+		Use:          string(verb),
+		Short:        "Run a built-in step of a helper pod",
+		Hidden:       true,
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			data, err := os.ReadFile(requestFile) //nolint:gosec // The caller names the file.
+			if err != nil {
+				return err
+			}
+			if err := json.Unmarshal(data, &s.Request); err != nil {
+				return fmt.Errorf("read %s: %w", requestFile, err)
+			}
+			s.out = cmd.OutOrStdout()
+			return s.run(verb)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&requestFile, "request", nodework.RequestFile, "file that holds the request")
+	flags.StringVar(&s.messageFile, "message-file", nodework.MessageFile, "file that gets a limit's ID")
+	flags.StringVar(&s.sourceRoot, "source-root", nodework.SourceRoot, "base directory of a copy's source")
+	flags.StringVar(&s.hostRoot, "host-root", nodework.HostRoot, "the node's root directory")
+	return cmd
+}

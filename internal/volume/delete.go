@@ -1,0 +1,75 @@
+//go:build linux
+
+package volume
+
+import (
+	"errors"
+	"io/fs"
+
+	"local-path-provisioner/internal/tree"
+)
+
+// Delete removes the directory with everything in it, and then its empty parents.
+func Delete(p Place) error {
+	return p.remove(tree.Clear)
+}
+
+// remove has empty clear the directory, then removes it and its empty parents.
+func (p Place) remove(empty func(*tree.Dir) error) error {
+	parent, depth, err := p.reach(p.parents())
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer parent.Close()
+	if depth == len(p.parents()) {
+		if err := removeChild(parent, p.Name(), empty); err != nil {
+			return err
+		}
+	}
+	// Also when it was gone: the try that removed it may have died before its sync.
+	if err := parent.Sync(); err != nil {
+		return err
+	}
+	return p.prune()
+}
+
+func removeChild(parent *tree.Dir, name string, empty func(*tree.Dir) error) error {
+	dir, err := parent.ChildToClear(name)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer dir.Close()
+	if err := empty(dir); err != nil {
+		return err
+	}
+	return parent.Rmdir(name)
+}
+
+// prune removes the place's parents up to the base, as far as they are empty and no mount points.
+func (p Place) prune() error {
+	for depth := len(p.parents()) - 1; depth >= 0; depth-- {
+		removed, err := p.pruneAt(depth)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if !removed {
+			break
+		}
+	}
+	return nil
+}
+
+func (p Place) pruneAt(depth int) (removed bool, err error) {
+	dir, reached, err := p.reach(p.names[:depth])
+	if err != nil {
+		return false, err
+	}
+	defer dir.Close()
+	if reached < depth {
+		return true, nil
+	}
+	if removed = dir.Rmdir(p.names[depth]) == nil; removed {
+		err = dir.Sync()
+	}
+	return removed, err
+}

@@ -1,0 +1,158 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// decoder fills a value as encoding/json does, ignoring the case of keys. Unlike it, it goes on after a
+// mistake and gives each its place, and it warns of keys that have no effect.
+type decoder struct {
+	// scalarsAsText takes a number or a boolean where text is due, as templates in use rely on.
+	scalarsAsText bool
+}
+
+// file decodes the file's only document into target, and reports whether there was an object to decode.
+func (d decoder) file(at place, f File, target any) bool {
+	documents, ignored, err := f.Documents()
+	switch {
+	case err != nil:
+		at.problem("%v", err)
+	case len(documents) == 0:
+		at.problem("is empty")
+	case len(documents) > 1:
+		at.problem("holds %d YAML documents: keep one", len(documents))
+	default:
+		if ignored != "" {
+			at.warn("the text after the closing brace is ignored: %.40q", ignored)
+		}
+		d.value(at, documents[0], reflect.ValueOf(target).Elem())
+	}
+	return !at.hasProblem()
+}
+
+func (d decoder) value(at place, raw json.RawMessage, target reflect.Value) {
+	_, custom := target.Addr().Interface().(json.Unmarshaler)
+	kind := target.Kind()
+	switch {
+	case string(raw) == "null":
+	case custom:
+		if err := json.Unmarshal(raw, target.Addr().Interface()); err != nil {
+			at.problem("%.80q: %v", strings.Trim(string(raw), `"`), err)
+		}
+	case kind == reflect.Pointer:
+		target.Set(reflect.New(target.Type().Elem()))
+		d.value(at, raw, target.Elem())
+	case kind == reflect.Struct && raw[0] == '{':
+		d.fields(at, raw, target)
+	case kind == reflect.Map && raw[0] == '{':
+		d.entries(at, raw, target)
+	case kind == reflect.Slice && raw[0] == '[':
+		d.items(at, raw, target)
+	case kind == reflect.String && d.scalarsAsText && !bytes.ContainsAny(raw[:1], `"[{`):
+		target.SetString(string(raw))
+	case json.Unmarshal(raw, target.Addr().Interface()) != nil:
+		at.problem("must be %s, not %s", expected(kind), found(raw))
+	}
+}
+
+func (d decoder) fields(at place, raw json.RawMessage, target reflect.Value) {
+	var names []string
+	var fields []reflect.Value
+	for _, field := range reflect.VisibleFields(target.Type()) {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		// Kubernetes types embed their metadata under a name of its own, and the rest inline.
+		promoted := len(field.Index) > 1 && !strings.HasPrefix(target.Type().Field(field.Index[0]).Tag.Get("json")+",", ",")
+		if name != "" && !promoted {
+			names, fields = append(names, name), append(fields, target.FieldByIndex(field.Index))
+		}
+	}
+	seen := map[int]bool{}
+	for key, value := range members(raw) {
+		i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, key) })
+		if i < 0 {
+			at.key(key).warn("unknown key, ignored%s", didYouMean(key, names))
+			continue
+		}
+		if seen[i] {
+			at.key(key).warn("given twice; the last one counts")
+		}
+		seen[i] = true
+		fields[i].SetZero()
+		d.value(at.key(names[i]), value, fields[i])
+	}
+}
+
+func (d decoder) entries(at place, raw json.RawMessage, target reflect.Value) {
+	target.Set(reflect.MakeMap(target.Type()))
+	for name, value := range members(raw) {
+		key, entry := reflect.ValueOf(name).Convert(target.Type().Key()), reflect.New(target.Type().Elem()).Elem()
+		if target.MapIndex(key).IsValid() {
+			at.key(name).warn("given twice; the last one counts")
+		}
+		d.value(at.key(name), value, entry)
+		target.SetMapIndex(key, entry)
+	}
+}
+
+func (d decoder) items(at place, raw json.RawMessage, target reflect.Value) {
+	var items []json.RawMessage
+	if err := json.Unmarshal(raw, &items); err != nil {
+		at.problem("%v", err)
+	}
+	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
+	for i, item := range items {
+		if string(item) == "null" {
+			at.index(i).problem("is null: fill it in or remove it")
+		}
+		d.value(at.index(i), item, target.Index(i))
+	}
+}
+
+// members yields the keys and values of a valid JSON object in their order, repeated keys too.
+func members(object json.RawMessage) iter.Seq2[string, json.RawMessage] {
+	return func(yield func(string, json.RawMessage) bool) {
+		tokens := json.NewDecoder(bytes.NewReader(object))
+		for _, err := tokens.Token(); err == nil && tokens.More(); {
+			var value json.RawMessage
+			key, err := tokens.Token()
+			if err != nil || tokens.Decode(&value) != nil || !yield(fmt.Sprint(key), value) {
+				return
+			}
+		}
+	}
+}
+
+func expected(kind reflect.Kind) string {
+	switch kind {
+	case reflect.Struct, reflect.Map:
+		return "an object"
+	case reflect.Slice:
+		return "a list"
+	case reflect.String:
+		return "text in quotes"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int32:
+		return "a whole number up to 2147483647"
+	default:
+		return "a whole number"
+	}
+}
+
+func found(raw json.RawMessage) string {
+	switch raw[0] {
+	case '{':
+		return "an object"
+	case '[':
+		return "a list"
+	case '"':
+		return fmt.Sprintf("the text %.80q", raw[1:len(raw)-1])
+	}
+	return fmt.Sprintf("%.80s", raw)
+}

@@ -1,0 +1,130 @@
+package config
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+)
+
+// MaxFileSize is the size above which a file is refused. A ConfigMap can hold no more either.
+const MaxFileSize = 1 << 20
+
+// File is one part of the configuration as it was saved. The zero File is an absent one.
+type File struct {
+	// Name is what messages call the file.
+	Name string
+	Data string
+	// Failure says why the file could not be read.
+	Failure string
+}
+
+// Read reads a file, but no more of it than it takes to see that it is too large.
+func Read(name string, r io.Reader) File {
+	data, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
+	if err != nil {
+		return File{Name: name, Failure: err.Error()}
+	}
+	return File{Name: name, Data: string(data)}
+}
+
+// ReadFile is Read for a file on disk.
+func ReadFile(path string) File {
+	f, err := os.Open(path)
+	if err != nil {
+		return File{Name: path, Failure: err.Error()}
+	}
+	defer func() { _ = f.Close() }()
+	return Read(path, f)
+}
+
+func (f File) orDefault(name, data string) File {
+	if f.Name == "" {
+		return File{Name: name, Data: data}
+	}
+	return f
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// text returns the content without a byte-order mark, and with Unix line ends.
+func (f File) text() (string, error) {
+	if f.Failure != "" {
+		return "", errors.New(f.Failure)
+	}
+	if len(f.Data) > MaxFileSize {
+		return "", errors.New("larger than the limit of 1 MiB")
+	}
+	text, _, err := transform.String(unicode.BOMOverride(encoding.UTF8Validator), f.Data)
+	if err != nil || strings.ContainsRune(text, 0) {
+		return "", errors.New("not UTF-8 text: save it as UTF-8")
+	}
+	return lineEnds.Replace(text), nil
+}
+
+// Documents returns, as JSON, the file's JSON object or its YAML documents that are not empty.
+// ignored is what follows a JSON object.
+func (f File) Documents() (documents []json.RawMessage, ignored string, err error) {
+	text, err := f.text()
+	if err != nil {
+		return nil, "", err
+	}
+	if !utilyaml.IsJSONBuffer([]byte(text)) {
+		documents, err = yamlDocuments(text)
+		return documents, "", err
+	}
+	var object json.RawMessage
+	decoder := json.NewDecoder(strings.NewReader(text))
+	err = decoder.Decode(&object)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		line := 1 + strings.Count(text[:max(0, syntax.Offset-1)], "\n")
+		return nil, "", fmt.Errorf("line %d: not valid JSON: %w", line, err)
+	}
+	if err != nil {
+		return nil, "", errors.New("not valid JSON: it ends before its last closing brace")
+	}
+	return []json.RawMessage{object}, strings.TrimSpace(text[decoder.InputOffset():]), nil
+}
+
+func yamlDocuments(text string) ([]json.RawMessage, error) {
+	var documents []json.RawMessage
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	for {
+		source, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		document, err := yaml.YAMLToJSONStrict(source)
+		if err != nil {
+			return nil, yamlError(err, string(source), len(documents))
+		}
+		if string(document) != "null" {
+			documents = append(documents, document)
+		}
+	}
+}
+
+func yamlError(err error, source string, earlier int) error {
+	message := "not valid YAML: " + strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")
+	if earlier > 0 {
+		message = fmt.Sprintf("document %d: %s", earlier+1, message)
+	}
+	for line := range strings.Lines(source) {
+		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			return errors.New(message + " (YAML cannot be indented with tabs: use spaces)")
+		}
+	}
+	return errors.New(message)
+}

@@ -1,0 +1,98 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Problems is everything that is wrong with a configuration, each with its file and place.
+// Unlike a failed API call, it stays until someone edits the configuration.
+type Problems []string
+
+func (p Problems) Error() string {
+	return strings.Join(p, "; ")
+}
+
+// findings collects problems, which reject a version, and warnings, which do not.
+type findings struct {
+	problems Problems
+	warnings []string
+	// failed holds the places that have a problem, so that one mistake is reported once.
+	failed map[string]bool
+}
+
+// place is a file and the way to a value in it.
+type place struct {
+	findings   *findings
+	file, path string
+}
+
+func (f *findings) in(file string) place {
+	return place{findings: f, file: file}
+}
+
+func (p place) key(name string) place {
+	// Keys are users' text, bound for logs and terminals.
+	name = strings.Trim(fmt.Sprintf("%.80q", name), `"`)
+	if p.path != "" {
+		name = "." + name
+	}
+	p.path += name
+	return p
+}
+
+func (p place) index(i int) place {
+	p.path += fmt.Sprintf("[%d]", i)
+	return p
+}
+
+func (p place) String() string {
+	if p.path == "" {
+		return p.file
+	}
+	return p.file + ": " + p.path
+}
+
+func (p place) problem(format string, args ...any) {
+	if p.hasProblem() {
+		return
+	}
+	if p.findings.failed == nil {
+		p.findings.failed = map[string]bool{}
+	}
+	p.findings.failed[p.String()] = true
+	p.findings.problems = append(p.findings.problems, p.String()+": "+fmt.Sprintf(format, args...))
+}
+
+func (p place) hasProblem() bool {
+	return p.findings.failed[p.String()]
+}
+
+func (p place) warn(format string, args ...any) {
+	p.findings.warnings = append(p.findings.warnings, p.String()+": "+fmt.Sprintf(format, args...))
+}
+
+// Nearest returns the known name that word is most likely a misspelling of, if any is close.
+func Nearest(word string, known []string) (string, bool) {
+	best, least := "", -1
+	for _, name := range known {
+		allowed := max(2, len(name)/3)
+		if len(word) > len(name)+allowed {
+			continue
+		}
+		distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(name))
+		if distance <= allowed && (least < 0 || distance < least) {
+			best, least = name, distance
+		}
+	}
+	return best, least >= 0
+}
+
+func didYouMean(word string, known []string) string {
+	if name, ok := Nearest(word, known); ok {
+		return fmt.Sprintf(" (did you mean %s?)", name)
+	}
+	return ""
+}

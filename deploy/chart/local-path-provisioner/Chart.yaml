@@ -1,0 +1,7 @@
+apiVersion: v2
+name: local-path-provisioner
+description: Gives pods persistent storage in directories on their node's disk
+type: application
+version: 0.1.0
+appVersion: dev
+keywords: [storage, local, hostpath]

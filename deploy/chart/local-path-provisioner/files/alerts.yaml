@@ -1,0 +1,51 @@
+groups:
+  - name: local-path-provisioner
+    rules:
+      - alert: LocalPathProvisioningStuck
+        expr: max by (job) (local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="create"}) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A claim has waited {{ $value | humanizeDuration }} for its volume.
+          description: The events of the Pending claim give the cause.
+      - alert: LocalPathDeletionStuck
+        expr: max by (job) (local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="delete"}) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A volume has waited {{ $value | humanizeDuration }} to be deleted.
+          description: The events of the Released PV give the cause.
+      - alert: LocalPathConfigRejected
+        expr: min by (job) (local_path_config_valid{job="local-path-provisioner-metrics"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The last edit of the configuration was rejected.
+          description: The last good version is in force, but a restarted controller would not start. The ConfigMap's events list the problems.
+      - alert: LocalPathNoLeader
+        expr: absent(local_path_leader{job="local-path-provisioner-metrics"} == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No controller is at work, or none is scraped.
+          description: Volumes in use are not affected, but none is made or deleted.
+      - alert: LocalPathVolumeNearlyFull
+        expr: >-
+          max by (namespace, persistentvolumeclaim) (
+            local_path_volume_used_bytes{job="local-path-provisioner-metrics"} / local_path_volume_requested_bytes
+          ) >= 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} uses {{ $value | humanizePercentage }} of its request.
+          description: Raise the claim's request, or remove data.
+      - alert: LocalPathDiskNearlyFull
+        expr: >-
+          min by (node, path) (
+            local_path_base_free_bytes{job="local-path-provisioner-metrics"} / local_path_base_total_bytes
+          ) <= 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.path }} on {{ $labels.node }} has {{ $value | humanizePercentage }} free."
+          description: "`kubectl local-path volumes -A --usage` and `kubectl local-path orphans` show what fills it."

@@ -1,0 +1,122 @@
+{{- /* The user's fields of a probe, laid over ours. Takes (list fields path periodSeconds failureThreshold). */}}
+{{- define "local-path.probe" -}}
+{{- $own := omit (index . 0) "enabled" }}
+{{- $probe := dict "periodSeconds" (index . 2) "failureThreshold" (index . 3) "timeoutSeconds" 5 }}
+{{- if not (or $own.exec $own.tcpSocket $own.grpc) }}
+{{- $_ := set $probe "httpGet" (dict "path" (index . 1) "port" "health") }}
+{{- end }}
+{{- mergeOverwrite $probe $own | toYaml }}
+{{- end }}
+
+{{- $health := .Values.health | default dict }}
+{{- $port := $health.port | default 8080 | int }}
+{{- $elect := ne (toString .Values.leaderElect) "false" }}
+{{- if and (gt (int .Values.replicaCount) 1) (not $elect) }}
+{{- fail "more than one replica needs leaderElect=true" }}
+{{- end }}
+{{- /* Settings are variables where they can be: an older binary ignores those it does not know, but rejects such flags. */}}
+{{- $env := dict
+  "PROVISIONER_NAME" (include "local-path.provisioner" .)
+  "SERVICE_ACCOUNT_NAME" (include "local-path.serviceAccount" .)
+  "HEALTH_PORT" $port
+  "LEADER_ELECT" $elect
+  "NODE_GONE_GRACE" .Values.nodeGoneGrace
+  "HELPERS_PER_NODE" .Values.helpersPerNode
+  "SURVEY_INTERVAL" .Values.surveyInterval
+  "ALLOW_QUOTAS" (.Values.allowQuotas | default nil)
+  "ALLOW_RECREATE" (.Values.allowRecreate | default nil)
+  "LOG_FORMAT" .Values.logFormat }}
+{{- $flags := dict
+  "worker-threads" (.Values.workerThreads | default nil)
+  "provisioning-retry-count" .Values.provisioningRetryCount
+  "deletion-retry-count" .Values.deletionRetryCount }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "local-path.metadata" (list . (include "local-path.fullname" .)) | nindent 2 }}
+spec:
+  replicas: {{ int .Values.replicaCount }}
+  selector:
+    matchLabels:
+      {{- include "local-path.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "local-path.labels" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "local-path.serviceAccount" . }}
+      {{- with include "local-path.pullSecrets" . }}
+      imagePullSecrets:
+        {{- . | nindent 8 }}
+      {{- end }}
+      {{- if eq (toString .Values.hostUsers) "false" }}
+      hostUsers: false
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ toYaml . }}
+      {{- end }}
+      {{- range $field, $value := dict "securityContext" .Values.podSecurityContext "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" .Values.affinity }}
+      {{- with $value }}
+      {{ $field }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: {{ .Chart.Name }}
+          image: {{ include "local-path.image" . | toYaml }}
+          imagePullPolicy: {{ .Values.image.pullPolicy | default "IfNotPresent" }}
+          command:
+            - local-path-provisioner
+            {{- if .Values.debug }}
+            - --debug
+            {{- end }}
+            - start
+            - --configmap-name={{ include "local-path.configmap" . }}
+            {{- range $flag, $value := $flags }}
+            {{- with include "local-path.text" $value }}
+            - --{{ $flag }}={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ include "local-path.text" . | quote }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            {{- range $name, $value := $env }}
+            {{- with include "local-path.text" $value }}
+            - name: {{ $name }}
+              value: {{ toYaml . }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: health
+              containerPort: {{ $port }}
+          {{- if ne (toString $health.enabled) "false" }}
+          {{- range $kind, $ours := dict "startupProbe" (list "/health" 1 120) "livenessProbe" (list "/health" 10 6) "readinessProbe" (list "/ready" 2 5) }}
+          {{- $own := get $health $kind | default dict }}
+          {{- if ne (toString $own.enabled) "false" }}
+          {{ $kind }}:
+            {{- include "local-path.probe" (prepend $ours $own) | nindent 12 }}
+          {{- end }}
+          {{- end }}
+          {{- end }}
+          {{- range $field, $value := dict "securityContext" .Values.securityContext "resources" .Values.resources }}
+          {{- with $value }}
+          {{ $field }}:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- end }}

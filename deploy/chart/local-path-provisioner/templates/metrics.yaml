@@ -1,0 +1,68 @@
+{{- $metrics := .Values.metrics | default dict }}
+{{- $name := include "local-path.suffixed" (list . "metrics") }}
+{{- $labels := include "local-path.labels" . | fromYaml }}
+{{- if or ($metrics.service).enabled ($metrics.serviceMonitor).enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "local-path.metadata" (list . $name) | nindent 2 }}
+  {{- with ($metrics.service).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  selector:
+    {{- include "local-path.selector" . | nindent 4 }}
+  ports:
+    - name: metrics
+      port: {{ (.Values.health).port | default 8080 }}
+      targetPort: health
+{{- end }}
+
+{{- if ($metrics.serviceMonitor).enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ $name }}
+  namespace: {{ include "local-path.namespace" . | toYaml }}
+  labels:
+    {{- merge (dict) ($metrics.serviceMonitor.labels | default dict) $labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "local-path.selector" . | nindent 6 }}
+  endpoints:
+    - port: metrics
+      interval: {{ $metrics.serviceMonitor.interval | default "30s" }}
+      # Keeps a volume's own namespace label.
+      honorLabels: true
+{{- end }}
+
+{{- if ($metrics.alerts).enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ $name }}
+  namespace: {{ include "local-path.namespace" . | toYaml }}
+  labels:
+    {{- merge (dict) ($metrics.alerts.labels | default dict) $labels | toYaml | nindent 4 }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | replace "local-path-provisioner-metrics" $name | trim | nindent 2 }}
+{{- end }}
+
+{{- if ($metrics.dashboard).enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "local-path.suffixed" (list . "dashboard") }}
+  namespace: {{ include "local-path.namespace" . | toYaml }}
+  labels:
+    {{- merge (dict) ($metrics.dashboard.labels | default (dict "grafana_dashboard" "1")) $labels | toYaml | nindent 4 }}
+data:
+  local-path-provisioner.json: |
+    {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
+{{- end }}

@@ -1,0 +1,88 @@
+{{- if .Values.rbac.create }}
+{{- $role := include "local-path.fullname" . }}
+{{- $binding := $role }}
+{{- if .Values.plainManifest }}
+{{- $role = "local-path-provisioner-role" }}
+{{- $binding = "local-path-provisioner-bind" }}
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}
+  labels:
+    {{- include "local-path.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  # Update hands a claim back to the scheduler.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  # Finishes an expansion.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if .Values.allowRecreate }}
+  # For onNodeLoss: recreate.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "local-path.metadata" (list . $role) | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+  # To quote the kubelet on a helper that does not start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  {{- if ne (toString .Values.leaderElect) "false" }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  {{- end }}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $binding }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ include "local-path.namespace" $ | toYaml }}
+  {{- end }}
+  labels:
+    {{- include "local-path.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $role }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "local-path.serviceAccount" $ }}
+    namespace: {{ include "local-path.namespace" $ | toYaml }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,197 @@
+# --- Images
+
+image:
+  repository: local-path-provisioner
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# The image that setup and teardown run in. Empty: the controller's own. A tag alone means busybox.
+helperImage:
+  repository: ""
+  tag: ""
+
+# For the controller and its helpers, as a list of {name: SECRET}.
+imagePullSecrets: []
+
+privateRegistry:
+  # Put before both images.
+  registryUrl: ""
+  # With a user, the chart makes a pull secret.
+  registryUser: ""
+  registryPasswd: ""
+
+defaultSettings:
+  # That secret's name. Without registryUser, the name of one that exists.
+  registrySecret: ""
+
+# --- Where volumes go
+
+# Each entry has a node or a nodeSelector, and paths. No paths means no volumes there.
+nodePathMap:
+  - node: DEFAULT_PATH_FOR_NON_LISTED_NODES
+    paths: [/opt/local-path-provisioner]
+
+# A path that is mounted on every node. Replaces nodePathMap.
+sharedFileSystemPath: ""
+
+storageClass:
+  create: true
+  name: local-path
+  # Empty: cluster.local/<full name>. Volumes record it, so never change it on an install that has any.
+  provisionerName: ""
+  defaultClass: false
+  # hostPath or local. Prefer local for a new install.
+  defaultVolumeType: hostPath
+  reclaimPolicy: Delete
+  volumeBindingMode: WaitForFirstConsumer
+  allowVolumeExpansion: true
+  allowedTopologies: []
+  mountOptions: []
+  annotations: {}
+  # The class's parameters. Kubernetes does not let them change in place: delete the class first.
+  # nodePath: /mnt/ssd/volumes
+  # pathPattern: "{{ .PVC.Namespace }}/{{ .PVC.Name }}"
+  # allowUnsafePathPattern: false
+  # userPattern: "1000"
+  # groupPattern: "1000"
+  # permPattern: "0770"
+  # nodeAffinityKey: kubernetes.io/hostname
+  # requireBasePath: true
+  # enforceSize: true          # needs allowQuotas
+  # requireRoom: true
+  # onDelete: archive
+  # archiveFor: 168h
+  # onNodeLoss: recreate       # needs allowRecreate
+  # allowSingleNodeSharing: true
+
+# Several classes, in place of the three values above; only storageClass.provisionerName still counts.
+storageClassConfigs: {}
+#  fast:
+#    storageClass: {defaultVolumeType: local, requireBasePath: true}
+#    nodePathMap:
+#      - nodeSelector: {disk: ssd}
+#        paths: [/mnt/ssd/volumes]
+#  shared:
+#    storageClass: {volumeBindingMode: Immediate}
+#    sharedFileSystemPath: /mnt/nfs/volumes
+
+# --- Helper pods
+
+configmap:
+  name: local-path-config
+  # Scripts. Empty: the default ones.
+  setup: ""
+  teardown: ""
+  helperPod:
+    name: helper-pod
+    # Has no effect: helpers run in the controller's namespace.
+    namespaceOverride: ""
+    annotations: {}
+    tolerations: []
+    priorityClassName: system-node-critical
+
+helperPod:
+  resources: {}
+  # Of the helper's container, such as seLinuxOptions.
+  securityContext: {}
+
+# Programs in the helper image that run in place of the scripts.
+setupCommand: ""
+teardownCommand: ""
+# Null: 120.
+cmdTimeoutSeconds: null
+
+# --- Controller. Null leaves a setting at the controller's default.
+
+replicaCount: 1
+leaderElect: true
+# How long a Node object must stay gone before its volumes are given up, such as 10m.
+nodeGoneGrace: null
+helpersPerNode: null
+# How often to measure volumes, such as 30m. Null: never.
+surveyInterval: null
+# Lets the step that sets a size limit (enforceSize) run with SYS_ADMIN.
+allowQuotas: false
+# Lets the controller delete claims and pods in every namespace, for onNodeLoss: recreate.
+allowRecreate: false
+workerThreads: null
+provisioningRetryCount: null
+deletionRetryCount: null
+debug: false
+# text or json.
+logFormat: text
+extraArgs: []
+extraEnv: []
+
+health:
+  # Whether the pod has probes. The port serves /metrics either way.
+  enabled: true
+  port: 8080
+  # Fields of a probe, laid over the default ones.
+  startupProbe: {}
+  livenessProbe: {}
+  readinessProbe: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+hostUsers: true
+resources: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+podDisruptionBudget:
+  enabled: false
+  # With neither: maxUnavailable 1. With both: minAvailable.
+  maxUnavailable: null
+  minAvailable: null
+  unhealthyPodEvictionPolicy: ""
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  # Empty: the full name, or "default" if none is created.
+  name: ""
+
+# --- Optional objects
+
+# warn or deny, for pods whose volumes the kubelet would mishandle. Empty: no policy. Needs Kubernetes 1.30.
+admissionPolicy: ""
+
+metrics:
+  service:
+    enabled: false
+    annotations: {}
+  # These two need the Prometheus Operator. The ServiceMonitor brings the Service with it.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+# --- Names
+
+nameOverride: ""
+fullnameOverride: ""
+namespaceOverride: ""
+commonLabels: {}

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Each node gets cgroups of its own, or the kubelets would remove each other's pods.
+
+cgroup_v2() { [[ -e /sys/fs/cgroup/cgroup.controllers ]]; }
+
+check_cgroups() {
+	local controller
+	cgroup_v2 || return 0
+	[[ -w /sys/fs/cgroup ]] || die "/sys/fs/cgroup is read-only; a container must be privileged to hold the cluster"
+	for controller in cpu cpuset memory pids; do
+		echo "+$controller" 2>/dev/null >/sys/fs/cgroup/cgroup.subtree_control ||
+			die "cannot enable the $controller controller in /sys/fs/cgroup; in a container, first move its processes to a child cgroup"
+	done
+}
+
+# parent_cgroups prints the cgroups that nodes go below. With v1 they are the caller's, whose limits so still hold.
+# With v2 only the top one will do, since a cgroup that has processes cannot pass controllers on.
+parent_cgroups() {
+	local controllers path
+	if cgroup_v2; then
+		echo /sys/fs/cgroup
+		return
+	fi
+	while IFS=: read -r _ controllers path; do
+		controllers=${controllers:-unified}
+		[[ ! -d /sys/fs/cgroup/${controllers#name=} ]] || echo "/sys/fs/cgroup/${controllers#name=}${path%/}"
+	done </proc/self/cgroup
+}
+
+# enter_cgroups NODE moves the current shell into new cgroups.
+enter_cgroups() {
+	local parent setting
+	for parent in $(parent_cgroups); do
+		echo "$parent/$NAME-$1" >>"$STATE/nodes/$1/cgroups"
+		mkdir -p "$parent/$NAME-$1"
+		for setting in cpuset.cpus cpuset.mems; do
+			[[ $parent != /sys/fs/cgroup/cpuset* ]] || cat "$parent/$setting" >"$parent/$NAME-$1/$setting"
+		done
+		echo "$BASHPID" >"$parent/$NAME-$1/cgroup.procs"
+	done
+}
+
+remove_cgroups() {
+	local cgroup list=$STATE/nodes/$1/cgroups
+	[[ -e $list ]] || return 0
+	while read -r cgroup; do
+		[[ ! -d $cgroup ]] || find "$cgroup" -depth -type d -delete || say "left the cgroup $cgroup behind"
+	done <"$list"
+	rm "$list"
+}

@@ -1,0 +1,101 @@
+# shellcheck shell=bash
+# A node is a set of namespaces around a root folder of its own. node/init is its first process.
+
+nodes() { ls "$STATE/nodes"; }
+
+require_node() { [[ $1 != */* && -d $STATE/nodes/$1/root ]] || die "there is no node $1"; }
+
+on() {
+	local init
+	require_node "$1"
+	init=$(pid_of "$1") || die "$1 has no power"
+	nsenter --all --target "$init" /usr/bin/env PATH=/cluster/bin:/usr/sbin:/usr/bin "${@:2}"
+}
+
+make_node_files() {
+	local root=$STATE/nodes/$1/root folder
+	mkdir -p "$root"/{cluster,usr,dev,proc,sys,run,tmp,opt,mnt,shared,var/log,etc/alternatives,etc/cni/net.d}
+	for folder in bin sbin lib lib64; do ln -s "usr/$folder" "$root/$folder"; done
+	ln -s ../run "$root/var/run"
+	ln -s ../proc/self/mounts "$root/etc/mtab"
+	cp -R "$STATE/bin/." "$root/cluster/bin"
+	cp /etc/passwd /etc/group /etc/os-release "$KUBECONFIG" "$HERE/node/containerd.toml" "$root/etc"
+	sed "s/MAX_OPEN_FILES/$(ulimit -Hn)/" "$HERE/node/kubelet.yaml" >"$root/etc/kubelet.yaml"
+	sed "s/NUMBER/$2/" "$HERE/node/pods.conflist" >"$root/etc/cni/net.d/pods.conflist"
+	touch "$root/etc/resolv.conf" "$root/etc/kubelet.flags"
+	echo "127.0.0.1 localhost" >"$root/etc/hosts"
+	openssl rand -hex 16 >"$root/etc/machine-id"
+	echo "$2" >"$STATE/nodes/$1/number"
+}
+
+connect_node() {
+	local network=$NAME-$1 number address
+	number=$(<"$STATE/nodes/$1/number")
+	address=10.77.0.$((10 + number))
+	ip netns add "$network"
+	inside ip link add "veth$number" type veth peer name eth0 netns "$network"
+	inside ip link set "veth$number" master br0 up
+	ip -n "$network" link set lo up
+	# A fixed hardware address keeps the neighbours' caches right across a power cut.
+	ip -n "$network" link set eth0 address "$(printf '02:00:00:00:00:%02x' "$number")" up
+	ip -n "$network" address add "$address/24" dev eth0
+	ip -n "$network" route add default via 10.77.0.1
+	inside ip route replace "10.78.$number.0/24" via "$address"
+}
+
+disconnect_node() {
+	inside ip link delete "veth$(<"$STATE/nodes/$1/number")" 2>/dev/null || true
+	remove_network "$NAME-$1"
+}
+
+# record_init NODE PARENT notes the process that unshare has forked.
+record_init() {
+	local child
+	child=$(pgrep --parent "$2" --exact init) && record "$1" "$child"
+}
+
+power_on() {
+	local log=$STATE/log/$1.log
+	require_node "$1"
+	alive "$1" && return
+	power_off "$1"
+	connect_node "$1"
+	(
+		enter_cgroups "$1"
+		exec setsid nsenter --net="/run/netns/$NAME-$1" \
+			unshare --mount --uts --ipc --cgroup --pid --fork --kill-child "$HERE/node/init" "$STATE" "$1"
+	) </dev/null >>"$log" 2>&1 &
+	record "$1.parent" $!
+	disown
+	await "$1" "$log" record_init "$1" $!
+	await "containerd on $1" "$log" on "$1" ctr --connect-timeout 1s version
+	signal_node USR1 "$1"
+}
+
+power_off() {
+	require_node "$1"
+	end "$1"
+	end "$1.parent"
+	disconnect_node "$1"
+	remove_cgroups "$1"
+}
+
+signal_node() {
+	local init
+	init=$(pid_of "$2") || die "$2 has no power"
+	kill "-$1" "$init"
+}
+
+kubelet_stop() {
+	# shellcheck disable=SC2016 # The node's shell expands it.
+	on "$1" sh -c 'pid=$(cat /run/kubelet.pid 2>/dev/null) || exit 0
+		kill -KILL "$pid"; while [ -e "/proc/$pid" ]; do sleep 0.05; done; rm /run/kubelet.pid'
+}
+
+# kubelet_start NODE [FLAG...] keeps the flags until the next start, also across a power cut.
+kubelet_start() {
+	kubelet_stop "$1"
+	echo "${*:2}" >"$STATE/nodes/$1/root/etc/kubelet.flags"
+	signal_node USR1 "$1"
+	await "the kubelet on $1" "$STATE/log/$1.log" on "$1" test -s /run/kubelet.pid
+}

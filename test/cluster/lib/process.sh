@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Long-lived processes. Each is recorded with its start time, so that a reused id is never taken for ours.
+
+# identity PID prints "PID START BOOT" for a process that is alive.
+identity() {
+	local stat fields
+	{ read -r stat <"/proc/$1/stat"; } 2>/dev/null || return 1
+	read -ra fields <<<"${stat##*) }"
+	[[ ${fields[0]} != Z ]] && echo "$1 ${fields[19]} $(</proc/sys/kernel/random/boot_id)"
+}
+
+record() { identity "$2" >"$STATE/pids/$1"; }
+
+# pid_of NAME prints the id of a recorded process, and fails if it has ended.
+pid_of() {
+	local recorded
+	{ read -r recorded <"$STATE/pids/$1"; } 2>/dev/null || return 1
+	[[ $(identity "${recorded%% *}") == "$recorded" ]] && echo "${recorded%% *}"
+}
+
+alive() { pid_of "$1" >/dev/null; }
+
+# daemon NAME COMMAND... starts COMMAND in the control plane's network.
+daemon() {
+	alive "$1" && return
+	setsid nsenter --net="/run/netns/$NAME" "${@:2}" </dev/null >>"$STATE/log/$1.log" 2>&1 &
+	record "$1" $!
+	disown
+}
+
+end() {
+	local pid
+	pid=$(pid_of "$1") || return 0
+	kill -KILL "$pid" 2>/dev/null || true
+	while alive "$1"; do sleep 0.05; done
+}
+
+# await WHAT LOG COMMAND... repeats COMMAND until it succeeds.
+await() {
+	local deadline=$((SECONDS + 120))
+	until ("${@:3}") &>/dev/null; do
+		if ((SECONDS > deadline)); then
+			tail -n 20 "$2" >&2
+			die "$1 is not ready after two minutes; above is the end of its log"
+		fi
+		sleep 0.2
+	done
+}

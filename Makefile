@@ -1,0 +1,65 @@
+NAME    := local-path-provisioner
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+IMAGE   ?= $(NAME):dev
+LDFLAGS  = -s -w -X main.version=$(VERSION)
+
+CLUSTER := test/cluster/cluster
+TOOLS   := test/cluster/tools
+TAGS    := e2e,soak,scale,quotavm
+SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
+# Tests on the cluster depend on more than Go's cache can see.
+ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 60m
+
+export CGO_ENABLED := 0
+
+.PHONY: help build image generate demo test test-unit test-quota test-e2e soak lint bench scale cluster-up cluster-down
+# Several targets start the same cluster.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-14s %s\n", $$1, $$2}' Makefile
+
+build: ## Build bin/local-path-provisioner
+	go build -ldflags '$(LDFLAGS)' -o bin/$(NAME) .
+
+image: ## Write the image IMAGE to dist/image.tar, without Docker
+	GOOS=linux go build -ldflags '$(LDFLAGS)' -o dist/$(NAME) .
+	test/image/build dist/$(NAME) $(IMAGE) dist/image.tar
+
+generate: ## Bring the generated files in deploy/ up to date
+	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate
+
+demo: image ## Show the product on a cluster of its own; KEEP=1 leaves that running
+	@$(if $(KEEP),$(CLUSTER) status >/dev/null 2>&1 || $(CLUSTER) up)
+	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
+	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
+
+test: test-unit test-quota ## Run every test, with a short soak
+	$(CLUSTER) with $(MAKE) test-e2e soak
+
+# The race detector needs a C compiler, so it is left out where there is none.
+test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
+test-unit: ## Run the unit tests; needs only Go
+	$(if $(RACE),CGO_ENABLED=1) go test $(RACE) $$(go list ./... | grep -v /test/quotavm)
+
+test-quota: ## Test XFS and ext4 size limits in an emulated guest
+	go test -count=1 -tags quotavm ./test/quotavm
+
+test-e2e: ## Run the end-to-end tests, or those that match RUN
+	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' $(TESTFLAGS)
+
+soak: ## Churn VOLUMES volumes under FAULTS faults chosen by SEED, then check the disks
+	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
+
+lint: ## Check Go, shell scripts, generated files, and the macOS and Windows builds
+	go vet -tags $(TAGS) ./...
+	bin=$$($(TOOLS) lint) && "$$bin/golangci-lint" run ./... && "$$bin/shellcheck" --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate --check
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
+	GOOS=windows GOARCH=amd64 go build -o /dev/null .
+
+cluster-up: ## Start the test cluster and leave it running, for quicker test runs
+	$(CLUSTER) up
+
+cluster-down: ## Stop the test cluster
+	$(CLUSTER) down

@@ -18,12 +18,12 @@ var ErrNothingToMove = errors.New("does not exist")
 // Move renames a directory, never over anything, and prunes the parents that it leaves empty.
 // It succeeds if the move has happened already.
 func Move(from, to Place) error {
-	present, err := from.exists()
+	present, err := from.Exists()
 	if err != nil {
 		return err
 	}
 	if !present {
-		if moved, err := to.exists(); err != nil {
+		if moved, err := to.Exists(); err != nil {
 			return err
 		} else if !moved {
 			return fmt.Errorf("%q %w", from, ErrNothingToMove)
@@ -41,15 +41,6 @@ func Move(from, to Place) error {
 		return err
 	}
 	return from.prune()
-}
-
-func (p Place) exists() (bool, error) {
-	dir, err := p.Open()
-	if err != nil {
-		return false, unlessMissing(err)
-	}
-	dir.Close()
-	return true, nil
 }
 
 func moveInto(from Place, target *tree.Dir, name string) error {

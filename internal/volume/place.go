@@ -106,13 +106,20 @@ func (p Place) Open() (*tree.Dir, error) {
 	return parent.Child(p.Name())
 }
 
+// Exists says whether the directory is there.
+func (p Place) Exists() (bool, error) {
+	dir, err := p.Open()
+	if err != nil {
+		return false, unlessMissing(err)
+	}
+	dir.Close()
+	return true, nil
+}
+
 // Check fails if the way to the place passes a symlink, or if it is a mount point. It need not exist.
 func Check(p Place) error {
-	dir, err := p.Open()
-	if err == nil {
-		dir.Close()
-	}
-	return unlessMissing(err)
+	_, err := p.Exists()
+	return err
 }
 
 func unlessMissing(err error) error {

@@ -1,0 +1,71 @@
+package nodecmd
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"local-path-provisioner/internal/clone"
+	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/usage"
+	"local-path-provisioner/internal/volume"
+)
+
+const progressInterval = 3 * time.Second
+
+func (s step) copy(place volume.Place) error {
+	sourcePlace, err := volume.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
+	if err != nil {
+		return err
+	}
+	source, err := sourcePlace.Open()
+	if err != nil {
+		return fmt.Errorf("source of the copy: %w", err)
+	}
+	defer source.Close()
+	target, err := place.Open()
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	size, err := usage.Measure(context.Background(), source)
+	if err != nil {
+		return err
+	}
+	var copied atomic.Int64
+	stop := reportProgress(s.out, progressInterval, &copied, size.Bytes)
+	err = clone.Copy(source, target, &copied)
+	stop()
+	if err != nil {
+		return err
+	}
+	// The copy has replaced the ones that setup made.
+	return volume.MakeSubpaths(place, s.Subpaths)
+}
+
+// reportProgress prints a line at once and then at every interval, until stop is called.
+func reportProgress(out io.Writer, interval time.Duration, copied *atomic.Int64, total int64) (stop func()) {
+	stopped := make(chan struct{})
+	var printer sync.WaitGroup
+	printer.Go(func() {
+		for {
+			// Holes and files that grow can take the count past the total.
+			done, all := uint64(min(copied.Load(), total)), uint64(total) //nolint:gosec // Not negative.
+			_, _ = fmt.Fprintf(out, "%scopied %s of %s\n", nodework.ProgressPrefix, humanize.IBytes(done), humanize.IBytes(all))
+			select {
+			case <-stopped:
+				return
+			case <-time.After(interval):
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		printer.Wait()
+	}
+}

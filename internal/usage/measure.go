@@ -1,0 +1,87 @@
+//go:build linux
+
+// Package usage measures volumes and their disks, and finds directories that belong to no volume. It only reads.
+package usage
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"local-path-provisioner/internal/tree"
+)
+
+const statBlockBytes = 512
+
+// Size is what a directory and everything in it take.
+type Size struct {
+	// Bytes is the room on disk, in which a file with several links counts once.
+	Bytes int64
+	// Changed is the last change of any file's content or metadata.
+	Changed time.Time
+}
+
+// Measure walks dir, passing over mounts and whatever vanishes meanwhile.
+func Measure(ctx context.Context, dir *tree.Dir) (Size, error) {
+	m := meter{stop: ctx.Err, linked: map[tree.FileID]bool{}}
+	if err := tree.Walk(dir, &m); err != nil {
+		return Size{}, err
+	}
+	err := m.Leave(nil, dir)
+	return m.Size, err
+}
+
+type meter struct {
+	Size
+	stop   func() error
+	linked map[tree.FileID]bool
+}
+
+func (m *meter) Files(dir *tree.Dir, names []string) error {
+	for _, name := range names {
+		if err := m.stop(); err != nil {
+			return err
+		}
+		stat, err := dir.Lstat(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if stat.Nlink > 1 {
+			if m.linked[tree.IDOf(&stat)] {
+				continue
+			}
+			m.linked[tree.IDOf(&stat)] = true
+		}
+		m.add(&stat)
+	}
+	return nil
+}
+
+func (m *meter) Enter(parent *tree.Dir, name string) (*tree.Dir, error) {
+	if err := m.stop(); err != nil {
+		return nil, err
+	}
+	dir, err := parent.Child(name)
+	if errors.Is(err, tree.ErrMount) {
+		return nil, nil //nolint:nilnil // How a visitor passes over a directory.
+	}
+	return dir, err
+}
+
+func (m *meter) Leave(_, dir *tree.Dir) error {
+	stat, err := dir.Stat()
+	m.add(&stat)
+	return err
+}
+
+func (m *meter) add(stat *unix.Stat_t) {
+	m.Bytes += stat.Blocks * statBlockBytes
+	if changed := time.Unix(stat.Ctim.Unix()).UTC(); changed.After(m.Changed) {
+		m.Changed = changed
+	}
+}

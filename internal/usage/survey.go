@@ -1,0 +1,72 @@
+//go:build linux
+
+package usage
+
+import (
+	"context"
+	"math/rand/v2"
+
+	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/quota"
+	"local-path-provisioner/internal/tree"
+	"local-path-provisioner/internal/volume"
+)
+
+// Survey reports the filesystem of each base and the usage of its volumes. It walks until ctx ends,
+// and leaves out the volumes that it could not measure.
+func Survey(ctx context.Context, hostRoot string, wanted []nodework.Base) nodework.Report {
+	bases := describeBases(hostRoot, wanted)
+	var toWalk []surveyed
+	for _, b := range bases {
+		if !b.readable() {
+			continue
+		}
+		b.report.Used = map[string]int64{}
+		for _, v := range b.Volumes {
+			if s := (surveyed{base: b, dir: v.Dir}); v.LimitID == "" || !s.record(quota.Used) {
+				toWalk = append(toWalk, s)
+			}
+		}
+	}
+	// So that a short budget does not miss the same volumes every time.
+	rand.Shuffle(len(toWalk), func(i, j int) { toWalk[i], toWalk[j] = toWalk[j], toWalk[i] })
+	inBackground(func() {
+		for _, s := range toWalk {
+			if ctx.Err() != nil {
+				return
+			}
+			s.record(func(_, dir *tree.Dir) (int64, bool) {
+				size, err := Measure(ctx, dir)
+				return size.Bytes, err == nil
+			})
+		}
+	})
+	return reportOf(bases)
+}
+
+type surveyed struct {
+	base *base
+	dir  string
+}
+
+func (s surveyed) record(measure func(parent, dir *tree.Dir) (int64, bool)) bool {
+	place, err := volume.AtOrArchived(s.base.local, s.base.local+"/"+s.dir)
+	if err != nil {
+		return false
+	}
+	parent, err := place.Parent()
+	if err != nil {
+		return false
+	}
+	defer parent.Close()
+	dir, err := parent.Child(place.Name())
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	bytes, ok := measure(parent, dir)
+	if ok {
+		s.base.report.Used[s.dir] = bytes
+	}
+	return ok
+}

@@ -82,7 +82,7 @@ func (c *copier) Enter(parent *tree.Dir, name string) (*tree.Dir, error) {
 	}
 	if c.has(name) {
 		source.Close()
-		return nil, nil //nolint:nilnil // How a visitor passes over a directory.
+		return nil, nil
 	}
 	target, err := volume.MakeChild(c.target, name)
 	if err == nil && c.target != c.root {

@@ -46,7 +46,7 @@ func (c *copier) copyEntry(source int, name string) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Close(target) //nolint:errcheck // Nothing is written through it.
+	defer unix.Close(target)
 	return copyMetadata(source, target, &stat)
 }
 
@@ -71,7 +71,7 @@ func (c *copier) makeLike(source int, stat *unix.Stat_t, name string) error {
 		}
 		return unix.Symlinkat(string(text[:n]), c.target.FD(), name)
 	default:
-		return unix.Mknodat(c.target.FD(), name, kind|0o600, int(stat.Rdev)) //nolint:gosec // A device number.
+		return unix.Mknodat(c.target.FD(), name, kind|0o600, int(stat.Rdev))
 	}
 }
 
@@ -80,14 +80,14 @@ func (c *copier) copyRegular(source int, name string, size int64) (err error) {
 	if err != nil {
 		return err
 	}
-	defer from.Close() //nolint:errcheck // Only read.
+	defer from.Close()
 	fd, err := unix.Openat(c.target.FD(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
 	}
-	to := os.NewFile(uintptr(fd), "the copy") //nolint:gosec // A descriptor.
+	to := os.NewFile(uintptr(fd), "the copy")
 	defer func() { err = errors.Join(err, to.Close()) }()
-	if unix.IoctlFileClone(fd, int(from.Fd())) == nil { //nolint:gosec // A descriptor.
+	if unix.IoctlFileClone(fd, int(from.Fd())) == nil {
 		c.progress.Add(size)
 		return nil
 	}

@@ -51,7 +51,7 @@ func stepCommand(verb nodework.Verb) *cobra.Command {
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			data, err := os.ReadFile(requestFile) //nolint:gosec // The caller names the file.
+			data, err := os.ReadFile(requestFile)
 			if err != nil {
 				return err
 			}

@@ -55,7 +55,7 @@ func reportProgress(out io.Writer, interval time.Duration, copied *atomic.Int64,
 	printer.Go(func() {
 		for {
 			// Holes and files that grow can take the count past the total.
-			done, all := uint64(min(copied.Load(), total)), uint64(total) //nolint:gosec // Not negative.
+			done, all := uint64(min(copied.Load(), total)), uint64(total)
 			_, _ = fmt.Fprintf(out, "%scopied %s of %s\n", nodework.ProgressPrefix, humanize.IBytes(done), humanize.IBytes(all))
 			select {
 			case <-stopped:

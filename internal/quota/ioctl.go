@@ -23,14 +23,14 @@ const (
 // ioctl takes a request without its size, and an arg with the layout of the kernel's struct.
 func ioctl[T any](dir *tree.Dir, request uintptr, arg *T) error {
 	request |= unsafe.Sizeof(*arg) << 16
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(dir.FD()), request, uintptr(unsafe.Pointer(arg))) //nolint:gosec // The kernel's interface.
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(dir.FD()), request, uintptr(unsafe.Pointer(arg)))
 	return errorOf(errno)
 }
 
 func quotactl[T any](dir *tree.Dir, command uintptr, project uint64, arg *T) error {
 	const projectQuota = 2
 	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, uintptr(dir.FD()), command<<8|projectQuota, uintptr(project),
-		uintptr(unsafe.Pointer(arg)), 0, 0) //nolint:gosec // The kernel's interface.
+		uintptr(unsafe.Pointer(arg)), 0, 0)
 	return errorOf(errno)
 }
 

@@ -102,7 +102,7 @@ func (p projects) claim(parent *tree.Dir, name string) (uint64, error) {
 	} else if !empty {
 		return 0, dir.Fail("limit", "", errUnlimitedData)
 	}
-	number, err := takeAny(dir, func() uint64 { return firstProject + rand.Uint64N(projectCount) }) //nolint:gosec // No secret.
+	number, err := takeAny(dir, func() uint64 { return firstProject + rand.Uint64N(projectCount) })
 	return number, dir.Fail("give a project id to", "", err)
 }
 
@@ -137,7 +137,7 @@ func setProject(dir *tree.Dir, number uint64, inherit uint32) error {
 	if err := ioctl(dir, fsGetXattr, &attr); err != nil {
 		return err
 	}
-	attr.project = uint32(number) //nolint:gosec // Project ids have 32 bits.
+	attr.project = uint32(number)
 	attr.flags = attr.flags&^flagProjectInherit | inherit
 	return ioctl(dir, fsSetXattr, &attr)
 }
@@ -165,17 +165,17 @@ func (projects) number(parent, dir *tree.Dir) (uint64, error) {
 
 func (projects) limit(dir *tree.Dir, number uint64) (int64, error) {
 	quota, err := readQuota(dir, number)
-	return int64(quota.hardBlocks * quotaBlockBytes), err //nolint:gosec // Set from an int64.
+	return int64(quota.hardBlocks * quotaBlockBytes), err
 }
 
 func (projects) setLimit(dir *tree.Dir, number uint64, bytes int64) error {
-	blocks := (uint64(bytes) + quotaBlockBytes - 1) / quotaBlockBytes //nolint:gosec // Not negative.
+	blocks := (uint64(bytes) + quotaBlockBytes - 1) / quotaBlockBytes
 	return quotactl(dir, quotaSet, number, &dqblk{hardBlocks: blocks, valid: validBlockLimits})
 }
 
 // clear cannot hit a newer owner: take chooses only ids without a limit, and has an inode in them before it sets one.
 func (p projects) clear(dir *tree.Dir, number uint64) error {
-	return settle(ErrInUse, func() error {
+	return settle(projectSettleTime, func() error {
 		quota, err := readQuota(dir, number)
 		switch {
 		case quotasOff(err):
@@ -199,5 +199,5 @@ func (projects) used(parent, dir *tree.Dir, _ uint64) (int64, bool) {
 	if project.Blocks >= disk.Blocks || project.Bfree >= disk.Bavail-disk.Bavail/10 {
 		return 0, false
 	}
-	return int64(project.Blocks-project.Bfree) * int64(project.Bsize), true //nolint:gosec,unconvert // Widths vary.
+	return int64(project.Blocks-project.Bfree) * int64(project.Bsize), true //nolint:unconvert // The width differs between architectures.
 }

@@ -80,11 +80,11 @@ func (qgroups) limit(dir *tree.Dir, number uint64) (int64, error) {
 	if err != nil || binary.LittleEndian.Uint64(item)&limitReferenced == 0 {
 		return 0, err
 	}
-	return int64(binary.LittleEndian.Uint64(item[maxReferencedOffset:])), nil //nolint:gosec // Set from an int64.
+	return int64(binary.LittleEndian.Uint64(item[maxReferencedOffset:])), nil
 }
 
 func (qgroups) setLimit(dir *tree.Dir, number uint64, bytes int64) error {
-	args := qgroupLimitArgs{qgroup: number, flags: limitReferenced, maxReferenced: uint64(bytes)} //nolint:gosec // Not negative.
+	args := qgroupLimitArgs{qgroup: number, flags: limitReferenced, maxReferenced: uint64(bytes)}
 	return ioctl(dir, qgroupLimit, &args)
 }
 
@@ -96,16 +96,20 @@ func (qgroups) clear(dir *tree.Dir, number uint64) error {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// This sync also wakes the cleaner, which frees removed subvolumes.
-	if _, err := unix.IoctlRetInt(dir.FD(), filesystemSync); err != nil {
-		return err
-	}
-	err = settle(unix.EBUSY, func() error { return ioctl(dir, qgroupCreate, &qgroupCreateArgs{qgroup: number}) })
-	// Kernels that answer EBUSY until the cleaner is done then remove the qgroup themselves.
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.EBUSY) {
-		return nil
-	}
-	return err
+	return settle(qgroupSettleTime, func() error {
+		// The qgroup is busy until the cleaner has freed the subvolume and that is committed. This sync does both.
+		if _, err := unix.IoctlRetInt(dir.FD(), filesystemSync); err != nil {
+			return err
+		}
+		switch err := ioctl(dir, qgroupCreate, &qgroupCreateArgs{qgroup: number}); {
+		case errors.Is(err, unix.EBUSY):
+			return ErrInUse
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENOTCONN): // It is gone, or quotas are off.
+			return nil
+		default:
+			return err
+		}
+	})
 }
 
 // used reads sysfs, which needs no rights and is as new as the last commit: by default 30 seconds at most.

@@ -25,8 +25,8 @@ const maxBlockBytes = 64 << 10
 
 // Kernels release what a removed directory held a moment later.
 const (
-	settleTime = 5 * time.Second
-	settlePoll = 20 * time.Millisecond
+	projectSettleTime = 3 * time.Second
+	qgroupSettleTime  = 45 * time.Second
 )
 
 // mechanism is one filesystem's way to limit a directory. A number is a project or subvolume id, and never 0.
@@ -52,7 +52,7 @@ func mechanismOf(dir *tree.Dir) (mechanism, error) {
 	if err := unix.Fstatfs(dir.FD(), &stat); err != nil {
 		return nil, dir.Fail("stat the filesystem of", "", err)
 	}
-	switch uint32(stat.Type) { //nolint:gosec // Magic numbers have 32 bits, whatever the field's width.
+	switch uint32(stat.Type) {
 	case unix.XFS_SUPER_MAGIC:
 		return projects{mend: "mount this XFS filesystem with the option prjquota (for the root filesystem: rootflags=prjquota)"}, nil
 	case unix.EXT4_SUPER_MAGIC:
@@ -232,11 +232,13 @@ func Clear(place volume.Place, id ID) error {
 	return dir.SyncFilesystem()
 }
 
-// settle repeats try while it fails with busy, for at most settleTime.
-func settle(busy error, try func() error) error {
-	for deadline := time.Now().Add(settleTime); ; time.Sleep(settlePoll) {
-		if err := try(); !errors.Is(err, busy) || time.Now().After(deadline) {
+// settle repeats try while it fails with ErrInUse, until patience runs out.
+func settle(patience time.Duration, try func() error) error {
+	deadline := time.Now().Add(patience)
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		if err := try(); !errors.Is(err, ErrInUse) || time.Now().After(deadline) {
 			return err
 		}
+		time.Sleep(pause)
 	}
 }

@@ -16,7 +16,7 @@ import (
 // a bind mount of the same filesystem has the same one, and a btrfs subvolume has another.
 func openOnMount(dir int, name string, flags int) (int, error) {
 	flags |= unix.O_NOFOLLOW
-	how := unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_NO_XDEV} //nolint:gosec // Flags are positive.
+	how := unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_NO_XDEV}
 	fd, err := unix.Openat2(dir, name, &how)
 	switch {
 	case errors.Is(err, unix.EXDEV):

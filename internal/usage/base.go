@@ -69,8 +69,8 @@ func (b *base) describe(hostRoot string) (err error) {
 	if err := unix.Fstatfs(dir.FD(), &disk); err != nil {
 		return dir.Fail("stat the filesystem of", "", err)
 	}
-	b.report.TotalBytes = int64(disk.Blocks) * int64(disk.Frsize) //nolint:gosec,unconvert // Widths vary.
-	b.report.FreeBytes = int64(disk.Bavail) * int64(disk.Frsize)  //nolint:gosec,unconvert // Widths vary.
+	b.report.TotalBytes = int64(disk.Blocks) * int64(disk.Frsize) //nolint:unconvert // The width differs between architectures.
+	b.report.FreeBytes = int64(disk.Bavail) * int64(disk.Frsize)  //nolint:unconvert // The width differs between architectures.
 	b.report.Filesystem, err = filesystemOf(dir)
 	return err
 }

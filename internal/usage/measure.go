@@ -68,7 +68,7 @@ func (m *meter) Enter(parent *tree.Dir, name string) (*tree.Dir, error) {
 	}
 	dir, err := parent.Child(name)
 	if errors.Is(err, tree.ErrMount) {
-		return nil, nil //nolint:nilnil // How a visitor passes over a directory.
+		return nil, nil
 	}
 	return dir, err
 }

@@ -100,6 +100,8 @@ func TestBadConfigListsEveryProblemWithItsPlace(t *testing.T) {
 		{"sharedFileSystemPath: /d\xe4t\xe4", []string{"save it as UTF-8"}},
 		{"#" + strings.Repeat("x", MaxFileSize), []string{"limit of 1 MiB"}},
 		{"nodePathMaps: []", []string{"has none of", "nodePathMaps: unknown key, ignored (did you mean nodePathMap?)"}},
+		{"// disks\n{\n\"nodePathMap\": []}", []string{"comments start with #"}},
+		{"nodePathMap: [{nodeSelector: {disk: null}}]", []string{"nodePathMap[0].nodeSelector.disk: has no value"}},
 		{"nodePathMap: [null]", []string{"nodePathMap[0]: is null"}},
 		{"nodePathMap: {node: a}", []string{"nodePathMap: must be a list, not an object"}},
 		{"nodePathMap: [{node: 010}]", []string{"nodePathMap[0].node: must be text in quotes"}},

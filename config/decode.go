@@ -95,6 +95,9 @@ func (d decoder) entries(at place, raw json.RawMessage, target reflect.Value) {
 		if target.MapIndex(key).IsValid() {
 			at.key(name).warn("given twice; the last one counts")
 		}
+		if string(value) == "null" && entry.Kind() == reflect.String && !d.scalarsAsText {
+			at.key(name).problem(`has no value: give one, or "" for an empty one`)
+		}
 		d.value(at.key(name), value, entry)
 		target.SetMapIndex(key, entry)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding"
@@ -116,14 +117,25 @@ func yamlDocuments(text string) ([]json.RawMessage, error) {
 	}
 }
 
+// yamlCauses explains the slips for which the parser's own message is of no help.
+var yamlCauses = []struct {
+	sign *regexp.Regexp
+	mend string
+}{
+	{regexp.MustCompile("(?m)^```"), "remove the lines with ```"},
+	{regexp.MustCompile(`(?m)^\s*/[/*]`), "comments start with #"},
+	{regexp.MustCompile(`(?m)^ *\t`), "YAML cannot be indented with tabs: use spaces"},
+	{regexp.MustCompile(`\x{a0}`), "it holds a no-break space, as text copied from a web page can"},
+}
+
 func yamlError(err error, source string, earlier int) error {
 	message := "not valid YAML: " + strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")
 	if earlier > 0 {
 		message = fmt.Sprintf("document %d: %s", earlier+1, message)
 	}
-	for line := range strings.Lines(source) {
-		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
-			return errors.New(message + " (YAML cannot be indented with tabs: use spaces)")
+	for _, cause := range yamlCauses {
+		if cause.sign.MatchString(source) {
+			return fmt.Errorf("%s (%s)", message, cause.mend)
 		}
 	}
 	return errors.New(message)

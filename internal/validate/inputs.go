@@ -86,9 +86,10 @@ func isTemplate(h header) bool {
 }
 
 func (in inputs) configMap(headers []header) (*corev1.ConfigMap, error) {
+	firstKind := headers[0].Kind
 	headers = slices.DeleteFunc(headers, func(h header) bool { return !strings.EqualFold(h.Kind, "ConfigMap") })
 	if len(headers) == 0 {
-		return nil, fmt.Errorf("holds no config, template or ConfigMap")
+		return nil, fmt.Errorf("holds no config, template or ConfigMap, but an object of kind %.80q", firstKind)
 	}
 	if count := len(headers); count > 1 {
 		headers = slices.DeleteFunc(headers, func(h header) bool { return h.Metadata.Name != in.configMapName })

@@ -9,7 +9,7 @@ import (
 
 // Problems is everything that is wrong with a configuration, each with its file and place.
 // Unlike a failed API call, it stays until someone edits the configuration.
-type Problems []string
+type Problems []string //nolint:errname // It reads best as a plural.
 
 func (p Problems) Error() string {
 	return strings.Join(p, "; ")

@@ -69,7 +69,7 @@ data:
       fail "$VOL_DIR exists, so permPattern needs chmod, which the helper image lacks"
     fi
     mkdir -p "${VOL_DIR%/*}/"
-    mkdir -p -m "${VOL_PERM:-0777}" "$VOL_DIR"
+    [ -d "$VOL_DIR" ] || mkdir -m "${VOL_PERM:-0777}" "$VOL_DIR"
     if [ -n "$owner" ]; then chown -- "$owner" "$VOL_DIR"; fi
     if has chmod; then chmod -- "${VOL_PERM:-0777}" "$VOL_DIR"; fi
   teardown: |

@@ -40,6 +40,7 @@ type Env struct {
 	Base string
 
 	exclusive bool
+	abandoned bool
 	counter   atomic.Int64
 	replicas  int32
 	pastLogs  strings.Builder
@@ -96,11 +97,17 @@ func (e *Env) finish() {
 	if e.T.Failed() {
 		e.dump()
 	}
+	if e.abandoned {
+		return
+	}
 	if e.exclusive {
 		e.Must(restoreCluster())
 	}
 	e.Must(removeTest(e.Name))
 }
+
+// Abandon leaves the clean-up to the next test, for a cluster that is about to be thrown away.
+func (e *Env) Abandon() { e.abandoned = true }
 
 // Must ends the test if there is an error.
 func (e *Env) Must(err error) {

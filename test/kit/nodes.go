@@ -54,9 +54,14 @@ func (e *Env) NodePath(node, file string) string {
 	pid, _, _ := strings.Cut(string(recorded), " ")
 	root := filepath.Join("/proc", pid, "root")
 	if _, err := os.Stat(filepath.Join(root, "cluster")); err != nil {
-		root = filepath.Join(cluster.state, "nodes", machineOf(node), "root")
+		return DiskPath(node, file)
 	}
 	return filepath.Join(root, file)
+}
+
+// DiskPath is NodePath for a file on a node's root disk. It stays right across a power cut.
+func DiskPath(node, file string) string {
+	return filepath.Join(cluster.state, "nodes", machineOf(node), "root", file)
 }
 
 // FileInfo describes a file on a node.
@@ -72,7 +77,7 @@ func (e *Env) Stat(node, file string) FileInfo {
 	info, err := os.Lstat(e.NodePath(node, file))
 	e.Must(err)
 	stat := info.Sys().(*syscall.Stat_t)
-	return FileInfo{Perm: uint32(stat.Mode) & 0o7777, UID: stat.Uid, GID: stat.Gid, Type: info.Mode().Type()}
+	return FileInfo{Perm: uint32(stat.Mode) & 0o7777, UID: stat.Uid, GID: stat.Gid, Type: info.Mode().Type()} //nolint:unconvert // Mode is narrower on macOS.
 }
 
 // Exists says whether a node has a file.

@@ -41,6 +41,8 @@ const (
 	ReportPrefix = "report: "
 	// ProgressPrefix starts a line for people, such as "copied 1.2 GiB of 5 GiB".
 	ProgressPrefix = "progress: "
+	// KeptPrefix starts the line in which a step says what data it left in place.
+	KeptPrefix = "kept "
 )
 
 // Verb is a built-in step, run as `local-path-provisioner volume <verb>`. Every one can be repeated.

@@ -1,0 +1,260 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/cluster"
+	"local-path-provisioner/internal/helperapi"
+	"local-path-provisioner/internal/podspec"
+	"local-path-provisioner/internal/reconcile"
+	"local-path-provisioner/internal/slots"
+	"local-path-provisioner/internal/task"
+)
+
+// helperPods is the task.Runner that does each task in a pod of its own.
+type helperPods struct {
+	install podspec.Install
+	config  func() *config.Version
+	pods    helperapi.Pods
+	helpers cluster.Helpers
+	nodes   cluster.Nodes
+	slots   *slots.Slots
+
+	changes reconcile.Signals
+	// queued counts the tasks that wait for a slot.
+	queued atomic.Int64
+}
+
+// helperCaches are what helperPods watches. They must be filled before the first Run.
+type helperCaches struct {
+	helpers cluster.Helpers
+	nodes   cluster.Nodes
+}
+
+func newHelperPods(client kubernetes.Interface, caches helperCaches, install podspec.Install, version func() *config.Version, perNode int) *helperPods {
+	h := &helperPods{
+		install: install, config: version, pods: helperapi.In(client, install.Namespace),
+		helpers: caches.helpers, nodes: caches.nodes, slots: slots.New(caches.helpers, perNode),
+	}
+	h.helpers.OnChange(func(change cluster.Change[*corev1.Pod]) {
+		if note, err := podspec.NoteOf(change.Object); err == nil {
+			h.changes.Notify(note.Subject)
+		}
+	})
+	return h
+}
+
+// helperRun is one call of Run.
+type helperRun struct {
+	*helperPods
+	task    task.Task
+	changed <-chan struct{}
+	result  task.Result
+}
+
+// Run implements task.Runner. The pod of a durable task stays, as its record, until the janitor removes it.
+func (h *helperPods) Run(ctx context.Context, t task.Task) (task.Result, error) {
+	changed, stop := h.changes.Listen(t.Subject)
+	defer stop()
+	r := &helperRun{helperPods: h, task: t, changed: changed}
+
+	helper, err := r.adoptOrStart(ctx)
+	if err != nil {
+		return r.result, err
+	}
+	r.result.Started = true
+	err = r.await(ctx, helper)
+	if !t.Action.Durable() {
+		r.discard(ctx, helper.Pod)
+	}
+	return r.result, err
+}
+
+func (r *helperRun) adoptOrStart(ctx context.Context) (cluster.Helper, error) {
+	for {
+		helper, found := r.helpers.Find(r.task.Action, r.task.Subject)
+		var err error
+		switch {
+		case !found:
+			err = r.start(ctx)
+			if helper, found = r.helpers.Find(r.task.Action, r.task.Subject); err == nil && found && helper.Matches(r.task) {
+				return helper, nil
+			}
+		case r.adoptable(helper):
+			return helper, nil
+		default:
+			err = r.replace(ctx, helper)
+		}
+		if err == nil {
+			err = r.pause(ctx, r.changed, r.task.Volume.Node.Name)
+		}
+		if err != nil {
+			return cluster.Helper{}, err
+		}
+	}
+}
+
+func (r *helperRun) adoptable(helper cluster.Helper) bool {
+	state := helper.Verdict().State
+	return helper.Matches(r.task) && state != podspec.Failed && state != podspec.Stopping
+}
+
+// replace clears away a helper that failed or does other work, as far as that cuts no step short.
+func (r *helperRun) replace(ctx context.Context, helper cluster.Helper) error {
+	if r.task.Action == task.Create && !helper.Volume.SamePlace(r.task.Volume) {
+		return task.BlockedOn(r.task.Subject, "helper pod %s is already making the volume at %s", helper.Pod.Name, helper.Volume.Where())
+	}
+	// The old pod is the only lasting record, so it goes only when the new one can follow.
+	if err := r.ready(r.task.Volume.Node.Name); err != nil {
+		return err
+	}
+	verdict := helper.Verdict()
+	switch {
+	case verdict.State.Ended():
+		return r.pods.Remove(ctx, helper.Pod)
+	case verdict.State == podspec.Waiting || verdict.State == podspec.Stalled:
+		return r.pods.Dismiss(ctx, helper.Pod)
+	default:
+		return r.ready(helper.Pod.Spec.NodeName)
+	}
+}
+
+// start creates the pod and waits for the cache to show it, or clears the way for another try.
+func (r *helperRun) start(ctx context.Context) error {
+	version := r.config()
+	pod, err := r.install.Build(version, r.task)
+	if err != nil {
+		return err
+	}
+	release, err := r.takeSlot(ctx, pod)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if r.task.Confirm != nil {
+		if err := r.task.Confirm(ctx); err != nil {
+			return err
+		}
+	}
+	created, err := r.pods.Start(ctx, pod)
+	switch {
+	case apierrors.IsAlreadyExists(err):
+		return r.pods.FreeName(ctx, pod, r.task, version.Config.Timeout())
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		return err
+	}
+	// After any other error the pod may exist all the same.
+	r.result.Started = true
+	if err != nil {
+		return err
+	}
+	return r.awaitCached(ctx, created)
+}
+
+func (r *helperRun) takeSlot(ctx context.Context, pod *corev1.Pod) (release func(), err error) {
+	node := pod.Spec.NodeName
+	if err := r.ready(node); err != nil {
+		return nil, err
+	}
+	// Looking runs at no priority, so it evicts nothing, and the scheduler finds room for a pod with no node.
+	if r.task.Observes() || node == "" {
+		return func() {}, nil
+	}
+	freed, stop := r.slots.Freed.Listen(node)
+	defer stop()
+	r.queued.Add(1)
+	defer r.queued.Add(-1)
+	for {
+		if release, ok := r.slots.Take(node, pod.Name); ok {
+			return release, nil
+		}
+		if err := r.pause(ctx, freed, node); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *helperRun) awaitCached(ctx context.Context, created *corev1.Pod) error {
+	// A pod that came and went while we did not look would otherwise be awaited for ever.
+	const askAfter = 5 * time.Second
+	for asked := time.Now(); ; {
+		if _, ok := r.helpers.Current(created); ok {
+			return nil
+		}
+		if time.Since(asked) > askAfter {
+			if exists, err := r.pods.Exists(ctx, created); err == nil && !exists {
+				return errDeleted(created)
+			}
+			asked = time.Now()
+		}
+		if err := r.sleep(ctx, r.changed); err != nil {
+			return err
+		}
+	}
+}
+
+// discard removes the pod of a task that needs no record, unless a step is changing the disk. What stays is the janitor's.
+func (r *helperRun) discard(ctx context.Context, pod *corev1.Pod) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	helper, ok := r.helpers.Find(r.task.Action, r.task.Subject)
+	if !ok || helper.Pod.UID != pod.UID || helper.Verdict().State == podspec.Running && !r.task.Observes() {
+		return
+	}
+	if r.pods.Remove(ctx, pod) == nil {
+		// A next task of the same kind should not find this result in the cache.
+		_ = r.helpers.AwaitGone(ctx, pod)
+	}
+}
+
+// pause sleeps, unless there is no more point in waiting.
+func (r *helperRun) pause(ctx context.Context, wake <-chan struct{}, node string) error {
+	if err := cmp.Or(r.unwanted(), r.ready(node)); err != nil {
+		return err
+	}
+	return r.sleep(ctx, wake)
+}
+
+// sleep waits for a change in the cache, or a second for what goes by the clock. It calls no API.
+func (r *helperRun) sleep(ctx context.Context, wake <-chan struct{}) error {
+	select {
+	case <-ctx.Done():
+	case <-wake:
+	case <-time.After(time.Second):
+	}
+	return ctx.Err()
+}
+
+// ready keeps a worker from being held by a node that will not answer.
+func (h *helperPods) ready(node string) error {
+	if node == "" || h.nodes.IsReady(node) {
+		return nil
+	}
+	return task.BlockedOn(node, "node %s is not Ready; the work resumes when it is", node)
+}
+
+func errDeleted(pod *corev1.Pod) error {
+	return fmt.Errorf("helper pod %s was deleted before it finished", pod.Name)
+}
+
+// count returns how many helpers wait for a slot or for their pod to start, and how many run.
+func (h *helperPods) count() (waiting, running int) {
+	waiting = int(h.queued.Load())
+	for _, helper := range h.helpers.All() {
+		if state := helper.Verdict().State; state == podspec.Running {
+			running++
+		} else if state == podspec.Waiting || state == podspec.Stalled {
+			waiting++
+		}
+	}
+	return waiting, running
+}

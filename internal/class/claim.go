@@ -1,0 +1,73 @@
+package class
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/record"
+)
+
+const annDefaultVolumeType = "defaultVolumeType"
+
+// Admit checks that the class can give the claim all that it asks for, and returns the form of its PV and any warnings.
+func (c Class) Admit(claim *corev1.PersistentVolumeClaim, shared bool) (record.Form, []string, error) {
+	if err := c.check(claim, shared); err != nil {
+		return record.Form{}, nil, err
+	}
+	kind, err := c.VolumeType(claim.Annotations[record.AnnVolumeType])
+	if err != nil {
+		return record.Form{}, nil, err
+	}
+	form := record.Form{
+		Type:          kind,
+		Capacity:      *claim.Spec.Resources.Requests.Storage(),
+		AccessModes:   claim.Spec.AccessModes,
+		ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		MountOptions:  c.MountOptions,
+	}
+	if c.ReclaimPolicy != nil {
+		form.ReclaimPolicy = *c.ReclaimPolicy
+	}
+	var warnings []string
+	if kind == record.HostPath && len(form.MountOptions) > 0 {
+		warnings = append(warnings, fmt.Sprintf(
+			"class %s: mountOptions have no effect on a hostPath volume; annotate the class %s=local", c.Name, annDefaultVolumeType))
+	}
+	return form, warnings, nil
+}
+
+func (c Class) check(claim *corev1.PersistentVolumeClaim, shared bool) error {
+	switch {
+	case claim.Spec.VolumeMode != nil && *claim.Spec.VolumeMode == corev1.PersistentVolumeBlock:
+		return errors.New("volumeMode Block is not supported, since a volume is a directory; use Filesystem")
+	case claim.Spec.Selector != nil && !shared:
+		return errors.New("spec.selector is not supported, since it picks among existing PVs; remove it from the claim")
+	case c.EnforceSize && shared:
+		return fmt.Errorf("class %s: enforceSize is not supported on a shared filesystem", c.Name)
+	case shared || c.SingleNodeSharing:
+		return nil
+	}
+	for _, mode := range claim.Spec.AccessModes {
+		if mode != corev1.ReadWriteOnce && mode != corev1.ReadWriteOncePod {
+			return fmt.Errorf("access mode %s is not supported on a node's own disk; use ReadWriteOnce, "+
+				`or a class with allowSingleNodeSharing: "true" or a sharedFileSystemPath`, mode)
+		}
+	}
+	return nil
+}
+
+// VolumeType returns the PV type for a claim whose volumeType annotation is override.
+func (c Class) VolumeType(override string) (record.Type, error) {
+	name := strings.TrimSpace(cmp.Or(override, c.Annotations[annDefaultVolumeType], string(record.HostPath)))
+	for _, kind := range []record.Type{record.HostPath, record.Local} {
+		if strings.EqualFold(name, string(kind)) {
+			return kind, nil
+		}
+	}
+	return "", fmt.Errorf("volume type %q is unknown; set the claim's annotation %s, or the class's %s, to local or hostPath",
+		name, record.AnnVolumeType, annDefaultVolumeType)
+}

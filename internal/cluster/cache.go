@@ -1,0 +1,86 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	storageinformers "k8s.io/client-go/informers/storage/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"local-path-provisioner/internal/record"
+)
+
+// Cache holds all that one provisioner watches.
+type Cache struct {
+	Provisioner string
+
+	Claims  Watched[*corev1.PersistentVolumeClaim]
+	Classes Watched[*storagev1.StorageClass]
+	Volumes Volumes
+	Nodes   Nodes
+	Helpers Helpers
+}
+
+// New returns caches that Start will fill. They never resync: what needs a timer has its own.
+func New(client kubernetes.Interface, log logrus.FieldLogger, namespace, provisioner string) *Cache {
+	return &Cache{
+		Provisioner: provisioner,
+		Claims: watch(log, coreinformers.NewPersistentVolumeClaimInformer(client, metav1.NamespaceAll, 0, cache.Indexers{}),
+			func(claim *corev1.PersistentVolumeClaim) {
+				// The library writes an unbound claim back whole, so that one must keep all that it has.
+				if claim.Spec.VolumeName != "" {
+					claim.Annotations, claim.Labels, claim.OwnerReferences = nil, nil, nil
+				}
+			}),
+		Classes: watch(log, storageinformers.NewStorageClassInformer(client, 0, cache.Indexers{}), func(*storagev1.StorageClass) {}),
+		Volumes: newVolumes(client, log),
+		Nodes:   NewNodes(client, log),
+		Helpers: NewHelpers(client, log, namespace, provisioner),
+	}
+}
+
+// Start fills the caches and keeps them current until ctx ends.
+func (c *Cache) Start(ctx context.Context) error {
+	return Start(ctx, c.Claims.Informer, c.Classes.Informer, c.Volumes.Informer, c.Nodes.Informer, c.Helpers.Informer)
+}
+
+// Claim returns the very claim, and not a later one with its name.
+func (c *Cache) Claim(ref record.Claim) (*corev1.PersistentVolumeClaim, bool) {
+	claim, ok := c.Claims.Get(ref.String())
+	if !ok || claim.UID != ref.UID {
+		return nil, false
+	}
+	return claim, true
+}
+
+// OurVolume returns the PV of that name if it is this provisioner's.
+func (c *Cache) OurVolume(name string) (*corev1.PersistentVolume, bool) {
+	pv, ok := c.Volumes.Get(name)
+	if !ok || !record.MadeBy(pv, c.Provisioner) {
+		return nil, false
+	}
+	return pv, true
+}
+
+// OurVolumesOn returns this provisioner's volumes on a node's own disks or, for nil, on shared filesystems.
+func (c *Cache) OurVolumesOn(node *corev1.Node) []record.Volume {
+	var volumes []record.Volume
+	for _, pv := range c.Volumes.Near(node) {
+		if !record.MadeBy(pv, c.Provisioner) {
+			continue
+		}
+		v := record.FromPV(pv)
+		if node != nil {
+			if found, err := c.Nodes.Locate(v.Node); err != nil || found.Name != node.Name {
+				continue
+			}
+		}
+		volumes = append(volumes, v)
+	}
+	return volumes
+}

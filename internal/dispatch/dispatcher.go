@@ -1,0 +1,197 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+
+	"local-path-provisioner/internal/cluster"
+	"local-path-provisioner/internal/events"
+	"local-path-provisioner/internal/metrics"
+	"local-path-provisioner/internal/record"
+	"local-path-provisioner/internal/task"
+)
+
+// Provisioner makes and deletes volumes.
+type Provisioner interface {
+	// Wants reports whether Provision has anything to do for a claim of our class.
+	Wants(*corev1.PersistentVolumeClaim) bool
+	Provision(context.Context, controller.ProvisionOptions) (*corev1.PersistentVolume, error)
+	Delete(context.Context, *corev1.PersistentVolume) error
+}
+
+// ErrSkip ends a try with no event and no retry: the work is not wanted, or whoever has it will wake it again.
+var ErrSkip = errors.New("nothing to do now")
+
+// HandBack is a failure that another node might not have. The claim goes back to the scheduler.
+type HandBack struct{ error }
+
+// HandBackFor returns a HandBack with this cause.
+func HandBackFor(cause error) error { return HandBack{cause} }
+
+// Limits bound the work that goes on at once, and how often it is tried.
+type Limits struct {
+	Workers, PerNode                int
+	ProvisionRetries, DeleteRetries int
+}
+
+// Dispatcher stands between the library and a Provisioner.
+type Dispatcher struct {
+	// Provisioner must be set before Prepare.
+	Provisioner Provisioner
+
+	cache   *cluster.Cache
+	limits  Limits
+	events  events.Recorder
+	metrics *metrics.Metrics
+
+	claims, volumes  *lentInformer
+	creates, deletes *backlog
+}
+
+// New returns a dispatcher that wakes failed work as soon as the cache shows that its cause may have passed.
+func New(c *cluster.Cache, limits Limits, recorder events.Recorder, m *metrics.Metrics) *Dispatcher {
+	d := &Dispatcher{
+		cache: c, limits: limits, events: recorder, metrics: m,
+		claims:  &lentInformer{SharedIndexInformer: c.Claims.Informer},
+		volumes: &lentInformer{SharedIndexInformer: c.Volumes.Informer},
+	}
+	d.creates, d.deletes = newBacklog(d.claims.wake), newBacklog(d.volumes.wake)
+	d.watchCauses()
+	return d
+}
+
+// route leaves other nodes at least half of the workers. Copies and teardowns, which may take hours,
+// together leave a part of a node's helpers to plain creates.
+func (d *Dispatcher) route(kind, node string, eighths int) route {
+	width := d.limits.Workers / 2
+	if node != "" {
+		width = min(width, d.limits.PerNode*eighths/8)
+	}
+	return route{lane: kind + "/" + node, width: max(width, 1)}
+}
+
+func (d *Dispatcher) claimRoute(claim *corev1.PersistentVolumeClaim) route {
+	node := claim.Annotations[record.AnnSelectedNode]
+	if claim.Spec.DataSource != nil {
+		if source, ok := d.cache.Claims.Get(claim.Namespace + "/" + claim.Spec.DataSource.Name); ok {
+			if pv, ok := d.cache.Volumes.Get(source.Spec.VolumeName); ok {
+				node = record.FromPV(pv).Node.String()
+			}
+		}
+		return d.route("copy", node, 1)
+	}
+	return d.route("create", node, 8)
+}
+
+func (d *Dispatcher) volumeRoute(pv *corev1.PersistentVolume) route {
+	return d.route("delete", record.FromPV(pv).Node.String(), 6)
+}
+
+func claimKey(claim *corev1.PersistentVolumeClaim) string {
+	return cache.MetaObjectToName(claim).String()
+}
+
+// ShouldProvision implements controller.Qualifier. The library asks it of every unbound claim, before it raises any event.
+func (d *Dispatcher) ShouldProvision(_ context.Context, claim *corev1.PersistentVolumeClaim) bool {
+	if !d.Provisioner.Wants(claim) {
+		d.creates.drop(claimKey(claim))
+		return false
+	}
+	return d.creates.offer(claimKey(claim), d.claimRoute(claim))
+}
+
+// SupportsBlock implements controller.BlockProvisioner, so that the refusal is ours to word.
+func (d *Dispatcher) SupportsBlock(context.Context) bool { return true }
+
+// Provision implements controller.Provisioner.
+func (d *Dispatcher) Provision(ctx context.Context, options controller.ProvisionOptions) (*corev1.PersistentVolume, controller.ProvisioningState, error) {
+	var pv *corev1.PersistentVolume
+	claim := options.PVC
+	err := d.try(ctx, operation{
+		action: task.Create, backlog: d.creates, key: claimKey(claim), route: d.claimRoute(claim),
+		object: claim, class: options.StorageClass.Name, node: claim.Annotations[record.AnnSelectedNode], reason: events.ProvisioningFailed,
+	}, func() (err error) {
+		pv, err = d.Provisioner.Provision(ctx, options)
+		return err
+	})
+	if errors.As(err, &HandBack{}) {
+		return nil, controller.ProvisioningReschedule, err
+	}
+	return pv, controller.ProvisioningFinished, err
+}
+
+// ShouldDelete implements controller.DeletionGuard. The library asks it of every PV of ours.
+func (d *Dispatcher) ShouldDelete(_ context.Context, pv *corev1.PersistentVolume) bool {
+	if record.Unclaimed(pv) {
+		d.events.Warn(pv, events.VolumeFailedDelete, "no claim released this PV, so its data is not wiped and it stays; "+
+			"set its reclaim policy to Retain to let it go without its data being touched")
+	}
+	return record.Doomed(pv) && d.deletes.offer(pv.Name, d.volumeRoute(pv))
+}
+
+// Delete implements controller.Provisioner.
+func (d *Dispatcher) Delete(ctx context.Context, pv *corev1.PersistentVolume) error {
+	return d.try(ctx, operation{
+		action: task.Delete, backlog: d.deletes, key: pv.Name, route: d.volumeRoute(pv),
+		object: pv, class: pv.Spec.StorageClassName, reason: events.VolumeFailedDelete,
+	}, func() error { return d.Provisioner.Delete(ctx, pv) })
+}
+
+type operation struct {
+	action  task.Action
+	backlog *backlog
+	key     string
+	route   route
+
+	object              runtime.Object
+	class, node, reason string
+}
+
+func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) error {
+	leave, ok := op.backlog.enter(op.key, op.route)
+	if !ok {
+		return &controller.IgnoredError{Reason: "waiting for its turn on the node"}
+	}
+	defer leave()
+
+	start := time.Now()
+	err := work()
+	if err != nil && (errors.Is(err, ErrSkip) || ctx.Err() != nil) {
+		return &controller.IgnoredError{Reason: err.Error()}
+	}
+	d.metrics.Observe(op.action, op.class, start, err)
+	if err == nil {
+		return nil
+	}
+	causes := []string{op.node}
+	if blocked, ok := errors.AsType[*task.Blocked](err); ok {
+		causes = append(causes, blocked.On)
+	}
+	if op.backlog.fail(op.key, err, causes...) {
+		d.events.Warn(op.object, op.reason, err.Error())
+	}
+	return err
+}
+
+// Parked counts the operations that wait for their turn on a node.
+func (d *Dispatcher) Parked() int { return d.creates.parked() + d.deletes.parked() }
+
+// Oldest returns the age of the oldest unfinished create or delete.
+func (d *Dispatcher) Oldest(action task.Action) time.Duration {
+	if action == task.Create {
+		return d.creates.oldest(func(key string) bool {
+			claim, ok := d.cache.Claims.Get(key)
+			return ok && claim.Spec.VolumeName == ""
+		})
+	}
+	return d.deletes.oldest(func(key string) bool {
+		pv, ok := d.cache.Volumes.Get(key)
+		return ok && record.Doomed(pv)
+	})
+}

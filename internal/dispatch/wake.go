@@ -1,0 +1,73 @@
+package dispatch
+
+import (
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"local-path-provisioner/internal/cluster"
+	"local-path-provisioner/internal/podspec"
+	"local-path-provisioner/internal/record"
+)
+
+// WakeClaim has a claim looked at now.
+func (d *Dispatcher) WakeClaim(claim record.Claim) { d.claims.wake(claim.String()) }
+
+// WakeVolume has a PV looked at now.
+func (d *Dispatcher) WakeVolume(name string) { d.volumes.wake(name) }
+
+// Retry tries again now what failed for a node or a PV of that name, or all that failed for "".
+func (d *Dispatcher) Retry(cause string) {
+	d.creates.retry(cause)
+	d.deletes.retry(cause)
+}
+
+func (d *Dispatcher) watchCauses() {
+	d.cache.Claims.OnChange(func(change cluster.Change[*corev1.PersistentVolumeClaim]) {
+		claim := change.Object
+		replaced := change.Old != nil && change.Old.UID != claim.UID
+		if change.Gone || replaced || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
+			d.creates.drop(claimKey(claim))
+		}
+		if change.Old != nil && change.Old.Status.Phase != claim.Status.Phase {
+			d.creates.retry(claimKey(claim))
+		}
+	})
+	d.cache.Volumes.OnChange(func(change cluster.Change[*corev1.PersistentVolume]) {
+		if change.Gone || !record.Doomed(change.Object) {
+			d.deletes.drop(change.Object.Name)
+		}
+		if change.Gone || change.Old != nil {
+			d.Retry(change.Object.Name)
+		}
+	})
+	d.cache.Helpers.OnChange(func(change cluster.Change[*corev1.Pod]) {
+		if !change.Gone {
+			return
+		}
+		if note, err := podspec.NoteOf(change.Object); err == nil && note.Volume.PV != "" {
+			d.Retry(note.Volume.PV)
+		}
+	})
+	d.cache.Nodes.OnChange(func(change cluster.Change[*corev1.Node]) {
+		old, node := change.Old, change.Object
+		switch {
+		case change.Gone || old == nil || !maps.Equal(old.Labels, node.Labels):
+			// A volume may be waiting for this node under another name.
+			d.Retry("")
+		case cluster.Ready(node) && !cluster.Ready(old):
+			d.Retry(node.Name)
+		}
+	})
+	d.cache.Classes.OnChange(func(change cluster.Change[*storagev1.StorageClass]) {
+		if change.Object.Provisioner != d.cache.Provisioner {
+			return
+		}
+		for _, claim := range d.cache.Claims.List() {
+			if claim.Spec.VolumeName == "" {
+				d.claims.wake(claimKey(claim))
+			}
+		}
+	})
+}

@@ -1,0 +1,111 @@
+package task
+
+import (
+	"strings"
+	"time"
+
+	"local-path-provisioner/internal/layout"
+	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/record"
+)
+
+// On returns a task that runs built-in verbs on a volume.
+func On(action Action, v record.Volume, verbs ...nodework.Verb) Task {
+	t := Task{Action: action, Subject: v.PV, Volume: v, Request: nodework.Request{
+		Base: v.Root(), Path: v.Path, Bytes: v.Bytes, LimitID: v.LimitID, Limited: v.EnforceSize,
+		Subpaths: v.Making.Subpaths, OwnCopy: v.Making.OwnCopy,
+	}}
+	for _, verb := range verbs {
+		t.add(true, Step{Verb: verb})
+	}
+	return t
+}
+
+func (t *Task) add(when bool, step Step) {
+	if when {
+		t.Steps = append(t.Steps, step)
+	}
+}
+
+// patterned reports whether something other than this volume may have had its path, or a part of it.
+func patterned(v record.Volume) bool {
+	return strings.Contains(v.Dir(), "/") || !strings.Contains(v.Dir(), v.PV)
+}
+
+// ForCreate returns the task that makes a volume.
+func ForCreate(v record.Volume, owner layout.Owner) Task {
+	t := On(Create, v)
+	t.Owner = owner
+	t.Request.RequireEmpty = v.IsClone() && !v.Making.OwnCopy
+	if v.IsClone() {
+		t.Request.Source = record.Volume{Base: v.Making.Source.Base, Path: v.Making.Source.Path}.Dir()
+	}
+	t.add(t.Request.RequireEmpty, Step{Verb: nodework.Prepare})
+	t.add(!t.Request.RequireEmpty && patterned(v), Step{Verb: nodework.Prepare, Need: AsGuard})
+	t.add(v.EnforceSize, Step{Verb: nodework.Limit})
+	t.add(true, Step{Script: Setup})
+	t.add(v.IsClone(), Step{Verb: nodework.Copy})
+	t.add(!v.IsClone() && len(v.Making.Subpaths) > 0, Step{Verb: nodework.Subpaths, Need: ForOtherScripts})
+	return t
+}
+
+// ForDelete returns the task that wipes a volume, and clears its limit if it has one.
+func ForDelete(v record.Volume) Task {
+	t := On(Delete, v)
+	// The limit is cleared by its ID, in a step of its own.
+	t.Request.Limited = false
+	t.add(patterned(v), Step{Verb: nodework.Check, Need: AsGuard})
+	t.add(true, Step{Verb: nodework.Remove, Need: ForFallback})
+	t.add(true, Step{Script: Teardown})
+	t.add(v.LimitID != "", Step{Verb: nodework.Unlimit})
+	return t
+}
+
+// ForArchive returns the task that moves a volume into its base's archive folder.
+func ForArchive(v record.Volume) Task {
+	t := On(Archive, v, nodework.Move)
+	t.Request.Target, t.Request.MissingOK = layout.ArchivePath(v), true
+	return t
+}
+
+// Observe returns a task that runs nodework.Survey or nodework.Scan on a node, or on any node if that is empty.
+func Observe(action Action, verb nodework.Verb, node string, bases []nodework.Base, budget time.Duration) Task {
+	t := Task{
+		Action: action, Subject: node,
+		Volume:  record.Volume{Node: record.Node{Name: node}, Shared: node == ""},
+		Steps:   []Step{{Verb: verb}},
+		Request: nodework.Request{Bases: bases, Budget: budget},
+	}
+	if node == "" {
+		t.Subject = "shared"
+	}
+	return t
+}
+
+// maxListing keeps a request inside the 256 KiB that a pod's annotations may hold.
+const maxListing = 200 << 10
+
+// Listings sorts volumes by base into as few lists as fit a request each. The first also has every base in extra.
+func Listings(volumes []record.Volume, extra ...string) [][]nodework.Base {
+	lists, index, size := [][]nodework.Base{nil}, map[string]int{}, 0
+	entry := func(base string) *nodework.Base {
+		list := &lists[len(lists)-1]
+		if _, ok := index[base]; !ok {
+			index[base], *list = len(*list), append(*list, nodework.Base{Path: base})
+			size += len(base) + len(`{"path":"","volumes":[]},`)
+		}
+		return &(*list)[index[base]]
+	}
+	for _, base := range extra {
+		entry(base)
+	}
+	for _, v := range volumes {
+		if size > maxListing {
+			lists, index, size = append(lists, nil), map[string]int{}, 0
+		}
+		base := entry(v.Root())
+		base.Volumes = append(base.Volumes, nodework.Volume{Dir: v.Dir(), LimitID: v.LimitID})
+		size += len(v.Dir()) + len(v.LimitID) + len(`{"dir":"","limitID":""},`)
+	}
+	return lists
+}

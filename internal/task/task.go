@@ -1,0 +1,126 @@
+// Package task says what work is to be done on a node, and leaves open how it gets there.
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"local-path-provisioner/internal/layout"
+	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/record"
+)
+
+// Runner does a task on its node, or takes up the same task if it is already under way, and waits for its end.
+type Runner interface {
+	// Run's Result says how far the task got even when it fails.
+	Run(ctx context.Context, t Task) (Result, error)
+}
+
+// Action is a kind of task. One subject has at most one task of a kind at a time.
+type Action string
+
+// The controller's actions. Admins' commands name their own.
+const (
+	Create   Action = "create"
+	Delete   Action = "delete"
+	Archive  Action = "archive"
+	Rollback Action = "rollback"
+	Resize   Action = "resize"
+	Survey   Action = "survey"
+	Probe    Action = "probe"
+)
+
+// Durable reports whether a finished task stays on record until the PV shows its outcome.
+func (a Action) Durable() bool { return a == Create || a == Delete || a == Archive }
+
+// Task is a few steps to run in order on one node.
+type Task struct {
+	Action Action
+	// Subject is the PV's name or, for a task about a whole node, another name that is valid for an object.
+	Subject string
+	// Volume gives the node, which may be left open on a shared filesystem, and the base that the steps may write to.
+	// Without a Path, the steps get the node's root, read-only.
+	Volume  record.Volume
+	Owner   layout.Owner
+	Steps   []Step
+	Request nodework.Request
+
+	// Confirm, if set, is the last word just before work starts.
+	Confirm func(context.Context) error
+	// Wanted, if set, is asked while no script runs. An error ends the wait and leaves the work as it is.
+	Wanted func() error
+	// Notify, if set, hears of delays and progress.
+	Notify func(Notice)
+}
+
+// Observes reports whether the task only reads, and returns a Report.
+func (t Task) Observes() bool { return t.Volume.Path == "" }
+
+// Script is one of the two scripts in the config.
+type Script string
+
+// The scripts, by their keys.
+const (
+	Setup    Script = "setup"
+	Teardown Script = "teardown"
+)
+
+// Step is a script or a built-in verb.
+type Step struct {
+	Script Script
+	Verb   nodework.Verb
+	Need   Need
+}
+
+// Name is the script's or the verb's.
+func (s Step) Name() string { return string(s.Script) + string(s.Verb) }
+
+// Need says when a built-in step runs. Our own script in our own image already does what the later three do.
+type Need int
+
+const (
+	// Always runs.
+	Always Need = iota
+	// ForOtherScripts runs unless the script is ours in our image.
+	ForOtherScripts
+	// AsGuard is like ForOtherScripts, but is left out where our image is unknown.
+	AsGuard
+	// ForFallback runs, if our image is known, where our script would have to fall back on rm.
+	ForFallback
+)
+
+// Result is what a task found, and how far it got.
+type Result struct {
+	// Started says that a step may have changed the disk.
+	Started bool
+	// Prepared says that the step nodework.Prepare passed.
+	Prepared bool
+	LimitID  string
+	Report   nodework.Report
+	// Kept is what a rollback said of data that it left in place.
+	Kept string
+}
+
+// Notice is news of a task that has not ended.
+type Notice struct {
+	Warning         bool
+	Reason, Message string
+}
+
+// ErrNoBinary says that built-in work cannot run, since no image is known to hold our binary.
+var ErrNoBinary = errors.New("built-in work needs an image that holds local-path-provisioner: set --helper-image")
+
+// Blocked is an error that is likely to pass when a node or another volume changes.
+type Blocked struct {
+	// On is the name of the node or the PV.
+	On      string
+	Message string
+}
+
+func (b *Blocked) Error() string { return b.Message }
+
+// BlockedOn returns a Blocked error.
+func BlockedOn(name, format string, args ...any) error {
+	return &Blocked{On: name, Message: fmt.Sprintf(format, args...)}
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/logging"
 	"local-path-provisioner/internal/nodecmd"
 	"local-path-provisioner/internal/options"
@@ -51,6 +52,7 @@ func rootCommand(program string) *cobra.Command {
 	debug := root.PersistentFlags().BoolP("debug", "d", false, "log more")
 	options.Variable(root.PersistentFlags().Lookup("debug"), "RANCHER_DEBUG")
 	root.AddCommand(startCommand(debug), nodecmd.Command(), validate.Command())
+	root.AddCommand(admin.Commands(newAdminRunner)...)
 	return root
 }
 

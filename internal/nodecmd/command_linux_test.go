@@ -7,14 +7,17 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
+
 	"local-path-provisioner/internal/nodework"
 	tt "local-path-provisioner/internal/tree/treetest"
 )
 
 func run(args ...string) (string, error) {
 	var out bytes.Buffer
-	cmd := Command()
-	cmd.SetArgs(args)
+	cmd := &cobra.Command{}
+	cmd.AddCommand(Command())
+	cmd.SetArgs(append([]string{"volume"}, args...))
 	cmd.SetOut(&out)
 	cmd.SilenceErrors = true
 	err := cmd.Execute()

@@ -102,6 +102,8 @@ type Request struct {
 type Base struct {
 	Path    string   `json:"path"`
 	Volumes []Volume `json:"volumes,omitempty"`
+	// Only, if set, has Scan report just these directories, at whatever depth, and only if it would report them or an ancestor.
+	Only []string `json:"only,omitempty"`
 }
 
 // Volume is a directory, relative to its base.

@@ -108,7 +108,7 @@ func TestHelpersThatWantTheSameProjectsNeverShareOne(t *testing.T) {
 		seen := map[uint64]bool{}
 		for _, number := range numbers {
 			if seen[number] {
-				t.Errorf("project %d was taken twice", number)
+				t.Fatalf("project %d was taken twice", number)
 			}
 			seen[number] = true
 		}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
+	"strings"
 
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/quota"
@@ -70,10 +72,13 @@ func (s scanner) scanDir(ctx context.Context, b *base, dir *tree.Dir, relative s
 func (s scanner) scanEntry(ctx context.Context, b *base, parent *tree.Dir, relative string) error {
 	name, local := path.Base(relative), path.Join(b.local, relative)
 	archive := path.Dir(relative) == nodework.ArchiveDir
+	leadsToAsked := slices.ContainsFunc(b.Only, func(asked string) bool { return strings.HasPrefix(asked, relative+"/") })
 	switch {
+	case len(b.Only) > 0 && !leadsToAsked && !slices.Contains(b.Only, relative):
+		return nil
 	case !archive && (s.taken[local] || name == "lost+found"):
 		return nil
-	case !archive && (s.holders[local] || relative == nodework.ArchiveDir):
+	case !archive && (s.holders[local] || relative == nodework.ArchiveDir || leadsToAsked):
 		dir, err := parent.ChildOrMount(name)
 		if err != nil {
 			return err

@@ -120,3 +120,12 @@ func TestScanFindsArchivesAndTheTopmostDirectoriesOfNoVolume(t *testing.T) {
 		t.Errorf("got %+v", gone)
 	}
 }
+
+func TestScanOfNamedDirectoriesReachesIntoOrphansButNotIntoVolumes(t *testing.T) {
+	host := tt.New(t, "base/ns/v/inner/", "base/lost/a/", "base/lost/b/", "base/other/", "base/.archive/old/inner/", "base/link -> lost")
+	wanted := baseWith("/base", "ns/v")
+	wanted.Only = []string{"lost/a", "ns", "ns/v", "ns/v/inner", "link/b", "missing", ".archive"}
+	if got := Scan(t.Context(), host, []nodework.Base{wanted}).Bases[0].Found; len(got) != 1 || got[0].Dir != "lost/a" {
+		t.Errorf("got %+v, want only lost/a", got)
+	}
+}

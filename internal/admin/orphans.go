@@ -1,0 +1,146 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/record"
+	"local-path-provisioner/internal/task"
+)
+
+// How Kubernetes' own controllers are awaited.
+const (
+	pollInterval = 250 * time.Millisecond
+	pollTime     = time.Minute
+)
+
+func (c *connection) orphansCommand() *cobra.Command {
+	var node string
+	cmd := &cobra.Command{
+		Use:   "orphans",
+		Short: "List archives, and directories that have no PV",
+		Long:  "List archives, and the directories below a base path that no PV names, with their size and age. It only reads.",
+		Args:  cobra.NoArgs,
+	}
+	output := outputFlag(cmd, formatWide, formatJSON, formatYAML)
+	cmd.Flags().StringVar(&node, "node", "", "look only at this node")
+	cmd.AddCommand(c.removeCommand())
+	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
+		orphans, incomplete := s.scan(ctx, node, nil)
+		if len(orphans) == 0 && incomplete != nil {
+			return incomplete
+		}
+		columns := orphanColumns(output.value == formatWide)
+		return errors.Join(list(s.console, output, orphans, columns, "No orphans or archives found."), incomplete)
+	})
+}
+
+func orphanColumns(wide bool) []column[orphan] {
+	return []column[orphan]{
+		{"NODE", true, func(o orphan) string { return siteName(o.Node) }},
+		{"KIND", true, orphan.kind},
+		{"CLAIM", true, func(o orphan) string { return path.Join(o.Namespace, o.Claim) }},
+		{"SIZE", true, func(o orphan) string { return size(o.Bytes) }},
+		{"AGE", true, func(o orphan) string { return age(o.Changed) }},
+		{"PATH", true, func(o orphan) string { return o.Path }},
+		{"PURGE-AFTER", wide, func(o orphan) string { return o.PurgeAfter }},
+	}
+}
+
+func (o orphan) kind() string {
+	if o.Archive {
+		return "archive"
+	}
+	return "orphan"
+}
+
+func (c *connection) removeCommand() *cobra.Command {
+	var node string
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "remove PATH",
+		Short: "Remove one archive or orphan for good, after asking",
+		Args:  cobra.ExactArgs(1),
+	}
+	cmd.Flags().StringVar(&node, "node", "", "the directory's node, if several have that path")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return c.attach(cmd, func(ctx context.Context, s *session, paths []string) error {
+		picked, err := s.pick(ctx, node, paths)
+		if err != nil {
+			return err
+		}
+		o := picked[0]
+		question := fmt.Sprintf("Remove the %s %s (%s, last changed %s ago) for good?", o.kind(), o, size(o.Bytes), age(o.Changed))
+		if !yes && !s.confirm(ctx, question) {
+			return errors.New("nothing was removed")
+		}
+		return s.remove(ctx, o)
+	})
+}
+
+func (s *session) remove(ctx context.Context, o orphan) error {
+	if err := s.cancelPurge(ctx, o); err != nil {
+		return err
+	}
+	t := task.On(actionRemove, s.volumeAt(o), nodework.Remove)
+	t.Subject = o.kind()
+	// The question may have stood for hours.
+	t.Confirm = func(ctx context.Context) error { return s.checkFree(ctx, o.Node, o.Path) }
+	done := s.busy(func() string { return "removing " + size(o.Bytes) })
+	_, err := s.run(ctx, t)
+	done()
+	if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted; if the removal had begun, it goes on")
+	} else if err != nil {
+		return err
+	}
+	s.say("%s removed", o)
+	return nil
+}
+
+// volumeAt describes an orphan for a helper. Its limit counts only where helpers may handle limits.
+func (s *session) volumeAt(o orphan) record.Volume {
+	v := record.Volume{Node: record.Node{Name: o.Node}, Shared: o.Node == sharedSite, Base: o.Base, Path: o.Path}
+	v.RequireBase = true
+	if o.limitID != "" && s.install.AllowQuotas {
+		v.EnforceSize, v.LimitID = true, o.limitID
+	}
+	return v
+}
+
+// cancelPurge deletes the PV that would have an archive purged, unless that has begun, and sees it gone.
+func (s *session) cancelPurge(ctx context.Context, o orphan) error {
+	pv := o.reminder
+	if pv == nil {
+		return nil
+	}
+	if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+		return fmt.Errorf("%s is being purged; see the events of PV %s", o, pv.Name)
+	}
+	pvs := s.client.CoreV1().PersistentVolumes()
+	unchanged := &metav1.Preconditions{UID: &pv.UID, ResourceVersion: &pv.ResourceVersion}
+	if err := pvs.Delete(ctx, pv.Name, metav1.DeleteOptions{Preconditions: unchanged}); err != nil {
+		return fmt.Errorf("calling off the purge of %s: %w", o, err)
+	}
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, pollTime, true, func(ctx context.Context) (bool, error) {
+		_, err := pvs.Get(ctx, pv.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return true, nil
+		}
+		return false, err
+	})
+	if err != nil {
+		return fmt.Errorf("PV %s, which would purge %s, was deleted but has not gone: %w", pv.Name, o, err)
+	}
+	return nil
+}

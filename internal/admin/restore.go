@@ -1,0 +1,160 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/task"
+)
+
+type restoreOptions struct {
+	node, class, claim, size, accessMode string
+	// namespace is that of -n alone: the context's counts only after the one in the directory's name.
+	namespace   string
+	all, dryRun bool
+	output      *format
+}
+
+func (c *connection) restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore (PATH... | --all)",
+		Short: "Bind an archive, or a directory that has no PV, to a new claim",
+		Long: `Bind an archive, or a directory that has no PV, to a new claim. The new PV has the policy Retain.
+The claim gets the namespace and name that the directory's name tells, unless -n and --claim say otherwise.`,
+	}
+	o := restoreOptions{output: outputFlag(cmd, formatYAML, formatJSON)}
+	flags := cmd.Flags()
+	c.namespaceFlag(cmd, "the new claim's namespace; with --all, restore only this namespace's volumes")
+	flags.BoolVar(&o.all, "all", false, "restore every orphan whose name tells its claim; not archives")
+	flags.StringVar(&o.node, "node", "", "look only at this node")
+	flags.StringVar(&o.claim, "claim", "", "the new claim's name")
+	flags.StringVar(&o.class, "class", "", "its StorageClass, if several would do")
+	flags.StringVar(&o.size, "size", "", "its size (default: what the data takes, rounded up to whole Gi)")
+	flags.StringVar(&o.accessMode, "access-mode", string(corev1.ReadWriteOnce), "its access mode")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "print the PVs and claims, and change nothing")
+	cmd.Args = func(_ *cobra.Command, paths []string) error {
+		switch {
+		case o.all == (len(paths) > 0):
+			return errors.New("give either paths, as `orphans` prints them, or --all")
+		case o.claim != "" && len(paths) != 1:
+			return errors.New("--claim goes with exactly one path")
+		}
+		_, err := o.capacity(0)
+		return err
+	}
+	return c.attach(cmd, func(ctx context.Context, s *session, paths []string) error {
+		o.namespace = c.overrides.Context.Namespace
+		return o.run(ctx, s, paths)
+	})
+}
+
+// run restores what it can, and returns the reasons for the rest.
+func (o restoreOptions) run(ctx context.Context, s *session, paths []string) error {
+	orphans, incomplete := o.choose(ctx, s, paths)
+	if len(orphans) == 0 {
+		return errors.Join(incomplete, errors.New("nothing was restored"))
+	}
+	plans, refused := o.planAll(ctx, s, orphans)
+	failures := []error{incomplete, refused}
+	var objects []any
+	for _, p := range plans {
+		err := p.check(ctx, s)
+		if err == nil && !o.dryRun {
+			err = p.apply(ctx, s)
+		}
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", p.from, err))
+			continue
+		}
+		objects = append(objects, p.pv, p.claim)
+		if o.dryRun && p.from.Archive {
+			s.note("Restoring also moves the archive to %s, so applying these objects is not enough.", p.volume.Path)
+		} else if !o.dryRun && !o.output.structured() {
+			s.say("%s restored as claim %s/%s", p.from, p.claim.Namespace, p.claim.Name)
+		}
+	}
+	if len(objects) > 0 && (o.dryRun || o.output.structured()) {
+		failures = append(failures, o.output.encode(s.out, map[string]any{"apiVersion": "v1", "kind": "List", "items": objects}))
+	}
+	return errors.Join(failures...)
+}
+
+func (o restoreOptions) choose(ctx context.Context, s *session, paths []string) ([]orphan, error) {
+	if !o.all {
+		return s.pick(ctx, o.node, paths)
+	}
+	orphans, incomplete := s.scan(ctx, o.node, nil)
+	return slices.DeleteFunc(orphans, func(found orphan) bool {
+		if !found.Archive && found.Claim == "" {
+			s.note("Passing over %s: its name does not tell its claim. Restore it by its path, with --claim.", found)
+		}
+		return found.Archive || found.Claim == "" || o.namespace != "" && found.Namespace != o.namespace
+	}), incomplete
+}
+
+// check has the API server judge both objects before anything on the disk changes.
+func (p plan) check(ctx context.Context, s *session) error {
+	trial := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
+	if _, err := s.client.CoreV1().PersistentVolumeClaims(p.claim.Namespace).Create(ctx, p.claim, trial); err != nil {
+		return fmt.Errorf("claim %s/%s cannot be made: %w", p.claim.Namespace, p.claim.Name, err)
+	}
+	_, err := s.client.CoreV1().PersistentVolumes().Create(ctx, p.pv, trial)
+	return err
+}
+
+// apply can be cut short at any point: the directory is then an archive or an orphan still, or has its Retain PV.
+func (p plan) apply(ctx context.Context, s *session) error {
+	defer s.busy(func() string { return "restoring claim " + p.claim.Name })()
+	if err := s.checkFree(ctx, p.from.Node, p.from.Path); err != nil {
+		return err
+	}
+	if err := p.prepareDirectory(ctx, s); err != nil {
+		return err
+	}
+	if _, err := s.client.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{}); err != nil {
+		return fmt.Errorf("%w; the data is safe in %s, from where it can be restored", err, p.volume.Path)
+	}
+	claims := s.client.CoreV1().PersistentVolumeClaims(p.claim.Namespace)
+	if _, err := claims.Create(ctx, p.claim, metav1.CreateOptions{}); err != nil {
+		return fmt.Errorf("%w; the data is safe in %s: delete PV %s and restore it from there", err, p.volume.Path, p.pv.Name)
+	}
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, pollTime, true, func(ctx context.Context) (bool, error) {
+		claim, err := claims.Get(ctx, p.claim.Name, metav1.GetOptions{})
+		return err == nil && claim.Status.Phase == corev1.ClaimBound, err
+	})
+	if err != nil {
+		return fmt.Errorf("claim %s and PV %s were made, but are not bound yet: %w", p.claim.Name, p.pv.Name, err)
+	}
+	return nil
+}
+
+// prepareDirectory takes an archive out of its folder, and raises a limit to the claim's size.
+func (p plan) prepareDirectory(ctx context.Context, s *session) error {
+	v := p.volume
+	v.RequireBase = true
+	if p.from.Archive {
+		if err := s.cancelPurge(ctx, p.from); err != nil {
+			return err
+		}
+		move := task.On(actionRestore, v, nodework.Move)
+		move.Request.Path, move.Request.Target = p.from.Path, v.Path
+		if _, err := s.run(ctx, move); err != nil {
+			return err
+		}
+	}
+	if v.LimitID == "" {
+		return nil
+	}
+	if _, err := s.run(ctx, task.On(actionRestore, v, nodework.Limit)); err != nil {
+		return fmt.Errorf("%w; the data is safe in %s", err, v.Path)
+	}
+	return nil
+}

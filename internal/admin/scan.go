@@ -1,0 +1,217 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/layout"
+	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/record"
+	"local-path-provisioner/internal/task"
+)
+
+// orphan is an archive, or a directory below a base that no PV names.
+type orphan struct {
+	// Node is empty for a shared filesystem.
+	Node    string    `json:"node,omitempty"`
+	Path    string    `json:"path"`
+	Base    string    `json:"base"`
+	Archive bool      `json:"archive"`
+	Bytes   int64     `json:"bytes"`
+	Changed time.Time `json:"changed"`
+	// Volume, Namespace and Claim are those that the directory's name tells.
+	Volume     string `json:"volume,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
+	Claim      string `json:"claim,omitempty"`
+	PurgeAfter string `json:"purgeAfter,omitempty"`
+
+	limitID  string
+	reminder *corev1.PersistentVolume
+}
+
+func (o orphan) String() string { return printable(o.Path) + " on " + siteName(o.Node) }
+
+// usualName is <pv>_<namespace>_<claim>. One of 255 bytes may have been cut short.
+var usualName = regexp.MustCompile(`^(pvc-[0-9a-f-]{36})_([a-z0-9-]+)_([a-z0-9.-]+)$`)
+
+const maxNameBytes = 255
+
+func newOrphan(inv *inventory, site, base string, found nodework.Found) orphan {
+	o := orphan{
+		Node: site, Path: path.Join(base, found.Dir), Base: base,
+		Archive: found.Archive, Bytes: found.Bytes, Changed: found.Changed, limitID: found.LimitID,
+	}
+	if parts := usualName.FindStringSubmatch(path.Base(found.Dir)); parts != nil && len(parts[0]) < maxNameBytes {
+		o.Volume, o.Namespace, o.Claim = parts[1], parts[2], parts[3]
+	}
+	if o.reminder = inv.reminderOf(site, o.Path); o.reminder != nil {
+		o.PurgeAfter = o.reminder.Annotations[record.AnnPurgeAfter]
+	}
+	return o
+}
+
+// basesBySite returns the base paths in today's config, and those that this provisioner's PVs record.
+func basesBySite(cfg config.Config, inv *inventory, provisioner string) map[string][]string {
+	bases := map[string][]string{}
+	add := func(site, base string) {
+		if base != "" && !slices.Contains(bases[site], base) {
+			bases[site] = append(bases[site], base)
+		}
+	}
+	storages := slices.Collect(maps.Values(cfg.StorageClassConfigs))
+	if len(storages) == 0 {
+		storages = []config.Storage{{NodePathMap: cfg.NodePathMap, SharedFileSystemPath: cfg.SharedFileSystemPath}}
+	}
+	for _, storage := range storages {
+		add(sharedSite, storage.SharedFileSystemPath)
+		for _, node := range inv.nodes.List() {
+			for _, base := range storage.PathsFor(node.Name, node.Labels) {
+				if node.Labels[corev1.LabelOSStable] != string(corev1.Windows) {
+					add(node.Name, base)
+				}
+			}
+		}
+	}
+	for _, h := range inv.holders {
+		if h.pv != nil && h.lost == nil && record.MadeBy(h.pv, provisioner) {
+			add(h.Node.Name, h.Base)
+		}
+	}
+	return bases
+}
+
+// listings tells a site's scan which directories are held. Given paths, it asks for only those, or nothing if none is there.
+func listings(inv *inventory, site string, bases, paths []string) [][]nodework.Base {
+	var held []record.Volume
+	for _, h := range inv.holders {
+		if base := deepestBase(bases, h.Path); base != "" && h.mayBeAt(site) {
+			held = append(held, record.Volume{Base: base, Path: h.Path})
+		}
+	}
+	lists := task.Listings(held, bases...)
+	if len(paths) == 0 {
+		return lists
+	}
+	if !slices.ContainsFunc(paths, func(dir string) bool { return deepestBase(bases, dir) != "" }) {
+		return nil
+	}
+	for i := range lists[0] {
+		base := &lists[0][i]
+		base.Only = []string{"."} // Matches nothing, where none would mean everything.
+		for _, dir := range paths {
+			if deepestBase(bases, dir) == base.Path {
+				base.Only = append(base.Only, strings.TrimPrefix(dir, base.Path+"/"))
+			}
+		}
+	}
+	return lists[:1]
+}
+
+func deepestBase(bases []string, dir string) (deepest string) {
+	for _, base := range bases {
+		if layout.Below(base, dir) && len(base) > len(deepest) {
+			deepest = base
+		}
+	}
+	return deepest
+}
+
+// scan returns the orphans of one node or of all, and of those only the given paths, if any.
+// If some nodes fail, it returns what the others have along with the error.
+func (s *session) scan(ctx context.Context, node string, paths []string) ([]orphan, error) {
+	version, err := s.version()
+	if err != nil {
+		return nil, err
+	}
+	inv, err := s.listHolders(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := inv.checkNode(node); err != nil {
+		return nil, err
+	}
+	work := observation{action: actionScan, verb: nodework.Scan, doing: "looking", sites: map[string][][]nodework.Base{}}
+	for site, bases := range basesBySite(version.Config, inv, s.install.Provisioner) {
+		if lists := listings(inv, site, bases, paths); lists != nil && (node == "" || node == site) {
+			work.sites[site] = lists
+		}
+	}
+	reports, incomplete := s.observe(ctx, inv, work)
+	// Volumes were made meanwhile, and a helper that got part of a long list took the rest for orphans.
+	if inv, err = s.listHolders(ctx); err != nil {
+		return nil, err
+	}
+	return orphansIn(reports, inv, version.Config.BasePaths()), incomplete
+}
+
+func orphansIn(reports map[string][]nodework.BaseReport, inv *inventory, allBases []string) []orphan {
+	var orphans []orphan
+	for site, bases := range reports {
+		for _, base := range bases {
+			for _, found := range base.Found {
+				o := newOrphan(inv, site, base.Path, found)
+				_, holdsBase := layout.Join(o.Base, found.Dir, allBases)
+				if _, held := inv.holderOf(site, o.Path); !held && holdsBase == nil {
+					orphans = append(orphans, o)
+				}
+			}
+		}
+	}
+	order := func(a, b orphan) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Path, b.Path)) }
+	slices.SortFunc(orphans, order)
+	return slices.CompactFunc(orphans, func(a, b orphan) bool { return order(a, b) == 0 })
+}
+
+// pick returns the orphan at each path, or says why there is not exactly one.
+func (s *session) pick(ctx context.Context, node string, paths []string) ([]orphan, error) {
+	paths = slices.Clone(paths)
+	for i, dir := range paths {
+		if !path.IsAbs(dir) || slices.Contains(nodework.Names(dir), "..") {
+			return nil, fmt.Errorf("%q is not a directory's full path, as `orphans` prints it", dir)
+		}
+		paths[i] = path.Clean(dir)
+	}
+	orphans, err := s.scan(ctx, node, paths)
+	if err != nil && node == "" {
+		err = fmt.Errorf("%w\nIf the directory is on another node, name that one with --node", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var picked []orphan
+	for _, dir := range paths {
+		matches := slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return o.Path != dir })
+		switch len(matches) {
+		case 0:
+			return nil, cmp.Or(s.checkFree(ctx, node, dir),
+				fmt.Errorf("%s is no archive or orphan below a base path of %s; `orphans` lists them", printable(dir), s.install.Provisioner))
+		case 1:
+			picked = append(picked, matches[0])
+		default:
+			return nil, fmt.Errorf("there is %s and %s; choose with --node", matches[0], matches[1])
+		}
+	}
+	return picked, nil
+}
+
+// checkFree looks afresh for a volume that is, holds or lies in dir.
+func (s *session) checkFree(ctx context.Context, site, dir string) error {
+	inv, err := s.listHolders(ctx)
+	if err != nil {
+		return err
+	}
+	if h, held := inv.holderOf(site, dir); held {
+		return fmt.Errorf("%s is in use: %s has %s", printable(dir), h, printable(h.Path))
+	}
+	return nil
+}

@@ -54,13 +54,18 @@ func (e *Env) WriteConfig(data map[string]string) {
 // Reconfigure is WriteConfig for a good edit. It returns once every controller has it in force.
 func (e *Env) Reconfigure(data map[string]string) {
 	e.T.Helper()
-	reloads := func() int { return len(reloaded.FindAllString(e.ControllerLogs(), -1)) }
-	want := reloads() + len(e.Controllers())
+	reloads := func(pod *corev1.Pod) int { return len(reloaded.FindAllString(e.logsOf(pod), -1)) }
+	pods, before := e.Controllers(), map[string]int{}
+	for _, pod := range pods {
+		before[pod.Name] = reloads(&pod)
+	}
 	e.WriteConfig(data)
-	e.Await("the reload", func() error {
-		e.refreshMounts()
-		return Expect(reloads() >= want, "no new log line matches %q", reloaded)
-	})
+	for _, pod := range pods {
+		e.Await(pod.Name+" to reload", func() error {
+			e.refreshMounts()
+			return Expect(reloads(&pod) > before[pod.Name], "no new log line matches %q", reloaded)
+		})
+	}
 }
 
 // refreshMounts touches the controller's pods, or the kubelet would take a minute to update their ConfigMap volume.

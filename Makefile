@@ -1,6 +1,7 @@
 NAME    := local-path-provisioner
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 IMAGE   ?= $(NAME):dev
+CLASS   ?= local-path
 LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
@@ -29,7 +30,7 @@ image: ## Write the image IMAGE to dist/image.tar, without Docker
 generate: ## Bring the generated files in deploy/ up to date
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate
 
-demo: image ## Show the product on a cluster of its own; KEEP=1 leaves that running
+demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
 	@$(if $(KEEP),$(CLUSTER) status >/dev/null 2>&1 || $(CLUSTER) up)
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
@@ -50,6 +51,24 @@ test-e2e: ## Run the end-to-end tests, or those that match RUN
 
 soak: ## Churn VOLUMES volumes under FAULTS faults chosen by SEED, then check the disks
 	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
+
+# Only a KUBECONFIG on make's command line counts, so that an exported one never puts this load on a real cluster.
+ifeq ($(origin KUBECONFIG),command line)
+bench: ## Time provisioning against bare pods; KUBECONFIG=FILE CLASS=NAME measures a cluster of yours
+	go run ./test/bench -class $(CLASS) $(BENCHFLAGS)
+else
+bench: image
+	go build -o dist/bench ./test/bench
+	$(CLUSTER) with $(CLUSTER) run sh -c 'test/demo/install && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS)'
+	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/volume)
+endif
+
+# Simulated nodes send no heartbeats, so this cluster does not miss them.
+scale: export CLUSTER_NAME := local-path-scale
+scale: export CLUSTER_NODES := node1
+scale: export CLUSTER_NODE_GRACE := 24h
+scale: ## Measure the controller with VOLUMES (10000) volumes on NODES (1000) simulated nodes
+	$(ON_CLUSTER) -tags scale ./test/scale -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(NODES),-nodes $(NODES))
 
 lint: ## Check Go, shell scripts, generated files, and the macOS and Windows builds
 	go vet -tags $(TAGS) ./...

@@ -1,0 +1,119 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+
+	"local-path-provisioner/internal/cluster"
+	"local-path-provisioner/internal/clustertest"
+	"local-path-provisioner/internal/metrics"
+)
+
+// stuckOn is a Provisioner that holds the claims of one node until its gate is closed.
+type stuckOn struct {
+	node  string
+	gate  chan struct{}
+	tried chan string
+}
+
+func (stuckOn) Wants(*corev1.PersistentVolumeClaim) bool               { return true }
+func (stuckOn) Delete(context.Context, *corev1.PersistentVolume) error { return nil }
+
+func (s stuckOn) Provision(_ context.Context, options controller.ProvisionOptions) (*corev1.PersistentVolume, error) {
+	if options.SelectedNode.Name == s.node {
+		<-s.gate
+	}
+	s.tried <- options.PVC.Name
+	return nil, ErrSkip
+}
+
+// This runs the real library, and so also pins that its handler can be used to wake a claim.
+func TestStuckNodeKeepsToItsLane(t *testing.T) {
+	const stuck = 40
+	objects := []runtime.Object{
+		clustertest.Node("dead", "dead"), clustertest.Node("well", "well"),
+		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "class"}, Provisioner: clustertest.Provisioner},
+	}
+	for i := range stuck {
+		objects = append(objects, clustertest.Claim(clustertest.Volume(fmt.Sprint("stuck-", i), "dead", "x")))
+	}
+	client := clustertest.Client(objects...)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cache := cluster.New(client, clustertest.Log(), clustertest.System, clustertest.Provisioner)
+	recorder, _ := clustertest.Events()
+	d := New(cache, Limits{Workers: 4, PerNode: 16}, recorder, metrics.New("test"))
+	work := stuckOn{node: "dead", gate: make(chan struct{}), tried: make(chan string, 10*stuck)}
+	d.Provisioner = work
+	run := d.Prepare(ctx, client)
+	if err := cache.Start(ctx); err != nil {
+		t.Fatal(err)
+	}
+	go run(ctx)
+	if err := wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) { return d.Parked() == stuck-2, nil }); err != nil {
+		t.Fatalf("%d claims are parked", d.Parked())
+	}
+
+	next := func() string {
+		select {
+		case name := <-work.tried:
+			return name
+		case <-ctx.Done():
+			t.Fatal("a claim was never tried")
+			return ""
+		}
+	}
+	if _, err := client.CoreV1().PersistentVolumeClaims("ns").Create(ctx, clustertest.Claim(clustertest.Volume("healthy", "well", "x")), metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	if name := next(); name != "healthy" {
+		t.Fatalf("%s was tried", name)
+	}
+	close(work.gate)
+	for seen := map[string]bool{}; len(seen) < stuck; {
+		if name := next(); strings.HasPrefix(name, "stuck-") {
+			seen[name] = true
+		}
+	}
+}
+
+func TestParkedWorkIsWokenOldestFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var woken []string
+		b, narrow := newBacklog(func(key string) { woken = append(woken, key) }), route{lane: "n", width: 1}
+		leave, _ := b.enter("first", narrow)
+		for _, key := range []string{"c", "a", "b"} {
+			time.Sleep(time.Second)
+			b.offer(key, narrow)
+		}
+		if leave(); !slices.Equal(woken, []string{"c", "a", "b"}) {
+			t.Errorf("woken: %q", woken)
+		}
+	})
+}
+
+func TestNewErrorAfterManyRepeatsIsNews(t *testing.T) {
+	b := newBacklog(nil)
+	b.offer("claim", route{})
+	for range 3 * libraryEventAllowance {
+		if b.fail("claim", errors.New("same")) {
+			t.Fatal("a repeat was news")
+		}
+	}
+	if !b.fail("claim", errors.New("different")) {
+		t.Fatal("a different error would be hidden")
+	}
+}

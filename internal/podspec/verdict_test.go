@@ -1,0 +1,80 @@
+package podspec_test
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"local-path-provisioner/internal/clustertest"
+	"local-path-provisioner/internal/layout"
+	"local-path-provisioner/internal/podspec"
+	"local-path-provisioner/internal/task"
+)
+
+func TestVerdict(t *testing.T) {
+	type states = []corev1.ContainerState
+	v := clustertest.Volume("db", "n", "pvc-db")
+	v.EnforceSize = true
+	limited, done := clustertest.Exited(0, "id\n"), clustertest.Exited(0, "")
+	stop := func(phase corev1.PodPhase) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) {
+			pod.Spec.ActiveDeadlineSeconds, pod.Status.Phase = new(int64(podspec.StopDeadline)), phase
+		}
+	}
+	for name, c := range map[string]struct {
+		states states
+		edit   func(*corev1.Pod)
+		want   podspec.State
+		text   string
+	}{
+		"unseen":           {want: podspec.Waiting},
+		"between steps":    {states: states{limited, clustertest.Waiting}, want: podspec.Waiting},
+		"running":          {states: states{limited, clustertest.Running}, want: podspec.Running},
+		"before its phase": {states: states{limited, done}, want: podspec.Succeeded},
+		"first step fails": {states: states{clustertest.Exited(1, "")}, want: podspec.Failed, text: "limit failed on n for /base/pvc-db (exit 1): no output"},
+		"script fails":     {states: states{limited, clustertest.Exited(3, "a\r\nb\x1b\n")}, want: podspec.Failed, text: "(exit 3): a | b"},
+		"no image": {
+			states: states{{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "not found"}}},
+			want:   podspec.Stalled, text: "cannot pull image",
+		},
+		"refused by the kubelet": {
+			edit: func(pod *corev1.Pod) {
+				pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "OutOfpods", Message: "full"}
+			},
+			want: podspec.Failed, text: "OutOfpods: full",
+		},
+		// A script may trap the signal and exit 0 with its work undone.
+		"exits 0 when deleted": {states: states{limited, done}, edit: func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) }, want: podspec.Stopping},
+		"being stopped":        {states: states{limited, done}, edit: stop(corev1.PodRunning), want: podspec.Stopping},
+		"exits 0 when stopped": {states: states{limited, done}, edit: stop(corev1.PodSucceeded), want: podspec.Failed, text: "was stopped"},
+	} {
+		helper := clustertest.Helper(t, task.ForCreate(v, layout.Owner{}), c.states...)
+		if c.edit != nil {
+			c.edit(helper.Pod)
+		}
+		got := helper.Verdict()
+		if got.State != c.want || c.text != "" && !strings.Contains(got.Err.Error(), c.text) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+		if got.State == podspec.Succeeded && got.Result.LimitID != "id" {
+			t.Errorf("%s: the limit is %q", name, got.Result.LimitID)
+		}
+	}
+}
+
+func TestHelperStandsOnlyForItsOwnTask(t *testing.T) {
+	v := clustertest.Volume("db", "n", "ns/db")
+	helper := clustertest.Helper(t, task.ForDelete(v))
+	if !helper.Matches(task.ForDelete(v)) {
+		t.Fatal("it does not match its own task")
+	}
+	path, node, pv, claim := v, v, v, v
+	path.Path, node.Node.Name, pv.UID, claim.Claim.UID = "/base/other", "m", "another", "another"
+	for _, other := range []task.Task{task.ForDelete(path), task.ForDelete(node), task.ForDelete(pv), task.ForDelete(claim), task.ForArchive(v)} {
+		if helper.Matches(other) {
+			t.Errorf("it matches %+v", other)
+		}
+	}
+}

@@ -1,0 +1,40 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"path"
+	"testing"
+	"time"
+
+	"local-path-provisioner/test/kit"
+)
+
+func TestArchiveIsKeptAndPurgedOnTime(t *testing.T) {
+	const period = 15 * time.Second
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("teardown", `echo "$VOL_DIR" >>"$VOL_BASE/.teardowns"`+"\n"+deleteLine))
+	timed := e.CreateClass(map[string]string{"onDelete": "archive", "archiveFor": period.String(), "pathPattern": byClaimName})
+	e.CreateClaim("forever", kit.On(kit.Node2), kit.OfClass(e.CreateClass(map[string]string{"onDelete": "archive"})))
+	pv, forever := e.Provision("db", kit.Node2, kit.OfClass(timed)), e.AwaitBound("forever")
+	e.WriteFile(kit.Node2, kit.DirOf(pv)+"/f", "timed")
+	e.WriteFile(kit.Node2, kit.DirOf(forever)+"/f", "forever")
+	e.Kubectl("delete", "storageclass", timed)
+	archive := e.Base + "/.archive/" + pv.Name + "_" + e.Namespace + "_db"
+
+	deleteVolume(e, kit.Node2, forever)
+	deleted := time.Now()
+	deleteVolume(e, kit.Node2, pv)
+	wantFile(e, kit.Node2, archive+"/f", "timed")
+	e.AwaitEvent(pv.Name, "VolumeArchived", archive)
+	wantNoVolumes(e, kit.Node2, e.Base)
+
+	e.KillController()
+	e.StartController()
+	e.AwaitRemoved(kit.Node2, archive)
+	if kept := time.Since(deleted); kept < period {
+		t.Errorf("the archive was purged after only %s", kept)
+	}
+	e.AwaitPVGone("archive-" + pv.Name)
+	wantFile(e, kit.Node2, e.Base+"/.teardowns", archive)
+	wantFile(e, kit.Node2, e.Base+"/.archive/"+path.Base(kit.DirOf(forever))+"/f", "forever")
+}

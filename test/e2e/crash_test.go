@@ -1,0 +1,141 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"maps"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"local-path-provisioner/test/kit"
+)
+
+func TestRestartedControllerAdoptsItsHelper(t *testing.T) {
+	e := kit.Parallel(t)
+	e.Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+`echo ran >>"$VOL_DIR/runs"`+"\n"+gateLine))
+	claim := e.CreateClaim("db", kit.On(kit.Node2))
+	awaitFile(e, kit.Node2, usualDir(e, claim)+"/runs")
+	e.KillController()
+	// A controller that chose afresh would now choose another base.
+	e.WriteConfig(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/other")})
+	e.StartController()
+	openGate(e, kit.Node2)
+
+	wantText(e, "the directory", kit.DirOf(e.AwaitBound("db")), usualDir(e, claim))
+	wantFile(e, kit.Node2, usualDir(e, claim)+"/runs", "ran")
+	e.AwaitNoHelpers()
+}
+
+func TestJanitorRollsBackOrphansAndTouchesNothingElse(t *testing.T) {
+	e := kit.Parallel(t)
+	e.Install(kit.WithoutLeaderElection(), kit.WithConfig("setup",
+		createLine+`case $VOL_DIR in *_used) echo data >"$VOL_DIR/f";; esac`+"\n"+gateLine))
+	nested := withPattern(e, "a/b/{{ .PVName }}")
+	running := e.CreateClaim("running", kit.On(kit.Node2), nested, kit.Annotated("local.path.provisioner/subpaths", "x/y"))
+	used := e.CreateClaim("used", kit.On(kit.Node2))
+	awaitFile(e, kit.Node2, e.Base+"/a/b/"+pvNameOf(running)+"/x/y")
+	awaitFile(e, kit.Node2, usualDir(e, used)+"/f")
+	model := e.AwaitHelper("create", corev1.PodRunning)
+	e.KillController()
+
+	bystanders := map[string]map[string]string{"unlabelled": nil, "another": maps.Clone(model.Labels)}
+	bystanders["another"]["local.path.provisioner/provisioner"] = "another"
+	pods := e.Client.CoreV1().Pods(e.System)
+	for name, labels := range bystanders {
+		pod := e.NewPod(name, "", "true")
+		pod.Namespace, pod.Labels, pod.Annotations = e.System, labels, model.Annotations
+		_, err := pods.Create(e.Ctx, pod, metav1.CreateOptions{})
+		e.Must(err)
+	}
+	for _, name := range []string{"running", "used"} {
+		e.DeleteClaim(name)
+		e.AwaitClaimGone(name)
+	}
+	e.StartController()
+
+	e.AwaitRemoved(kit.Node2, e.Base+"/a")
+	e.AwaitEvent("used", "NotRolledBack", "kept")
+	wantFile(e, kit.Node2, usualDir(e, used)+"/f", "data")
+	e.Await("our helpers to go", func() error {
+		ours := e.Helpers("local.path.provisioner/provisioner!=another")
+		return kit.Expect(len(ours) == 0, "%d are left", len(ours))
+	})
+	for name := range bystanders {
+		if pod, err := pods.Get(e.Ctx, name, metav1.GetOptions{}); err != nil || pod.DeletionTimestamp != nil || pod.Spec.ActiveDeadlineSeconds != nil {
+			t.Errorf("pod %s was touched: %v", name, err)
+		}
+	}
+	awaitMetric(e, 2, "local_path_janitor_removed_total", "reason=orphaned")
+}
+
+func TestFinishedOrphanIsRolledBack(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+gateLine))
+	claim := e.CreateClaim("db", kit.On(kit.Node2))
+	awaitFile(e, kit.Node2, usualDir(e, claim))
+	e.KillController()
+	openGate(e, kit.Node2)
+	e.AwaitHelper("create", corev1.PodSucceeded)
+	e.DeleteClaim("db")
+	e.AwaitClaimGone("db")
+
+	restart := time.Now()
+	e.StartController()
+	e.AwaitRemoved(kit.Node2, usualDir(e, claim))
+	e.AwaitNoHelpers()
+	t.Logf("pod and directory were gone %s after the restart", time.Since(restart).Round(time.Second))
+}
+
+func TestDeletedHelperLeaksNothing(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+gateLine))
+	claim := e.CreateClaim("db", kit.On(kit.Node2))
+	awaitFile(e, kit.Node2, usualDir(e, claim))
+	e.DeleteClaim("db")
+	e.AwaitClaimGone("db")
+	e.Kubectl("-n", e.System, "delete", "pod", e.AwaitHelper("create", "").Name, "--wait=false")
+	e.AwaitRemoved(kit.Node2, usualDir(e, claim))
+	e.AwaitNoHelpers()
+}
+
+func TestClaimThatMovesLeavesNothingBehind(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+`[ -e "$VOL_BASE/.open" ]`))
+	openGate(e, kit.Node1)
+	claim := e.CreateClaim("db", kit.On(kit.Node2))
+	e.AwaitEvent("db", "setup failed on node2")
+	awaitFile(e, kit.Node2, usualDir(e, claim))
+	annotateClaim(e, "db", kit.SelectedNode, kit.Node1)
+	wantText(e, "the volume's node", kit.NodeOf(e.AwaitBound("db")), kit.Node1)
+	wantNoVolumes(e, kit.Node2, e.Base)
+}
+
+func TestFailingBaseCanBeTakenOutOfTheConfig(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+`[ "${VOL_BASE##*/}" = good ]`))
+	e.CreateClaim("db", kit.On(kit.Node2))
+	e.AwaitEvent("db", "setup failed")
+	e.Reconfigure(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/good")})
+	wantText(e, "the base", e.AwaitBound("db").Annotations["local.path.provisioner/base-path"], e.Dir+"/good")
+	wantNoVolumes(e, kit.Node2, e.Base)
+}
+
+func TestOverlappingControllersAgree(t *testing.T) {
+	e := kit.Parallel(t)
+	e.Install(kit.WithoutLeaderElection(), kit.WithReplicas(2), kit.WithConfig("config.json", kit.PathsConfig(e.Dir+"/a", e.Dir+"/b")))
+	names := numbered("db", 6)
+	for _, name := range names {
+		e.CreateClaim(name, kit.On(kit.Node2))
+	}
+	for _, name := range names {
+		e.WriteFile(kit.Node2, kit.DirOf(e.AwaitBound(name))+"/f", name)
+	}
+	e.AwaitNoHelpers()
+	if made := len(e.List(kit.Node2, e.Dir+"/a")) + len(e.List(kit.Node2, e.Dir+"/b")); made != len(names) {
+		t.Fatalf("%d directories were made for %d claims", made, len(names))
+	}
+	e.Kubectl("delete", "pvc", "--all", "--wait=false")
+	e.Await("every PV to go", func() error { return kit.Expect(len(e.PVs()) == 0, "%d are left", len(e.PVs())) })
+	e.AwaitNoHelpers()
+	wantNoVolumes(e, kit.Node2, e.Dir+"/a")
+	wantNoVolumes(e, kit.Node2, e.Dir+"/b")
+}

@@ -1,0 +1,43 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"slices"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"local-path-provisioner/test/kit"
+)
+
+func TestRequiredBasePathIsNeverMade(t *testing.T) {
+	for name, blind := range map[string]bool{"reading the kubelet's events": false, "without that right": true} {
+		t.Run(name, func(t *testing.T) {
+			e := kit.Parallel(t)
+			disk, base := e.Dir+"/disk", e.Dir+"/disk/volumes"
+			e.Install(kit.WithConfig("config.json", kit.PathsConfig(base)), kit.Edit(func(role *rbacv1.Role) {
+				role.Rules = slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return blind && slices.Contains(rule.Resources, "events") })
+			}))
+			class := e.CreateClass(map[string]string{"requireBasePath": "true"})
+			e.WriteFile(kit.Node2, e.Dir+"/platter/volumes/.keep", "")
+			e.BindMount(kit.Node2, e.Dir+"/platter", disk)
+			old := e.Provision("old", kit.Node2, kit.OfClass(class))
+			e.Unmount(kit.Node2, disk)
+
+			e.CreateClaim("new", kit.On(kit.Node2), kit.OfClass(class))
+			e.DeleteClaim("old")
+			e.AwaitEvent("new", "Warning", "base path "+base+" does not exist", "is its disk mounted?")
+			e.AwaitEvent(old.Name, "Warning", "base path "+base+" does not exist")
+			wantNoVolumes(e, kit.Node2, disk)
+			e.PV(old.Name)
+
+			e.BindMount(kit.Node2, e.Dir+"/platter", disk)
+			e.AwaitPVGone(old.Name)
+			pv := e.AwaitBound("new")
+			if e.Exists(kit.Node2, kit.DirOf(old)) || !e.Exists(kit.Node2, kit.DirOf(pv)) {
+				t.Errorf("the disk holds %q", e.List(kit.Node2, base))
+			}
+		})
+	}
+}

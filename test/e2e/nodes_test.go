@@ -1,0 +1,81 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/test/kit"
+)
+
+func TestNodeIsFoundByItsLabelWhateverItsName(t *testing.T) {
+	e := kit.Exclusive(t).Install()
+	// node2's label is the other node's name, and the other node holds a decoy at every path.
+	e.LabelNode(kit.Node1, corev1.LabelHostname, "not-node1")
+	e.LabelNode(kit.Node2, corev1.LabelHostname, kit.Node1)
+	diskLabel := e.Name + ".example.test/disk"
+	e.LabelNode(kit.Node2, diskLabel, kit.Node1)
+	e.TaintNode(kit.Node2, corev1.Taint{Key: "example.test/special", Effect: corev1.TaintEffectNoExecute})
+
+	before, after := e.Provision("before", kit.Node2), e.Provision("after", kit.Node2)
+	keyed := e.Provision("keyed", kit.Node2, kit.OfClass(e.CreateClass(map[string]string{"nodeAffinityKey": diskLabel})))
+	all := []*corev1.PersistentVolume{before, after, keyed}
+	for _, pv := range all {
+		wantText(e, "the value in the affinity", pv.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values[0], kit.Node1)
+		e.WriteFile(kit.Node1, kit.DirOf(pv)+"/f", "decoy")
+	}
+	deleteVolume(e, kit.Node2, before)
+
+	e.Rebuild(kit.Node2, "rebuilt", kit.Node1)
+	e.LabelNode("rebuilt", diskLabel, kit.Node1)
+	deleteVolume(e, kit.Node2, after)
+	deleteVolume(e, kit.Node2, keyed)
+	for _, pv := range all {
+		wantFile(e, kit.Node1, kit.DirOf(pv)+"/f", "decoy")
+	}
+}
+
+func TestDeadNodeHoldsNobodyElseUpAndResumes(t *testing.T) {
+	// Few workers, so that the work on the dead node would take them all.
+	e := kit.Exclusive(t).Install(kit.WithArgs("--worker-threads=8"), kit.WithEnv("ALLOW_RECREATE", "true"), kit.WithEnv("NODE_GONE_GRACE", "1s"), mayRecreate())
+	wiped, rescued := e.Provision("wiped", kit.Node2), e.Provision("rescued", kit.Node2)
+	bound := e.Provision("bound", kit.Node2, kit.OfClass(e.CreateClass(map[string]string{"onNodeLoss": "recreate"})))
+	e.WriteFile(kit.Node2, kit.DirOf(rescued)+"/f", "data")
+	e.AwaitNoHelpers()
+	e.PowerOff(kit.Node2)
+
+	e.DeleteClaim("wiped")
+	e.DeleteClaim("rescued")
+	stuck := numbered("stuck", 12)
+	for _, name := range stuck {
+		e.CreateClaim(name, kit.On(kit.Node2))
+	}
+	e.CreatePod("waiting", "bound", "true")
+	e.Await("both teardowns to be sent", func() error { return kit.Expect(len(e.Helpers(kit.ActionLabel+"=delete")) == 2, "they are not") })
+	e.Provision("healthy", kit.Node1)
+	if len(e.Helpers(kit.ActionLabel+"=create")) >= len(stuck) {
+		t.Error("every claim of the dead node got a worker")
+	}
+
+	setPolicy(e, rescued.Name, corev1.PersistentVolumeReclaimRetain)
+	e.Await("the rescued PV's teardown to be withdrawn", func() error {
+		return kit.Expect(len(e.Helpers("local.path.provisioner/pv="+rescued.Name)) == 0, "it is still there")
+	})
+	e.AwaitEvent(stuck[len(stuck)-1], "Warning", "node node2 is not Ready")
+	e.AwaitEvent(wiped.Name, "Warning", "node node2 is not Ready")
+	e.Holds(2*time.Second, "a claim on a node that is merely NotReady to stay", func() error {
+		claim := e.Claim("bound")
+		return kit.Expect(claim.UID == bound.Spec.ClaimRef.UID && claim.DeletionTimestamp == nil, "it is being deleted")
+	})
+
+	e.PowerOn(kit.Node2)
+	for _, name := range stuck {
+		e.AwaitBound(name)
+	}
+	e.AwaitPVGone(wiped.Name)
+	e.AwaitRemoved(kit.Node2, kit.DirOf(wiped))
+	wantFile(e, kit.Node2, kit.DirOf(rescued)+"/f", "data")
+}

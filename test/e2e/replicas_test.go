@@ -1,0 +1,115 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"local-path-provisioner/test/kit"
+)
+
+// awaitLeader awaits a holder of the lease other than the pod of that name.
+func awaitLeader(e *kit.Env, not string) corev1.Pod {
+	e.T.Helper()
+	var leader corev1.Pod
+	e.Await("a leader", func() error {
+		leases, err := e.Client.CoordinationV1().Leases(e.System).List(e.Ctx, metav1.ListOptions{})
+		if err != nil || len(leases.Items) != 1 {
+			return kit.Expect(false, "no lease: %v", err)
+		}
+		holder := *leases.Items[0].Spec.HolderIdentity
+		for _, leader = range e.Controllers() {
+			if leader.Name != not && strings.HasPrefix(holder, leader.Name+"_") {
+				return nil
+			}
+		}
+		return kit.Expect(false, "the holder is %q", holder)
+	})
+	return leader
+}
+
+func TestStandbyTakesOver(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithReplicas(2))
+	leader := awaitLeader(e, "")
+	e.Provision("first", kit.Node2)
+	for _, pod := range e.Controllers() {
+		if leads := e.MetricsOf(pod).Sum("local_path_leader") == 1; leads != (pod.Name == leader.Name) {
+			t.Errorf("%s says that it leads: %v; the lease is with %s", pod.Name, leads, leader.Name)
+		}
+	}
+
+	leases, err := e.Client.CoordinationV1().Leases(e.System).Watch(e.Ctx, metav1.ListOptions{})
+	e.Must(err)
+	defer leases.Stop()
+	stopped := time.Now()
+	e.Kubectl("-n", e.System, "delete", "pod", leader.Name, "--wait=false")
+	leader = awaitLeader(e, leader.Name)
+	t.Logf("a clean stop handed over in %s", time.Since(stopped))
+	if !sawRelease(leases.ResultChan()) {
+		t.Error("the lease was left to expire")
+	}
+	e.Provision("second", kit.Node2)
+
+	e.AwaitController()
+	killed := time.Now()
+	e.KillControllerPod(leader)
+	awaitLeader(e, leader.Name)
+	t.Logf("a kill handed over in %s", time.Since(killed))
+	e.Provision("third", kit.Node2)
+}
+
+func sawRelease(changes <-chan watch.Event) bool {
+	var first string
+	for change := range changes {
+		lease, ok := change.Object.(*coordinationv1.Lease)
+		if !ok {
+			return false
+		}
+		holder := *lease.Spec.HolderIdentity
+		if first = cmp.Or(first, holder); holder != first {
+			return holder == ""
+		}
+	}
+	return false
+}
+
+func TestAbsentAPIServerCausesNoRestart(t *testing.T) {
+	e := kit.Exclusive(t).Install()
+	pv := e.Provision("before", kit.Node2)
+	controller := e.Controllers()[0]
+	e.StopAPIServer()
+	e.Await("the lease to be lost", func() error { return kit.Expect(e.MetricsOf(controller).Sum("local_path_leader") == 0, "it still leads") })
+	e.StartAPIServer()
+
+	e.Provision("after", kit.Node2)
+	deleteVolume(e, kit.Node2, pv)
+	if now := e.Controllers()[0]; now.UID != controller.UID || now.Status.ContainerStatuses[0].RestartCount != 0 {
+		t.Errorf("the controller was restarted: %+v", now.Status.ContainerStatuses[0])
+	}
+}
+
+func TestMissingRightsAreNamedAndWorkGoesOn(t *testing.T) {
+	without := func(rules []rbacv1.PolicyRule, resource string) []rbacv1.PolicyRule {
+		return slices.DeleteFunc(rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, resource) })
+	}
+	e := kit.Parallel(t).Install(
+		kit.Edit(func(role *rbacv1.Role) { role.Rules = without(role.Rules, "leases") }),
+		kit.Edit(func(role *rbacv1.ClusterRole) { role.Rules = without(role.Rules, "persistentvolumeclaims/status") }))
+	pv := e.Provision("db", kit.Node2)
+	request(e, "db", "1Gi")
+	e.AwaitEvent("db", "VolumeResizeFailed", "lacks patch on persistentvolumeclaims/status")
+	wantText(e, "the PV's size", e.PV(pv.Name).Spec.Capacity.Storage().String(), pv.Spec.Capacity.Storage().String())
+	if lines := strings.Count(e.ControllerLogs(), "on leases"); lines != 1 {
+		t.Errorf("the missing lease is in %d log lines", lines)
+	}
+}

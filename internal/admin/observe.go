@@ -7,9 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	utilrand "k8s.io/apimachinery/pkg/util/rand"
 
 	"local-path-provisioner/internal/nodework"
@@ -23,8 +21,6 @@ const (
 	actionRestore task.Action = "restore"
 	actionRemove  task.Action = "remove"
 )
-
-const sitesAtOnce = 16
 
 // run runs a task under a name of its own, so that two admins do not take over each other's helpers.
 func (s *session) run(ctx context.Context, t task.Task) (task.Result, error) {
@@ -50,28 +46,17 @@ func (s *session) observe(ctx context.Context, inv *inventory, o observation) (m
 	if _, err := s.runner(); err != nil {
 		return nil, err
 	}
-	var finished atomic.Int32
-	defer s.busy(func() string { return fmt.Sprintf("%s: %d of %d nodes done", o.doing, finished.Load(), len(o.sites)) })()
-
-	sites := slices.Sorted(maps.Keys(o.sites))
-	reports, failures := map[string][]nodework.BaseReport{}, make([]error, len(sites))
+	reports := map[string][]nodework.BaseReport{}
 	var mu sync.Mutex
-	var group errgroup.Group
-	group.SetLimit(sitesAtOnce)
-	for i, site := range sites {
-		group.Go(func() error {
-			defer finished.Add(1)
-			bases, err := s.observeSite(ctx, inv, o, site)
-			if err != nil {
-				failures[i] = fmt.Errorf("%s: %w", siteName(site), err)
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			reports[site] = bases
-			return nil
-		})
-	}
-	_ = group.Wait() // Each site's error is in failures.
+	failures := inParallel(s.console, o.doing, slices.Sorted(maps.Keys(o.sites)), func(site string) error {
+		bases, err := s.observeSite(ctx, inv, o, site)
+		mu.Lock()
+		defer mu.Unlock()
+		if reports[site] = bases; err != nil {
+			return fmt.Errorf("%s: %w", siteName(site), err)
+		}
+		return nil
+	})
 	return reports, errors.Join(failures...)
 }
 

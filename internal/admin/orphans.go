@@ -5,23 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/task"
-)
-
-// How Kubernetes' own controllers are awaited.
-const (
-	pollInterval = 250 * time.Millisecond
-	pollTime     = time.Minute
 )
 
 func (c *connection) orphansCommand() *cobra.Command {
@@ -132,7 +124,7 @@ func (s *session) cancelPurge(ctx context.Context, o orphan) error {
 	if err := pvs.Delete(ctx, pv.Name, metav1.DeleteOptions{Preconditions: unchanged}); err != nil {
 		return fmt.Errorf("calling off the purge of %s: %w", o, err)
 	}
-	err := wait.PollUntilContextTimeout(ctx, pollInterval, pollTime, true, func(ctx context.Context) (bool, error) {
+	err := poll(ctx, func(ctx context.Context) (bool, error) {
 		_, err := pvs.Get(ctx, pv.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return true, nil

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/task"
@@ -60,31 +61,39 @@ The claim gets the namespace and name that the directory's name tells, unless -n
 func (o restoreOptions) run(ctx context.Context, s *session, paths []string) error {
 	orphans, incomplete := o.choose(ctx, s, paths)
 	if len(orphans) == 0 {
-		return errors.Join(incomplete, errors.New("nothing was restored"))
+		return cmp.Or(incomplete, errors.New("found no orphan to restore"))
 	}
 	plans, refused := o.planAll(ctx, s, orphans)
-	failures := []error{incomplete, refused}
+	failures := o.carryOut(ctx, s, plans)
 	var objects []any
-	for _, p := range plans {
-		err := p.check(ctx, s)
-		if err == nil && !o.dryRun {
-			err = p.apply(ctx, s)
-		}
-		if err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", p.from, err))
-			continue
-		}
-		objects = append(objects, p.pv, p.claim)
-		if o.dryRun && p.from.Archive {
-			s.note("Restoring also moves the archive to %s, so applying these objects is not enough.", p.volume.Path)
-		} else if !o.dryRun && !o.output.structured() {
-			s.say("%s restored as claim %s/%s", p.from, p.claim.Namespace, p.claim.Name)
+	for i, p := range plans {
+		if failures[i] == nil {
+			objects = append(objects, p.pv, p.claim)
 		}
 	}
 	if len(objects) > 0 && (o.dryRun || o.output.structured()) {
 		failures = append(failures, o.output.encode(s.out, map[string]any{"apiVersion": "v1", "kind": "List", "items": objects}))
 	}
-	return errors.Join(failures...)
+	return errors.Join(incomplete, refused, errors.Join(failures...))
+}
+
+// carryOut returns the outcome of each plan.
+func (o restoreOptions) carryOut(ctx context.Context, s *session, plans []plan) []error {
+	return inParallel(s.console, "restoring", plans, func(p plan) error {
+		err := p.check(ctx, s)
+		if err == nil && !o.dryRun {
+			err = p.apply(ctx, s)
+		}
+		switch {
+		case err != nil:
+			return fmt.Errorf("%s: %w", p.from, err)
+		case o.dryRun && p.from.Archive:
+			s.note("Restoring also moves the archive to %s, so applying these objects is not enough.", p.volume.Path)
+		case !o.dryRun && !o.output.structured():
+			s.say("%s restored as claim %s", p.from, p.volume.Claim)
+		}
+		return nil
+	})
 }
 
 func (o restoreOptions) choose(ctx context.Context, s *session, paths []string) ([]orphan, error) {
@@ -103,30 +112,44 @@ func (o restoreOptions) choose(ctx context.Context, s *session, paths []string) 
 // check has the API server judge both objects before anything on the disk changes.
 func (p plan) check(ctx context.Context, s *session) error {
 	trial := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-	if _, err := s.client.CoreV1().PersistentVolumeClaims(p.claim.Namespace).Create(ctx, p.claim, trial); err != nil {
-		return fmt.Errorf("claim %s/%s cannot be made: %w", p.claim.Namespace, p.claim.Name, err)
+	_, err := s.client.CoreV1().PersistentVolumeClaims(p.claim.Namespace).Create(ctx, p.claim, trial)
+	if apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("claim %s exists already; give another name with --claim", p.volume.Claim)
+	} else if err != nil {
+		return fmt.Errorf("claim %s cannot be made: %w", p.volume.Claim, err)
 	}
-	_, err := s.client.CoreV1().PersistentVolumes().Create(ctx, p.pv, trial)
+	_, err = s.client.CoreV1().PersistentVolumes().Create(ctx, p.pv, trial)
 	return err
 }
 
 // apply can be cut short at any point: the directory is then an archive or an orphan still, or has its Retain PV.
 func (p plan) apply(ctx context.Context, s *session) error {
-	defer s.busy(func() string { return "restoring claim " + p.claim.Name })()
 	if err := s.checkFree(ctx, p.from.Node, p.from.Path); err != nil {
 		return err
 	}
 	if err := p.prepareDirectory(ctx, s); err != nil {
 		return err
 	}
-	if _, err := s.client.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{}); err != nil {
-		return fmt.Errorf("%w; the data is safe in %s, from where it can be restored", err, p.volume.Path)
+	return p.bind(ctx, s)
+}
+
+func (p plan) bind(ctx context.Context, s *session) error {
+	pvs, claims := s.client.CoreV1().PersistentVolumes(), s.client.CoreV1().PersistentVolumeClaims(p.claim.Namespace)
+	if _, err := pvs.Create(ctx, p.pv, metav1.CreateOptions{}); err != nil {
+		return fmt.Errorf("%w; the data is safe in %s, from where it can be restored", err, printable(p.volume.Path))
 	}
-	claims := s.client.CoreV1().PersistentVolumeClaims(p.claim.Namespace)
-	if _, err := claims.Create(ctx, p.claim, metav1.CreateOptions{}); err != nil {
-		return fmt.Errorf("%w; the data is safe in %s: delete PV %s and restore it from there", err, p.volume.Path, p.pv.Name)
+	// A claim that Kubernetes sees before it has dealt with the PV waits for its next round, up to 15 s.
+	err := poll(ctx, func(ctx context.Context) (bool, error) {
+		pv, err := pvs.Get(ctx, p.pv.Name, metav1.GetOptions{})
+		return err == nil && pv.Status.Phase != corev1.VolumePending, err
+	})
+	if err == nil {
+		_, err = claims.Create(ctx, p.claim, metav1.CreateOptions{})
 	}
-	err := wait.PollUntilContextTimeout(ctx, pollInterval, pollTime, true, func(ctx context.Context) (bool, error) {
+	if err != nil {
+		return fmt.Errorf("%w; the data is safe in %s: delete PV %s and restore it from there", err, printable(p.volume.Path), p.pv.Name)
+	}
+	err = poll(ctx, func(ctx context.Context) (bool, error) {
 		claim, err := claims.Get(ctx, p.claim.Name, metav1.GetOptions{})
 		return err == nil && claim.Status.Phase == corev1.ClaimBound, err
 	})
@@ -154,7 +177,7 @@ func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 		return nil
 	}
 	if _, err := s.run(ctx, task.On(actionRestore, v, nodework.Limit)); err != nil {
-		return fmt.Errorf("%w; the data is safe in %s", err, v.Path)
+		return fmt.Errorf("%w; the data is safe in %s", err, printable(v.Path))
 	}
 	return nil
 }

@@ -140,7 +140,7 @@ func (s *session) scan(ctx context.Context, node string, paths []string) ([]orph
 	if err := inv.checkNode(node); err != nil {
 		return nil, err
 	}
-	work := observation{action: actionScan, verb: nodework.Scan, doing: "looking", sites: map[string][][]nodework.Base{}}
+	work := observation{action: actionScan, verb: nodework.Scan, doing: "looking at nodes", sites: map[string][][]nodework.Base{}}
 	for site, bases := range basesBySite(version.Config, inv, s.install.Provisioner) {
 		if lists := listings(inv, site, bases, paths); lists != nil && (node == "" || node == site) {
 			work.sites[site] = lists

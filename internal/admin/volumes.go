@@ -119,7 +119,7 @@ func measure(ctx context.Context, s *session, inv *inventory, rows []*volumeRow)
 			volumes[row.Node] = append(volumes[row.Node], row.holder.Volume)
 		}
 	}
-	survey := observation{action: actionUsage, verb: nodework.Survey, doing: "measuring", sites: map[string][][]nodework.Base{}}
+	survey := observation{action: actionUsage, verb: nodework.Survey, doing: "measuring nodes", sites: map[string][][]nodework.Base{}}
 	for site, there := range volumes {
 		survey.sites[site] = task.Listings(there)
 	}

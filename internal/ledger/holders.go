@@ -86,8 +86,8 @@ func (l *Ledger) holders(v record.Volume) []holder {
 	}
 	for _, pv := range l.cache.Volumes.Overlapping(v.Path) {
 		other := record.FromPV(pv)
-		// Someone's hostPath PV of / or /opt is a view of the disk, not a volume that ours would be part of.
-		if record.MadeBy(pv, l.cache.Provisioner) || !layout.Below(other.Path, v.Path) {
+		// A hand-made PV of the base, or of /, is a view of the disk and not a volume that ours would be part of.
+		if other.Base != "" || layout.Below(v.Root(), other.Path) {
 			found[pv.Name] = holder{
 				Volume: other, going: record.Doomed(pv), leaving: record.Doomed(pv) && l.leaving.Has(pv.UID),
 				retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,

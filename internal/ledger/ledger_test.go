@@ -25,7 +25,7 @@ func TestReserve(t *testing.T) {
 	earlier, shared, shareable, sharer, rebuilt := other("n", "ns/db"), other("m", "ns/db"), v, other("n", "ns/db"), other("n", "ns/db")
 	earlier.Claim.Name, shared.Shared, shareable.Shareable, sharer.Shareable, rebuilt.Node.Name = "db", true, true, true, "old"
 	retained, foreign := clustertest.PV(earlier, corev1.VolumeReleased), bound(other("n", ""))
-	retained.Spec.PersistentVolumeReclaimPolicy, foreign.Annotations = corev1.PersistentVolumeReclaimRetain, nil
+	retained.Spec.PersistentVolumeReclaimPolicy, foreign.Annotations[record.AnnBase] = corev1.PersistentVolumeReclaimRetain, ""
 	teardown := task.ForDelete(other("n", "ns/db"))
 
 	for name, c := range map[string]struct {

@@ -90,6 +90,6 @@ func (b *bench) idleCalls(ctx context.Context) error {
 		return ctx.Err()
 	case <-time.After(b.idle):
 	}
-	b.report.fact(fmt.Sprintf("API calls in %s idle; renewing the lease is a PUT", b.idle), b.usage(ctx).callsSince(before, 1))
+	b.report.fact(fmt.Sprintf("API calls in %s idle, where PUT renews the lease", b.idle), b.usage(ctx).callsSince(before, 1))
 	return nil
 }

@@ -40,6 +40,13 @@ enter_cgroups() {
 	done
 }
 
+# vacate_cgroup NODE PID moves a process out of a node's top cgroup, which with v2 must hold none.
+vacate_cgroup() {
+	cgroup_v2 || return 0
+	mkdir -p "/sys/fs/cgroup/$NAME-$1/system"
+	echo "$2" >"/sys/fs/cgroup/$NAME-$1/system/cgroup.procs"
+}
+
 remove_cgroups() {
 	local cgroup list=$STATE/nodes/$1/cgroups
 	[[ -e $list ]] || return 0

@@ -68,6 +68,7 @@ power_on() {
 	record "$1.parent" $!
 	disown
 	await "$1" "$log" record_init "$1" $!
+	vacate_cgroup "$1" $!
 	await "containerd on $1" "$log" on "$1" ctr --connect-timeout 1s version
 	signal_node USR1 "$1"
 }
@@ -89,7 +90,7 @@ signal_node() {
 kubelet_stop() {
 	# shellcheck disable=SC2016 # The node's shell expands it.
 	on "$1" sh -c 'pid=$(cat /run/kubelet.pid 2>/dev/null) || exit 0
-		kill -KILL "$pid"; while [ -e "/proc/$pid" ]; do sleep 0.05; done; rm /run/kubelet.pid'
+		kill -KILL "$pid" 2>/dev/null; while [ -e "/proc/$pid" ]; do sleep 0.05; done; rm /run/kubelet.pid'
 }
 
 # kubelet_start NODE [FLAG...] keeps the flags until the next start, also across a power cut.

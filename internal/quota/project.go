@@ -46,6 +46,7 @@ type fsxattr struct {
 	_       [3]uint32
 }
 
+//nolint:unused // Comparing a whole record reads every named field.
 type dqblk struct {
 	hardBlocks, softBlocks, usedBytes  uint64
 	hardInodes, softInodes, usedInodes uint64

@@ -73,8 +73,8 @@ func (e Exam) tell(status Status, check, detail, mend string) bool {
 }
 
 // cannotCheck is for a failure of the doctor's own request.
-func (e Exam) cannotCheck(check string, err error) bool {
-	return e.tell(Failed, check, err.Error(), "run doctor as a cluster admin, with the API server in reach")
+func (e Exam) cannotCheck(check string, err error) {
+	e.tell(Failed, check, err.Error(), "run doctor as a cluster admin, with the API server in reach")
 }
 
 func (e Exam) configMap() string {

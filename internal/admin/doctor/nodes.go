@@ -17,10 +17,9 @@ import (
 	"local-path-provisioner/internal/task"
 )
 
-const (
-	actionDoctor task.Action = "doctor"
-	nodesAtOnce              = 8
-)
+const actionDoctor task.Action = "doctor"
+
+const nodesAtOnce = 8
 
 func (e Exam) tryNodes(ctx context.Context, classes []soundClass) {
 	const check = "nodes"

@@ -153,6 +153,24 @@ func TestEveryWayOutClearsTheLimit(t *testing.T) {
 	})
 }
 
+func TestDeleteRemovesASubvolumeThatAWorkloadMade(t *testing.T) {
+	base := newBase(t, "btrfs")
+	volume := create(t, base, "v", 8*mib)
+	tt.Must(t, write(create(t, volume.Path, "dir/nested", 8*mib).Path+"/data", 1))
+	script(t, "delete", volume)
+	mustStep(t, quotaRights, nodework.Unlimit, volume)
+	wantLimit(t, base, volume.LimitID, 0)
+	tt.Want(t, base)
+}
+
+func TestSurveyDoesNotTrustAQuotaThatTheDiskCannotHonour(t *testing.T) {
+	base := newBase(t, "xfs")
+	volume := create(t, base, "v", 4096*mib)
+	if got := report(t, nodework.Survey, nodework.Base{Path: base, Volumes: []nodework.Volume{{Dir: "v", LimitID: volume.LimitID}}}); len(got.Used) > 0 {
+		t.Errorf("got %v without a walk", got.Used)
+	}
+}
+
 func TestACopyCountsAgainstTheLimit(t *testing.T) {
 	onEachFilesystem(t, func(t *testing.T, base string) {
 		source, volume := create(t, base, "source", 8*mib), create(t, base, "copy", 8*mib)

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,16 +11,6 @@ import (
 
 	"local-path-provisioner/test/kit"
 )
-
-func freeHealthPort(e *kit.Env) string {
-	e.T.Helper()
-	listener, err := new(net.ListenConfig).Listen(e.Ctx, "tcp", "127.0.0.1:0")
-	e.Must(err)
-	e.Must(listener.Close())
-	_, port, err := net.SplitHostPort(listener.Addr().String())
-	e.Must(err)
-	return port
-}
 
 func TestInstalledBinaryRunsOutsideTheCluster(t *testing.T) {
 	e := kit.Parallel(t).Install(kit.WithReplicas(0))
@@ -32,7 +21,7 @@ func TestInstalledBinaryRunsOutsideTheCluster(t *testing.T) {
 
 	var logs strings.Builder
 	controller := e.Command(filepath.Join(dir, "local-path-provisioner"), "start", "--kubeconfig", kit.Kubeconfig(), "--config", config,
-		"--namespace", e.System, "--provisioner-name", e.Provisioner, "--helper-image", kit.Image(), "--health-port", freeHealthPort(e))
+		"--namespace", e.System, "--provisioner-name", e.Provisioner, "--helper-image", kit.Image(), "--health-port", "0")
 	controller.Stdout, controller.Stderr = &logs, &logs
 	e.Must(controller.Start())
 	t.Cleanup(func() {

@@ -90,7 +90,7 @@ func TestBadConfigAtStartListsEveryProblem(t *testing.T) {
 		`--from-literal=config.json={"nodePathMap": [null, {"node": "a", "paths": ["", "/"]}]}`,
 		`--from-literal=helperPod.yaml={"spec": {"hostPID": true}}`)
 	result := e.Try("", "timeout", "100", kit.Binary(), "start", "--kubeconfig", kit.Kubeconfig(),
-		"--namespace", e.Namespace, "--provisioner-name", e.Provisioner, "--health-port", freeHealthPort(e))
+		"--namespace", e.Namespace, "--provisioner-name", e.Provisioner, "--health-port", "0")
 	for _, problem := range []string{
 		"config.json: nodePathMap[0]: is null", "nodePathMap[1].paths[0]: is empty", "nodePathMap[1].paths[1]: ",
 		"helperPod.yaml: spec.containers: needs a container", "helperPod.yaml: spec.hostPID: ",

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"path"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,8 +45,8 @@ func TestScriptsGetTheirVariablesAndArguments(t *testing.T) {
 			if moved != "" {
 				dir = path.Join(moved, path.Base(dir))
 			}
-			const call = "/script/%s -p %[3]s -s 1073741824 -m Filesystem -a %[2]s | %[3]s Filesystem 1073741824 10 20 0750 $$ $(VOL_DIR)\n"
-			want := fmt.Sprintf(call, "setup", "create", dir) + fmt.Sprintf(call, "teardown", "delete", dir)
+			const call = "/script/%s -p %[3]s -s 1073741824 -m Filesystem -a %[2]s | %[3]s Filesystem 1073741824 %[4]s $$ $(VOL_DIR)\n"
+			want := fmt.Sprintf(call, "setup", "create", dir, "10 20 0750") + fmt.Sprintf(call, "teardown", "delete", dir, "  ")
 			if got := e.ReadFile(kit.Node2, e.Base+"/calls"); got != want {
 				t.Errorf("got\n%swant\n%s", got, want)
 			}
@@ -68,8 +69,13 @@ func TestDefaultScriptsWorkInAnImageWithoutOurBinary(t *testing.T) {
 
 	e.OnNode(kit.Node2, `mkdir "$1" && echo kept >"$1/file"`, e.Dir+"/other")
 	e.BindMount(kit.Node2, e.Dir+"/other", kit.DirOf(pv)+"/a")
+	// Our controller removes the volume before the script can. Under the Rancher binary the script is on its own.
+	alone := e.OnNode(kit.Node2, `PATH=/usr/bin:/bin VOL_DIR=$2 sh -c "$1" 2>&1 || true`, e.Read("config/defaults/teardown"), kit.DirOf(pv))
+	if !strings.Contains(alone, "/a is a mount point") {
+		t.Errorf("the script alone said %q", alone)
+	}
 	e.DeleteClaim("db")
-	e.AwaitEvent(pv.Name, "Warning", "/a is a mount point")
+	e.AwaitEvent(pv.Name, "Warning", "is a mount point")
 	e.Unmount(kit.Node2, kit.DirOf(pv)+"/a")
 	e.AwaitPVGone(pv.Name)
 	if e.Exists(kit.Node2, kit.DirOf(pv)) || e.ReadFile(kit.Node2, e.Dir+"/other/file") != "kept\n" {

@@ -34,6 +34,8 @@ func (c Class) Admit(claim *corev1.PersistentVolumeClaim, shared bool) (record.F
 	}
 	var warnings []string
 	if kind == record.HostPath && len(form.MountOptions) > 0 {
+		// With them on the PV, the kubelet would never start the pod.
+		form.MountOptions = nil
 		warnings = append(warnings, fmt.Sprintf(
 			"class %s: mountOptions have no effect on a hostPath volume; annotate the class %s=local", c.Name, annDefaultVolumeType))
 	}

@@ -17,7 +17,7 @@ func TestMetricsAndLogsShowSuccessAndFailure(t *testing.T) {
 	deleteVolume(e, kit.Node2, e.Provision("good", kit.Node2))
 	for _, action := range []string{"action=create", "action=delete"} {
 		awaitMetric(e, 1, "local_path_operations_total", action, class, "outcome=success")
-		awaitMetric(e, 1, "local_path_operation_duration_seconds_count", action, class)
+		awaitMetric(e, 1, "local_path_operation_duration_seconds", action, class)
 		awaitMetric(e, 0, "local_path_oldest_unfinished_seconds", action)
 	}
 	awaitMetric(e, 2, "local_path_janitor_removed_total", "reason=finished")

@@ -88,7 +88,11 @@ func TestAbsentAPIServerCausesNoRestart(t *testing.T) {
 	pv := e.Provision("before", kit.Node2)
 	controller := e.Controllers()[0]
 	e.StopAPIServer()
-	e.Await("the lease to be lost", func() error { return kit.Expect(e.MetricsOf(controller).Sum("local_path_leader") == 0, "it still leads") })
+	get := func(route string) string {
+		return e.OnNode(controller.Spec.NodeName, `busybox wget -qO- "$1"`, "http://"+controller.Status.PodIP+":8080"+route)
+	}
+	e.Await("the lease to be lost", func() error { return kit.Expect(strings.Contains(get("/metrics"), "\nlocal_path_leader 0"), "it still leads") })
+	wantText(e, "the answer to the liveness probe", get("/health"), "ok")
 	e.StartAPIServer()
 
 	e.Provision("after", kit.Node2)

@@ -94,7 +94,7 @@ func (r *helperRun) collect(ctx context.Context, helper cluster.Helper, verdict 
 
 // giveUp frees the slot of a helper that cannot start. One that has touched the disk stays as the record of that.
 func (r *helperRun) giveUp(ctx context.Context, helper cluster.Helper, cause error) error {
-	if helper.Verdict().Result.Started {
+	if r.task.Touched || helper.Verdict().Result.Started {
 		return errors.Join(cause, r.pods.Stop(ctx, helper.Pod))
 	}
 	err := r.pods.Remove(ctx, helper.Pod)
@@ -105,8 +105,8 @@ func (r *helperRun) giveUp(ctx context.Context, helper cluster.Helper, cause err
 // checkWaiting finds out why a helper is slow to start. Being slow, as when it pulls an image, is no failure.
 func (r *helperRun) checkWaiting(ctx context.Context, helper cluster.Helper, now *stage) error {
 	if err := r.ready(helper.Pod.Spec.NodeName); err != nil && helper.Volume.Shared {
-		// Another node can do it.
-		return r.giveUp(ctx, helper, err)
+		// Another node can do it, and this one could not even stop the pod.
+		return errors.Join(err, r.pods.Remove(ctx, helper.Pod))
 	}
 	first := 15 * time.Second
 	if helper.Volume.RequireBase {

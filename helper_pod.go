@@ -59,6 +59,8 @@ type helperRun struct {
 	task    task.Task
 	changed <-chan struct{}
 	result  task.Result
+	// releaseSlot is set while the run holds a slot for a pod that the cache does not show yet.
+	releaseSlot func()
 }
 
 // Run implements task.Runner. The pod of a durable task stays, as its record, until the janitor removes it.
@@ -68,6 +70,9 @@ func (h *helperPods) Run(ctx context.Context, t task.Task) (task.Result, error) 
 	r := &helperRun{helperPods: h, task: t, changed: changed}
 
 	helper, err := r.adoptOrStart(ctx)
+	if r.releaseSlot != nil {
+		r.releaseSlot()
+	}
 	if err != nil {
 		return r.result, err
 	}
@@ -81,18 +86,21 @@ func (h *helperPods) Run(ctx context.Context, t task.Task) (task.Result, error) 
 
 func (r *helperRun) adoptOrStart(ctx context.Context) (cluster.Helper, error) {
 	for {
-		helper, found := r.helpers.Find(r.task.Action, r.task.Subject)
-		var err error
-		switch {
-		case !found:
-			err = r.start(ctx)
-			if helper, found = r.helpers.Find(r.task.Action, r.task.Subject); err == nil && found && helper.Matches(r.task) {
-				return helper, nil
-			}
-		case r.adoptable(helper):
-			return helper, nil
-		default:
-			err = r.replace(ctx, helper)
+		old, found := r.helpers.Find(r.task.Action, r.task.Subject)
+		if found && r.adoptable(old) {
+			return old, nil
+		}
+		free, err := !found, error(nil)
+		if found {
+			free, err = r.outlast(ctx, old)
+		}
+		var started *corev1.Pod
+		if free {
+			started, err = r.start(ctx, old.Pod)
+		}
+		if started != nil {
+			note, err := podspec.NoteOf(started)
+			return cluster.Helper{Pod: started, Note: note}, cmp.Or(err, r.awaitCached(ctx, started))
 		}
 		if err == nil {
 			err = r.pause(ctx, r.changed, r.task.Volume.Node.Name)
@@ -108,77 +116,69 @@ func (r *helperRun) adoptable(helper cluster.Helper) bool {
 	return helper.Matches(r.task) && state != podspec.Failed && state != podspec.Stopping
 }
 
-// replace clears away a helper that failed or does other work, as far as that cuts no step short.
-func (r *helperRun) replace(ctx context.Context, helper cluster.Helper) error {
-	if r.task.Action == task.Create && !helper.Volume.SamePlace(r.task.Volume) {
-		return task.BlockedOn(r.task.Subject, "helper pod %s is already making the volume at %s", helper.Pod.Name, helper.Volume.Where())
+// outlast reports whether a helper that failed or does other work has ended. It cuts no step short.
+func (r *helperRun) outlast(ctx context.Context, old cluster.Helper) (ended bool, err error) {
+	if r.task.Action == task.Create && !old.Volume.SamePlace(r.task.Volume) {
+		return false, task.BlockedOn(r.task.Subject, "helper pod %s is already making the volume at %s", old.Pod.Name, old.Volume.Where())
 	}
-	// The old pod is the only lasting record, so it goes only when the new one can follow.
-	if err := r.ready(r.task.Volume.Node.Name); err != nil {
-		return err
-	}
-	verdict := helper.Verdict()
+	state := old.Verdict().State
 	switch {
-	case verdict.State.Ended():
-		return r.pods.Remove(ctx, helper.Pod)
-	case verdict.State == podspec.Waiting || verdict.State == podspec.Stalled:
-		return r.pods.Dismiss(ctx, helper.Pod)
-	default:
-		return r.ready(helper.Pod.Spec.NodeName)
+	case state.Ended():
+		return true, nil
+	case state == podspec.Waiting || state == podspec.Stalled:
+		return false, r.pods.Stop(ctx, old.Pod)
 	}
+	return false, r.ready(old.Pod.Spec.NodeName)
 }
 
-// start creates the pod and waits for the cache to show it, or clears the way for another try.
-func (r *helperRun) start(ctx context.Context) error {
+// start creates the pod, in place of old if that is not nil. With neither pod nor error, the name is not free yet.
+func (r *helperRun) start(ctx context.Context, old *corev1.Pod) (*corev1.Pod, error) {
 	version := r.config()
 	pod, err := r.install.Build(version, r.task)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	release, err := r.takeSlot(ctx, pod)
-	if err != nil {
-		return err
+	if err := r.takeSlot(ctx, pod); err != nil {
+		return nil, err
 	}
-	defer release()
 	if r.task.Confirm != nil {
 		if err := r.task.Confirm(ctx); err != nil {
-			return err
+			return nil, err
+		}
+	}
+	if old != nil {
+		if err := r.pods.MakeWay(ctx, old, pod); err != nil {
+			return nil, err
 		}
 	}
 	created, err := r.pods.Start(ctx, pod)
 	switch {
 	case apierrors.IsAlreadyExists(err):
-		return r.pods.FreeName(ctx, pod, r.task, version.Config.Timeout())
+		return nil, r.pods.FreeName(ctx, pod, r.task, version.Config.Timeout())
 	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		return err
+		return nil, err
 	}
 	// After any other error the pod may exist all the same.
 	r.result.Started = true
-	if err != nil {
-		return err
-	}
-	return r.awaitCached(ctx, created)
+	return created, err
 }
 
-func (r *helperRun) takeSlot(ctx context.Context, pod *corev1.Pod) (release func(), err error) {
+func (r *helperRun) takeSlot(ctx context.Context, pod *corev1.Pod) error {
 	node := pod.Spec.NodeName
-	if err := r.ready(node); err != nil {
-		return nil, err
-	}
 	// Looking runs at no priority, so it evicts nothing, and the scheduler finds room for a pod with no node.
-	if r.task.Observes() || node == "" {
-		return func() {}, nil
+	if err := r.ready(node); err != nil || r.task.Observes() || node == "" || r.releaseSlot != nil {
+		return err
 	}
 	freed, stop := r.slots.Freed.Listen(node)
 	defer stop()
 	r.queued.Add(1)
 	defer r.queued.Add(-1)
 	for {
-		if release, ok := r.slots.Take(node, pod.Name); ok {
-			return release, nil
+		if r.releaseSlot = r.slots.Take(node, pod.Name); r.releaseSlot != nil {
+			return nil
 		}
 		if err := r.pause(ctx, freed, node); err != nil {
-			return nil, err
+			return err
 		}
 	}
 }

@@ -72,7 +72,7 @@ func (p *provisioner) Provision(ctx context.Context, options controller.Provisio
 	}
 
 	create := task.ForCreate(draft.Volume, o.Owner)
-	create.Notify = p.events.Notices(options.PVC)
+	create.Touched, create.Notify = draft.Started, p.events.Notices(options.PVC)
 	create.Wanted = func() error { return p.stillWanted(draft.Volume) }
 	create.Confirm = func(ctx context.Context) error { return p.confirmUnmade(ctx, draft.Volume) }
 	result, err := p.runner.Run(ctx, create)
@@ -95,9 +95,9 @@ func (p *provisioner) stillWanted(v record.Volume) error {
 	return nil
 }
 
-// confirmUnmade does not trust the cache before a copy, which would empty a volume that another controller has finished.
+// confirmUnmade does not trust the cache. Were another controller done, a second directory would leak, or a copy empty its volume.
 func (p *provisioner) confirmUnmade(ctx context.Context, v record.Volume) error {
-	if err := p.stillWanted(v); err != nil || !v.IsClone() {
+	if err := p.stillWanted(v); err != nil {
 		return err
 	}
 	_, err := p.client.CoreV1().PersistentVolumes().Get(ctx, v.PV, metav1.GetOptions{})

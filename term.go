@@ -12,6 +12,7 @@ import (
 	"local-path-provisioner/internal/cluster"
 	"local-path-provisioner/internal/dispatch"
 	"local-path-provisioner/internal/disposal"
+	"local-path-provisioner/internal/footprint"
 	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/metrics"
 	"local-path-provisioner/internal/nodeloss"
@@ -52,6 +53,9 @@ func (p *process) lead(ctx context.Context) {
 	for _, collector := range t.collectors {
 		p.metrics.Registry.MustRegister(collector)
 		defer p.metrics.Registry.Unregister(collector)
+	}
+	if err := footprint.Trim(); err != nil {
+		p.log.WithError(err).Debug("Could not release the memory that starting took")
 	}
 	p.status.Ready()
 	p.log.Info("Watching claims")

@@ -5,17 +5,28 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+
+	"local-path-provisioner/internal/reconcile"
 )
 
 // libraryEventAllowance is safely below the 25 events that client-go lets the library raise on one object in a row.
 const libraryEventAllowance = 10
 
+// afterGivingUp is how often an operation is still tried once its retries are used up, as the library's resync would.
+const afterGivingUp = controller.DefaultResyncPeriod
+
 // backlog holds the unfinished operations of one kind, by their objects' keys.
 //
 // The library's workers are first come, first served. So that a slow or dead node cannot take them all,
 // each node has a lane of limited width, and what does not fit waits here without a worker.
+//
+// The backoff is kept here too, since the library forgets its own whenever an operation is turned away.
 type backlog struct {
 	wake func(key string)
+	// retries, unless 0, is how many times in a row a failure is tried again on the usual schedule.
+	retries int
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -26,6 +37,7 @@ type entry struct {
 	since     time.Time
 	failures  int
 	lastError string
+	notBefore time.Time
 	// causes are the nodes and PVs whose change may end the failure.
 	causes []string
 }
@@ -41,11 +53,11 @@ type route struct {
 	width int
 }
 
-func newBacklog(wake func(string)) *backlog {
-	return &backlog{wake: wake, entries: map[string]*entry{}, lanes: map[string]*lane{}}
+func newBacklog(wake func(string), retries int) *backlog {
+	return &backlog{wake: wake, retries: retries, entries: map[string]*entry{}, lanes: map[string]*lane{}}
 }
 
-// offer notes the operation, and parks it if its lane is full.
+// offer notes the operation, and reports whether it may be tried now. It parks it if its lane is full.
 func (b *backlog) offer(key string, r route) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -55,6 +67,9 @@ func (b *backlog) offer(key string, r route) bool {
 func (b *backlog) fits(key string, r route) bool {
 	if b.entries[key] == nil {
 		b.entries[key] = &entry{since: time.Now()}
+	}
+	if time.Now().Before(b.entries[key].notBefore) {
+		return false
 	}
 	l := b.lanes[r.lane]
 	if l == nil || l.busy < r.width {
@@ -93,17 +108,33 @@ func (b *backlog) leave(name string) {
 	}
 }
 
-// fail notes a failure, and reports whether it is news that the library's event may no longer bring.
-func (b *backlog) fail(key string, err error, causes ...string) bool {
+// fail notes a failure and times the next try. It reports whether the error is news that the library's event may
+// no longer bring, and whether the retries are used up.
+func (b *backlog) fail(key string, err error, causes ...string) (news, exhausted bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e := b.entries[key]
 	if e == nil {
-		return false
+		return false, false
 	}
-	news := e.failures >= libraryEventAllowance && e.lastError != err.Error()
-	e.failures, e.lastError, e.causes = e.failures+1, err.Error(), causes
-	return news
+	news = e.failures >= libraryEventAllowance && e.lastError != err.Error()
+	delay := reconcile.Delay(e.failures)
+	if exhausted = b.retries > 0 && e.failures >= b.retries; exhausted {
+		delay = afterGivingUp
+	}
+	e.failures, e.lastError, e.causes, e.notBefore = e.failures+1, err.Error(), causes, time.Now().Add(delay)
+	time.AfterFunc(delay, func() { b.wake(key) })
+	return news, exhausted
+}
+
+// hurry ends an operation's backoff, and wakes it.
+func (b *backlog) hurry(key string) {
+	b.mu.Lock()
+	if e := b.entries[key]; e != nil {
+		e.notBefore = time.Time{}
+	}
+	b.mu.Unlock()
+	b.wake(key)
 }
 
 func (b *backlog) drop(key string) {
@@ -123,7 +154,7 @@ func (b *backlog) retry(cause string) {
 	}
 	b.mu.Unlock()
 	for _, key := range keys {
-		b.wake(key)
+		b.hurry(key)
 	}
 }
 

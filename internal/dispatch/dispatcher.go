@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,7 +62,7 @@ func New(c *cluster.Cache, limits Limits, recorder events.Recorder, m *metrics.M
 		claims:  &lentInformer{SharedIndexInformer: c.Claims.Informer},
 		volumes: &lentInformer{SharedIndexInformer: c.Volumes.Informer},
 	}
-	d.creates, d.deletes = newBacklog(d.claims.wake), newBacklog(d.volumes.wake)
+	d.creates, d.deletes = newBacklog(d.claims.wake, limits.ProvisionRetries), newBacklog(d.volumes.wake, limits.DeleteRetries)
 	d.watchCauses()
 	return d
 }
@@ -173,7 +174,11 @@ func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) e
 	if blocked, ok := errors.AsType[*task.Blocked](err); ok {
 		causes = append(causes, blocked.On)
 	}
-	if op.backlog.fail(op.key, err, causes...) {
+	news, exhausted := op.backlog.fail(op.key, err, causes...)
+	if exhausted {
+		err = fmt.Errorf("%w; the retries are used up, so the next try is in %s", err, afterGivingUp)
+	}
+	if news {
 		d.events.Warn(op.object, op.reason, err.Error())
 	}
 	return err

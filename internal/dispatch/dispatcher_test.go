@@ -93,7 +93,7 @@ func TestStuckNodeKeepsToItsLane(t *testing.T) {
 func TestParkedWorkIsWokenOldestFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var woken []string
-		b, narrow := newBacklog(func(key string) { woken = append(woken, key) }), route{lane: "n", width: 1}
+		b, narrow := newBacklog(func(key string) { woken = append(woken, key) }, 0), route{lane: "n", width: 1}
 		leave, _ := b.enter("first", narrow)
 		for _, key := range []string{"c", "a", "b"} {
 			time.Sleep(time.Second)
@@ -105,15 +105,34 @@ func TestParkedWorkIsWokenOldestFirst(t *testing.T) {
 	})
 }
 
+func TestBackoffGrowsUntilTheRetriesAreUsedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		woken := make(chan string)
+		b := newBacklog(func(key string) { woken <- key }, 3)
+		for _, want := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second, afterGivingUp} {
+			if !b.offer("claim", route{}) {
+				t.Fatal("it was turned away when its time had come")
+			}
+			failed := time.Now()
+			if b.fail("claim", errors.New("no")); b.offer("claim", route{}) {
+				t.Fatal("it may be tried again at once")
+			}
+			if <-woken; time.Since(failed) != want {
+				t.Fatalf("woken after %s, want %s", time.Since(failed), want)
+			}
+		}
+	})
+}
+
 func TestNewErrorAfterManyRepeatsIsNews(t *testing.T) {
-	b := newBacklog(nil)
+	b := newBacklog(func(string) {}, 0)
 	b.offer("claim", route{})
 	for range 3 * libraryEventAllowance {
-		if b.fail("claim", errors.New("same")) {
+		if news, _ := b.fail("claim", errors.New("same")); news {
 			t.Fatal("a repeat was news")
 		}
 	}
-	if !b.fail("claim", errors.New("different")) {
+	if news, _ := b.fail("claim", errors.New("different")); !news {
 		t.Fatal("a different error would be hidden")
 	}
 }

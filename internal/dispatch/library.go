@@ -29,8 +29,8 @@ func (d *Dispatcher) Prepare(ctx context.Context, client kubernetes.Interface) f
 		controller.ResyncPeriod(0),
 		controller.Threadiness(d.limits.Workers),
 		controller.RateLimiter(reconcile.Backoff[any]()),
-		controller.FailedProvisionThreshold(d.limits.ProvisionRetries),
-		controller.FailedDeleteThreshold(d.limits.DeleteRetries),
+		controller.FailedProvisionThreshold(0),
+		controller.FailedDeleteThreshold(0),
 		// The default store would wipe a volume after five failed saves, whatever its reclaim policy.
 		controller.CreateProvisionedPVLimiter(reconcile.Backoff[any]()),
 		controller.ClaimsInformer(d.claims),

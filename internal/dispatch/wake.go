@@ -12,10 +12,10 @@ import (
 )
 
 // WakeClaim has a claim looked at now.
-func (d *Dispatcher) WakeClaim(claim record.Claim) { d.claims.wake(claim.String()) }
+func (d *Dispatcher) WakeClaim(claim record.Claim) { d.creates.hurry(claim.String()) }
 
 // WakeVolume has a PV looked at now.
-func (d *Dispatcher) WakeVolume(name string) { d.volumes.wake(name) }
+func (d *Dispatcher) WakeVolume(name string) { d.deletes.hurry(name) }
 
 // Retry tries again now what failed for a node or a PV of that name, or all that failed for "".
 func (d *Dispatcher) Retry(cause string) {
@@ -30,7 +30,11 @@ func (d *Dispatcher) watchCauses() {
 		if change.Gone || replaced || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
 			d.creates.drop(claimKey(claim))
 		}
-		if change.Old != nil && change.Old.Status.Phase != claim.Status.Phase {
+		if change.Old == nil {
+			return
+		}
+		d.creates.hurry(claimKey(claim))
+		if change.Old.Status.Phase != claim.Status.Phase {
 			d.creates.retry(claimKey(claim))
 		}
 	})
@@ -39,6 +43,7 @@ func (d *Dispatcher) watchCauses() {
 			d.deletes.drop(change.Object.Name)
 		}
 		if change.Gone || change.Old != nil {
+			d.deletes.hurry(change.Object.Name)
 			d.Retry(change.Object.Name)
 		}
 	})
@@ -66,7 +71,7 @@ func (d *Dispatcher) watchCauses() {
 		}
 		for _, claim := range d.cache.Claims.List() {
 			if claim.Spec.VolumeName == "" {
-				d.claims.wake(claimKey(claim))
+				d.creates.hurry(claimKey(claim))
 			}
 		}
 	})

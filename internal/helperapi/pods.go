@@ -29,7 +29,19 @@ func In(client kubernetes.Interface, namespace string) Pods {
 
 // Start creates the pod. Its error wraps the API's.
 func (p Pods) Start(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
-	created, err := p.Create(ctx, pod, metav1.CreateOptions{})
+	return p.create(ctx, pod, metav1.CreateOptions{})
+}
+
+// MakeWay removes a helper that has ended, but only if the next would be admitted: it is the one lasting record of its task.
+func (p Pods) MakeWay(ctx context.Context, old, next *corev1.Pod) error {
+	if _, err := p.create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return p.Remove(ctx, old)
+}
+
+func (p Pods) create(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
+	created, err := p.Create(ctx, pod, options)
 	switch {
 	case err == nil:
 		return created, nil

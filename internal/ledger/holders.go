@@ -43,11 +43,13 @@ func (l *Ledger) Release(v record.Volume) (keeper string, err error) {
 	return keeper, err
 }
 
-// Sharer returns another volume that has a draft's directory, and so forbids rolling it back, or "".
-func (l *Ledger) Sharer(v record.Volume) string {
+// Withdraw begins a draft's rollback. It returns another volume that has the directory, and so must keep it, or "".
+func (l *Ledger) Withdraw(draft Draft) (sharer string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, other := range l.holders(v) {
+	draft.Withdrawn = true
+	l.drafts[draft.PV] = draft
+	for _, other := range l.holders(draft.Volume) {
 		if !other.leaving {
 			return other.PV
 		}
@@ -73,15 +75,15 @@ func (l *Ledger) reader(pv string) string {
 // holders returns the other volumes on v's disk whose directories overlap its own.
 func (l *Ledger) holders(v record.Volume) []holder {
 	found := map[string]holder{}
-	for _, draft := range l.drafts {
-		if draft.Path == v.Path || layout.Below(draft.Path, v.Path) || layout.Below(v.Path, draft.Path) {
-			found[draft.PV] = holder{Volume: draft.Volume, making: true}
-		}
-	}
 	helpers := l.cache.Helpers.Overlapping(v)
 	for _, helper := range helpers {
 		if helper.Action == task.Create {
 			found[helper.Subject] = holder{Volume: helper.Volume, making: true}
+		}
+	}
+	for _, draft := range l.drafts {
+		if draft.Path == v.Path || layout.Below(draft.Path, v.Path) || layout.Below(v.Path, draft.Path) {
+			found[draft.PV] = holder{Volume: draft.Volume, making: true, going: draft.Withdrawn, leaving: draft.Withdrawn}
 		}
 	}
 	for _, pv := range l.cache.Volumes.Overlapping(v.Path) {
@@ -95,8 +97,8 @@ func (l *Ledger) holders(v record.Volume) []holder {
 		}
 	}
 	for _, helper := range helpers {
-		_, held := found[helper.Subject]
-		if !held && helper.Action != task.Create && !helper.Verdict().State.Ended() {
+		other, held := found[helper.Subject]
+		if (!held || other.making) && helper.Action != task.Create && !helper.Verdict().State.Ended() {
 			found[helper.Subject] = holder{Volume: helper.Volume, going: true, leaving: true}
 		}
 	}

@@ -22,6 +22,8 @@ type Draft struct {
 	Saving bool
 	// Abandoned says that the claim is to get another directory once this one is rolled back.
 	Abandoned bool
+	// Withdrawn says that its rollback has begun, so that nobody may come to share its directory.
+	Withdrawn bool
 }
 
 // Note takes in how far a try at making the volume got.

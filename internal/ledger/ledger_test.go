@@ -96,3 +96,27 @@ func TestOfSharersReleasedTogetherExactlyOneWipes(t *testing.T) {
 		t.Fatalf("the keepers are %q and %q, %v", first, second, err)
 	}
 }
+
+func TestNobodyJoinsADirectoryThatMayBeEmptied(t *testing.T) {
+	draft := func(name string) ledger.Draft {
+		v := clustertest.Volume(name, "n", "common")
+		v.Shareable = true
+		return ledger.Draft{Volume: v}
+	}
+	clone := draft("first")
+	clone.Making.Source.PV = "source"
+	for name, c := range map[string]struct {
+		before func(*ledger.Ledger)
+		want   bool
+	}{
+		"being made":        {func(l *ledger.Ledger) { l.Update(draft("first")) }, true},
+		"being copied into": {func(l *ledger.Ledger) { l.Update(clone) }, false},
+		"being rolled back": {func(l *ledger.Ledger) { l.Withdraw(draft("first")) }, false},
+	} {
+		l := newLedger(t)
+		c.before(l)
+		if err := l.Reserve(draft("second")); (err == nil) != c.want {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}

@@ -29,8 +29,8 @@ func mayTake(v record.Volume, holders []holder) error {
 		switch {
 		case other.going || predecessor && !other.retained:
 			return task.BlockedOn(other.PV, "waiting for volume %s to be removed from %s", other.PV, other.Where())
-		case same && v.IsClone():
-			return task.BlockedOn(other.PV, "%s is the directory of volume %s, and a clone needs one of its own", v.Where(), other.PV)
+		case same && (v.IsClone() || other.IsClone()):
+			return task.BlockedOn(other.PV, "%s is the directory of volume %s, and a copy that is being made needs one of its own", v.Where(), other.PV)
 		case same && (predecessor || shareable):
 		default:
 			return task.BlockedOn(other.PV, "%s would overlap the directory of volume %s; change the class's pathPattern or what it reads from the claim",

@@ -28,7 +28,14 @@ type Drafter struct {
 
 // Draft returns the directory that an earlier try gave the claim, or else chooses and reserves one.
 func (d Drafter) Draft(ctx context.Context, o Order) (ledger.Draft, error) {
-	if draft, ok := d.Ledger.Draft(record.PVName(o.Claim)); ok {
+	pv := record.PVName(o.Claim)
+	if rollback, ok := d.Cache.Helpers.Find(task.Rollback, pv); ok && !rollback.Verdict().State.Ended() {
+		// One on a node that the claim has left cannot reach the new directory.
+		if !rollback.Volume.MovedBy(o.Claim) {
+			return ledger.Draft{}, task.BlockedOn(pv, "waiting for helper pod %s to roll an earlier try back", rollback.Pod.Name)
+		}
+	}
+	if draft, ok := d.Ledger.Draft(pv); ok {
 		return d.resume(o, draft)
 	}
 	source, err := datasource.Resolve(d.Cache, o.Claim)
@@ -59,7 +66,10 @@ func (d Drafter) resume(o Order, draft ledger.Draft) (ledger.Draft, error) {
 	if draft.Saving {
 		return draft, dispatch.ErrSkip
 	}
-	if draft.Choices != o.Class.Choices {
+	// A copy from a node's own disk cannot go on anywhere else, even if it is made on a shared filesystem.
+	pinned := !draft.Shared || draft.IsClone() && !draft.Making.Source.Shared
+	_, exists := d.Cache.Nodes.Get(draft.Node.Name)
+	if draft.Withdrawn || draft.Choices != o.Class.Choices || pinned && !exists {
 		draft.Abandoned = true
 		d.Ledger.Update(draft)
 	}
@@ -67,7 +77,7 @@ func (d Drafter) resume(o Order, draft ledger.Draft) (ledger.Draft, error) {
 		return draft, dispatch.ErrSkip
 	}
 	draft.Making.Subpaths = o.subpaths
-	if draft.Shared && !draft.IsClone() && !d.Cache.Nodes.IsReady(draft.Node.Name) {
+	if !pinned && !d.Cache.Nodes.IsReady(draft.Node.Name) {
 		draft.Node = record.Node{}
 	}
 	d.Ledger.Update(draft)
@@ -158,7 +168,7 @@ func (o Order) volume(node *corev1.Node, base string, source *record.Volume) (re
 		v.Node.LabelKey, v.Node.LabelValue = o.Class.NodeAffinityKey, node.Labels[o.Class.NodeAffinityKey]
 	}
 	if source != nil {
-		v.Making.Source = record.Source{PV: source.PV, Base: source.Root(), Path: source.Path}
+		v.Making.Source = record.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared}
 		// Nothing else can have had a directory with this PV's name.
 		v.Making.OwnCopy = strings.Contains(o.dir, v.PV)
 	}

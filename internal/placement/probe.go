@@ -80,15 +80,8 @@ func (p *prober) look(ctx context.Context, node string, bases []string, stored [
 }
 
 func (p *prober) probe(ctx context.Context, node string, bases []string, stored []record.Volume) sight {
-	deadline := time.Now().Add(probeTimeout)
 	probe := task.Observe(task.Probe, nodework.Survey, node, task.Listings(stored, bases...)[0], walkBudget)
-	probe.Wanted = func() error {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("the probe pod has not finished after %s: the node is busy, is pulling the image or has a disk that hangs", probeTimeout)
-		}
-		return nil
-	}
-	result, err := p.runner.Run(ctx, probe)
+	result, err := p.runner.Run(ctx, probe.Within(probeTimeout))
 	if err != nil {
 		return sight{at: time.Now(), err: fmt.Errorf("cannot learn the free space: %w", err)}
 	}

@@ -45,6 +45,8 @@ type Verdict struct {
 	// Err is the cause of Stalled and Failed.
 	Err    error
 	Result task.Result
+	// Completed says that every step exited with 0, whatever became of the pod.
+	Completed bool
 }
 
 // RunsScript reports whether a script is running now.
@@ -55,11 +57,10 @@ func (v Verdict) RunsScript() bool {
 // Judge goes by the exits of the steps' containers. The pod's phase comes a second later, and never with a sidecar.
 func Judge(pod *corev1.Pod, note Note) Verdict {
 	v := judgeSteps(pod, note)
-	stopped := pod.Spec.ActiveDeadlineSeconds != nil && *pod.Spec.ActiveDeadlineSeconds == StopDeadline
 	switch {
-	case pod.DeletionTimestamp != nil || stopped && !Terminal(pod):
+	case pod.DeletionTimestamp != nil || stopped(pod) && !Terminal(pod):
 		v.State = Stopping
-	case stopped:
+	case stopped(pod):
 		v.State, v.Err = Failed, fmt.Errorf("helper pod %s was stopped", pod.Name)
 	case Terminal(pod) && !v.State.Ended():
 		v.State, v.Err = Failed, fmt.Errorf("helper pod %s ended before %s finished%s: %s",
@@ -68,9 +69,13 @@ func Judge(pod *corev1.Pod, note Note) Verdict {
 	return v
 }
 
-// Terminal reports whether the kubelet is done with the pod, so that it no longer takes a slot on its node.
+func stopped(pod *corev1.Pod) bool {
+	return pod.Spec.ActiveDeadlineSeconds != nil && *pod.Spec.ActiveDeadlineSeconds == StopDeadline
+}
+
+// Terminal reports whether the pod takes no slot on a node any more: its kubelet is done with it, or it was stopped before it had one.
 func Terminal(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || stopped(pod) && pod.Spec.NodeName == ""
 }
 
 func judgeSteps(pod *corev1.Pod, note Note) Verdict {
@@ -103,7 +108,7 @@ func judgeSteps(pod *corev1.Pod, note Note) Verdict {
 			v.Result.LimitID = strings.TrimSpace(state.Terminated.Message)
 		}
 	}
-	v.State = Succeeded
+	v.State, v.Completed = Succeeded, true
 	return v
 }
 

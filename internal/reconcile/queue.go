@@ -10,9 +10,18 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// Backoff returns the retry schedule of the whole controller. Its cap bounds the wait after a mend that no watch shows.
+// The retry schedule of the whole controller. Its cap bounds the wait after a mend that no watch shows.
+const (
+	firstDelay   = time.Second
+	longestDelay = time.Minute
+)
+
+// Delay returns the wait after a failure that so many others came before.
+func Delay(earlier int) time.Duration { return min(firstDelay<<min(earlier, 10), longestDelay) }
+
+// Backoff returns the schedule as a queue's rate limiter.
 func Backoff[K comparable]() workqueue.TypedRateLimiter[K] {
-	return workqueue.NewTypedItemExponentialFailureRateLimiter[K](time.Second, time.Minute)
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstDelay, longestDelay)
 }
 
 // Queue never works on one key twice at once.

@@ -55,9 +55,10 @@ type Making struct {
 
 // Source is the volume that a clone copies.
 type Source struct {
-	PV   string `json:"pv"`
-	Base string `json:"base"`
-	Path string `json:"path"`
+	PV     string `json:"pv"`
+	Base   string `json:"base"`
+	Path   string `json:"path"`
+	Shared bool   `json:"shared,omitempty"`
 }
 
 // Claim identifies a PersistentVolumeClaim.

@@ -74,20 +74,23 @@ func (w *Winder) judge(pv string) (ledger.Draft, sweep.Reason) {
 }
 
 func (w *Winder) windUp(ctx context.Context, pv string) error {
+	was, reason := w.judge(pv)
+	if reason == sweep.Keep {
+		return nil
+	}
 	end, ok := w.Ledger.Begin(pv)
 	if !ok {
 		// Provision has the janitor look again when it ends.
 		return nil
 	}
-	draft, reason := w.judge(pv)
 	done, err := true, error(nil)
-	if reason != sweep.Keep {
+	if draft, reason := w.judge(pv); reason != sweep.Keep {
 		done, err = w.drop(ctx, draft, reason)
 	}
 	end()
 	if done {
-		// Also when there was nothing to do: Provision may have been turned away meanwhile.
-		w.Freed(draft.Volume)
+		// Also when there was nothing to do after all: Provision may have been turned away meanwhile.
+		w.Freed(was.Volume)
 	}
 	return err
 }
@@ -127,17 +130,18 @@ func (w *Winder) undo(ctx context.Context, draft ledger.Draft, reason sweep.Reas
 		return false, err
 	}
 	if helper, ok := w.Cache.Helpers.Find(task.Create, v.PV); ok {
-		switch state := helper.Verdict().State; {
-		case state == podspec.Stopping:
+		verdict := helper.Verdict()
+		if verdict.State == podspec.Stopping {
 			return false, nil
-		case !state.Ended():
-			return false, w.Pods.Stop(ctx, helper.Pod)
-		case state == podspec.Succeeded:
-			// A finished copy may have had a PV, and a workload, since.
-			v.Making.OwnCopy = false
 		}
+		// Stopping a helper that succeeded too frees the slot that a sidecar holds, and keeps anyone from adopting its success.
+		if verdict.State != podspec.Failed || !podspec.Terminal(helper.Pod) {
+			return false, w.Pods.Stop(ctx, helper.Pod)
+		}
+		// A finished copy may have had a PV, and a workload, since.
+		v.Making.OwnCopy = v.Making.OwnCopy && !verdict.Completed
 	}
-	if sharer := w.Ledger.Sharer(v); sharer != "" {
+	if sharer := w.Ledger.Withdraw(draft); sharer != "" {
 		w.Log.WithFields(logrus.Fields{"at": v.Where(), "holder": sharer}).Info("Nothing to roll back: another volume has the directory")
 		return true, nil
 	}

@@ -13,6 +13,7 @@ import (
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/metrics"
+	"local-path-provisioner/internal/podspec"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/sweep"
 	"local-path-provisioner/internal/task"
@@ -38,20 +39,26 @@ func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
 	helper := func(states ...corev1.ContainerState) runtime.Object {
 		return clustertest.Helper(t, task.ForCreate(v, layout.Owner{}), states...).Pod
 	}
+	stopped := func(states ...corev1.ContainerState) runtime.Object {
+		pod := clustertest.Helper(t, task.ForCreate(v, layout.Owner{}), states...).Pod
+		pod.Spec.ActiveDeadlineSeconds, pod.Status.Phase = new(int64(podspec.StopDeadline)), corev1.PodFailed
+		return pod
+	}
 	for name, c := range map[string]struct {
 		cached, live objects
 		failure      error
 		want         string
 		dropped      bool
 	}{
-		"unfinished copy":          {cached: objects{helper(done, clustertest.Exited(1, ""))}, want: "whole copy", dropped: true},
-		"finished copy":            {cached: objects{helper(done, done)}, want: "empty only", dropped: true},
-		"copy still running":       {cached: objects{helper(done, clustertest.Running)}},
-		"claim only the API shows": {live: objects{clustertest.Claim(v)}},
-		"PV only the API shows":    {live: objects{clustertest.PV(v, corev1.VolumeReleased)}},
-		"another volume has it":    {cached: objects{clustertest.PV(clustertest.Volume("other", "n", "pvc-db"), corev1.VolumeBound)}, dropped: true},
-		"rollback fails":           {failure: errors.New("read-only"), want: "whole copy"},
-		"rollback can never run":   {failure: task.ErrNoBinary, want: "whole copy", dropped: true},
+		"unfinished copy":               {cached: objects{stopped(done, clustertest.Exited(1, ""))}, want: "whole copy", dropped: true},
+		"finished copy":                 {cached: objects{stopped(done, done)}, want: "empty only", dropped: true},
+		"success that could be adopted": {cached: objects{helper(done, done)}},
+		"copy still running":            {cached: objects{helper(done, clustertest.Running)}},
+		"claim only the API shows":      {live: objects{clustertest.Claim(v)}},
+		"PV only the API shows":         {live: objects{clustertest.PV(v, corev1.VolumeReleased)}},
+		"another volume has it":         {cached: objects{clustertest.PV(clustertest.Volume("other", "n", "pvc-db"), corev1.VolumeBound)}, dropped: true},
+		"rollback fails":                {failure: errors.New("read-only"), want: "whole copy"},
+		"rollback can never run":        {failure: task.ErrNoBinary, want: "whole copy", dropped: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -39,12 +39,13 @@ func New(helpers cluster.Helpers, perNode int) *Slots {
 }
 
 // Take holds a slot for a pod until release, which is due once the cache shows the pod or it was not created.
-func (s *Slots) Take(node, pod string) (release func(), ok bool) {
+// It returns nil if none is free. A pod that is to be replaced by this one does not count.
+func (s *Slots) Take(node, pod string) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	taken, surveys := s.starting[node].Clone(), 0
 	for _, helper := range s.helpers.PodsOn(node) {
-		if podspec.Terminal(helper) {
+		if podspec.Terminal(helper) || helper.Name == pod {
 			continue
 		}
 		taken.Insert(helper.Name)
@@ -54,7 +55,7 @@ func (s *Slots) Take(node, pod string) (release func(), ok bool) {
 	}
 	// A survey never takes the last slot from real work.
 	if len(taken) >= max(s.perNode, surveys+1) {
-		return nil, false
+		return nil
 	}
 	if s.starting[node] == nil {
 		s.starting[node] = sets.New[string]()
@@ -67,5 +68,5 @@ func (s *Slots) Take(node, pod string) (release func(), ok bool) {
 			delete(s.starting, node)
 		}
 		s.Freed.Notify(node)
-	}, true
+	}
 }

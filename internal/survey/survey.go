@@ -26,7 +26,9 @@ const (
 	nearlyFull = 0.9
 	// remindEvery keeps a warning in sight, since events expire after an hour.
 	remindEvery = 30 * time.Minute
-	workers     = 8
+	// patience keeps a disk that hangs from holding a worker, and its last figures, for ever.
+	patience = time.Hour
+	workers  = 8
 	// sharedFilesystems stands in for a node's name.
 	sharedFilesystems = ""
 )
@@ -97,7 +99,7 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []record.Vol
 	used := map[[2]string]int64{}
 	for _, bases := range task.Listings(volumes) {
 		start := time.Now()
-		result, err := s.Runner.Run(ctx, task.Observe(task.Survey, nodework.Survey, node, bases, 0))
+		result, err := s.Runner.Run(ctx, task.Observe(task.Survey, nodework.Survey, node, bases, 0).Within(max(s.Interval, patience)))
 		s.Metrics.Observe(task.Survey, "", start, err)
 		if err != nil {
 			return nil, err

@@ -53,6 +53,8 @@ func Pod(helper cluster.Helper, facts Facts, unchanged time.Duration) Reason {
 		return createPod(helper, state, facts)
 	case helper.Action.Durable():
 		return deletePod(helper, state, facts.PV)
+	case helper.Action == task.Rollback && facts.PV != nil:
+		return Cancelled
 	case state.Ended() && unchanged >= collectWithin, state != podspec.Running && unchanged >= startWithin:
 		return Expired
 	}
@@ -94,7 +96,7 @@ func Draft(draft ledger.Draft, facts Facts) Reason {
 		return NodeGone
 	case facts.Claim == nil || facts.Claim.Spec.VolumeName != "":
 		return Orphaned
-	case draft.Abandoned || draft.MovedBy(facts.Claim):
+	case draft.Abandoned || draft.Withdrawn || draft.MovedBy(facts.Claim):
 		return Moved
 	}
 	return Keep

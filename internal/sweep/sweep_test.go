@@ -49,6 +49,7 @@ func TestPod(t *testing.T) {
 		"teardown, now Retain":        {teardown(clustertest.Waiting), Facts{PV: retained}, 0, Cancelled},
 		"teardown, bound again":       {teardown(clustertest.Running), Facts{PV: bound}, 0, Cancelled},
 		"teardown of an earlier PV":   {teardown(done), Facts{PV: remade}, 0, Cancelled},
+		"rollback of a stored volume": {in(task.On(task.Rollback, v, nodework.Rollback))(clustertest.Waiting), Facts{PV: bound}, 0, Cancelled},
 		"survey just done":            {survey(done), Facts{}, time.Second, Keep},
 		"survey that nobody read":     {survey(done), Facts{}, time.Minute, Expired},
 		"survey that never started":   {survey(clustertest.Waiting), Facts{}, time.Hour, Expired},

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -78,6 +79,18 @@ func Observe(action Action, verb nodework.Verb, node string, bases []nodework.Ba
 	}
 	if node == "" {
 		t.Subject = "shared"
+	}
+	return t
+}
+
+// Within returns the task, to be given up if it has not ended after limit.
+func (t Task) Within(limit time.Duration) Task {
+	start := time.Now()
+	t.Wanted = func() error {
+		if time.Since(start) < limit {
+			return nil
+		}
+		return fmt.Errorf("the %s pod has not finished after %s: the node is busy, is pulling the image or has a disk that hangs", t.Action, limit)
 	}
 	return t
 }

@@ -46,6 +46,8 @@ type Task struct {
 	Steps   []Step
 	Request nodework.Request
 
+	// Touched says that an earlier try reached the disk, so that a record of the task must stay however this one ends.
+	Touched bool
 	// Confirm, if set, is the last word just before work starts.
 	Confirm func(context.Context) error
 	// Wanted, if set, is asked while no script runs. An error ends the wait and leaves the work as it is.

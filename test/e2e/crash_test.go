@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -71,13 +72,17 @@ func TestJanitorRollsBackOrphansAndTouchesNothingElse(t *testing.T) {
 	awaitMetric(e, 2, "local_path_janitor_removed_total", "reason=orphaned")
 }
 
-func TestFinishedOrphanIsRolledBack(t *testing.T) {
-	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+gateLine))
+func TestFinishedOrphanIsRolledBackThoughItsSidecarHasTheOnlySlot(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+gateLine),
+		withSidecar(), kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"), kit.WithEnv("HELPERS_PER_NODE", "1"))
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	awaitFile(e, kit.Node2, usualDir(e, claim))
 	e.KillController()
 	openGate(e, kit.Node2)
-	e.AwaitHelper("create", corev1.PodSucceeded)
+	e.Await("setup to end", func() error {
+		statuses := e.AwaitHelper("create", "").Status.ContainerStatuses
+		return kit.Expect(slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil }), "it runs")
+	})
 	e.DeleteClaim("db")
 	e.AwaitClaimGone("db")
 
@@ -86,6 +91,21 @@ func TestFinishedOrphanIsRolledBack(t *testing.T) {
 	e.AwaitRemoved(kit.Node2, usualDir(e, claim))
 	e.AwaitNoHelpers()
 	t.Logf("pod and directory were gone %s after the restart", time.Since(restart).Round(time.Second))
+}
+
+func TestFailedHelperStaysAsTheRecordWhileNoOtherCanStart(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+"exit 1"))
+	claim := e.CreateClaim("db", kit.On(kit.Node2))
+	e.AwaitEvent("db", "setup failed")
+	setPodSecurity(e, "baseline")
+	e.AwaitEvent("db", "refused by Pod Security")
+	e.KillController()
+	e.DeleteClaim("db")
+	e.AwaitClaimGone("db")
+	setPodSecurity(e, "privileged")
+	e.StartController()
+	e.AwaitRemoved(kit.Node2, usualDir(e, claim))
+	e.AwaitNoHelpers()
 }
 
 func TestDeletedHelperLeaksNothing(t *testing.T) {

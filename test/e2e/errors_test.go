@@ -53,13 +53,10 @@ func TestHelperThatCannotStartNamesTheCause(t *testing.T) {
 		e.DeleteClaim(claim)
 		e.AwaitClaimGone(claim)
 	}
-	enforce := func(level string) {
-		e.Kubectl("label", "--overwrite", "namespace", e.System, "pod-security.kubernetes.io/enforce="+level)
-	}
 
-	enforce("baseline")
+	setPodSecurity(e, "baseline")
 	refused("security", "refused by Pod Security", "label namespace "+e.System)
-	enforce("privileged")
+	setPodSecurity(e, "privileged")
 
 	e.Kubectl("-n", e.System, "create", "quota", "few", "--hard=pods=1")
 	e.Kubectl("-n", e.System, "wait", "quota/few", "--for=jsonpath={.status.used.pods}=1")

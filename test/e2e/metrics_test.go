@@ -23,7 +23,7 @@ func TestMetricsAndLogsShowSuccessAndFailure(t *testing.T) {
 	awaitMetric(e, 2, "local_path_janitor_removed_total", "reason=finished")
 
 	e.CreateClaim("bad", kit.On(kit.Node2))
-	e.AwaitLog("Giving up syncing claim")
+	e.AwaitEvent("bad", "the retries are used up")
 	now := e.Metrics()
 	if failures := now.Sum("local_path_operations_total", "action=create", class, "outcome=failure"); failures < 2 {
 		t.Errorf("%v failures are counted", failures)

@@ -77,11 +77,7 @@ func TestRetainKeepsTheData(t *testing.T) {
 func TestNeverEndingSidecarHoldsNothingUp(t *testing.T) {
 	e := kit.Parallel(t).Install(kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"), kit.WithEnv("HELPERS_PER_NODE", "1"),
 		kit.WithConfig("setup", `case $VOL_DIR in *_bad) exit 1;; esac`+"\n"+createLine),
-		kit.WithConfig("helperPod.yaml", editedTemplate(func(spec *corev1.PodSpec) {
-			spec.Containers = append(spec.Containers, corev1.Container{
-				Name: "a-sidecar", Image: kit.Busybox, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"sh", "-c", kit.Idle},
-			})
-		})))
+		withSidecar())
 	e.CreateClaim("bad", kit.On(kit.Node2))
 	e.AwaitEvent("bad", "setup failed")
 	pv := e.Provision("db", kit.Node2)

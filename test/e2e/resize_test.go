@@ -30,7 +30,7 @@ func TestExpansionNeedsNoPodAndResumes(t *testing.T) {
 	e.Provision("hostpath", kit.Node2, kit.Annotated("volumeType", "hostPath"))
 	e.StartPod("user", "local", kit.Mount("hostpath", "/other"))
 	// No helper could start now.
-	e.Kubectl("label", "--overwrite", "namespace", e.System, "pod-security.kubernetes.io/enforce=restricted")
+	setPodSecurity(e, "restricted")
 	for _, name := range []string{"local", "hostpath"} {
 		request(e, name, "1Gi")
 		awaitSize(e, name, "1Gi")

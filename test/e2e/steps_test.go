@@ -148,3 +148,17 @@ func withTimeout(e *kit.Env, seconds int) kit.Option {
 		"nodePathMap":       []map[string]any{{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": []string{e.Base}}},
 	}))
 }
+
+// withSidecar needs ALLOW_UNSAFE_HELPER_POD_TEMPLATE.
+func withSidecar() kit.Option {
+	return kit.WithConfig("helperPod.yaml", editedTemplate(func(spec *corev1.PodSpec) {
+		spec.Containers = append(spec.Containers, corev1.Container{
+			Name: "a-sidecar", Image: kit.Busybox, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"sh", "-c", kit.Idle},
+		})
+	}))
+}
+
+func setPodSecurity(e *kit.Env, level string) {
+	e.T.Helper()
+	e.Kubectl("label", "--overwrite", "namespace", e.System, "pod-security.kubernetes.io/enforce="+level)
+}

@@ -10,6 +10,7 @@ import (
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/layout"
+	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/podspec"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/task"
@@ -31,7 +32,7 @@ func TestVolumesFollowsTheContextAndTellsEachState(t *testing.T) {
 	foreign.Annotations[record.AnnProvisionedBy] = "another"
 	c.add(node("down", false), foreign,
 		testPV("a", "down", "a", bound, wipe), testPV("b", "gone", "b", bound, wipe),
-		testPV("c", "n1", "c", released, wipe), testPV("d", "n1", archiveDir, released, retain))
+		testPV("c", "n1", "c", released, wipe), testPV("archive-d", "n1", archiveDir, released, retain))
 	if out := c.want(false, "volumes", "Bound,NodeNotReady", "Bound,NodeGone", "Deleting", "Archived"); strings.Contains(out, "foreign") {
 		t.Errorf("another provisioner's volume is listed:\n%s", out)
 	}
@@ -64,10 +65,34 @@ func TestWhatAnythingHoldsIsNoOrphan(t *testing.T) {
 	}
 }
 
-func TestTheSamePathOnAnotherNodeHoldsNothing(t *testing.T) {
+func TestThePathOfAnotherNodesVolumeIsRemovedOnlyFromASeparateDisk(t *testing.T) {
 	c := newFakeCluster(t, "shop/db")
 	c.add(testPV("pv", "n2", "shop/db", bound, wipe))
 	c.want(false, "orphans", "/base/shop/db", "1.5Gi")
+	c.refuses("orphans remove /base/shop/db --yes --node n1", "--separate-disks")
+	c.want(false, "orphans remove /base/shop/db --yes --separate-disks", "removed")
+}
+
+func TestAPVOfAWholeBaseIsNamed(t *testing.T) {
+	c := newFakeCluster(t, "dir")
+	c.add(testPV("everything", "n1", "", bound, retain))
+	c.want(false, "orphans", "No orphans", "Nothing in /base on n1", "PV everything")
+}
+
+func TestAHandMadePVHoldsAnArchive(t *testing.T) {
+	c := newFakeCluster(t, archiveDir)
+	c.add(testPV("by-hand", "n1", archiveDir, corev1.VolumeAvailable, retain))
+	c.refuses("orphans remove /base/"+archiveDir+" --yes", "is in use")
+}
+
+func TestAnOrphanIsWhatEveryPartOfALongListLeaves(t *testing.T) {
+	reports := map[string][]nodework.BaseReport{"n1": {
+		{Path: testBase, Found: []nodework.Found{{Dir: "known-to-second"}, {Dir: "lost"}, {Dir: "ns"}}},
+		{Path: testBase, Found: []nodework.Found{{Dir: "known-to-first"}, {Dir: "lost"}, {Dir: "ns/lost"}}},
+	}}
+	if got := orphansIn(reports, &inventory{}, nil); len(got) != 2 || got[0].Path != "/base/lost" || got[1].Path != "/base/ns/lost" {
+		t.Errorf("got %v", got)
+	}
 }
 
 func TestAVolumeThatIsBeingMadeIsNoOrphan(t *testing.T) {

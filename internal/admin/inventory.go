@@ -100,7 +100,7 @@ func (inv *inventory) add(v record.Volume, pv *corev1.PersistentVolume) {
 
 // isReminder reports whether the PV only stands for an archive until its purge.
 func (h holder) isReminder() bool {
-	return h.pv != nil && h.IsArchive() && h.pv.Status.Phase != corev1.VolumeBound
+	return h.pv != nil && h.IsArchive() && strings.HasPrefix(h.PV, record.ArchivePVName("")) && h.pv.Status.Phase != corev1.VolumeBound
 }
 
 // mayBeAt errs towards yes. A path that holds its PV's name is that PV's on every node, since a base may be one
@@ -119,8 +119,7 @@ func (h holder) String() string {
 // holderOf returns a holder of a directory that is, holds or lies in dir. An archive's reminder is none.
 func (inv *inventory) holderOf(site, dir string) (holder, bool) {
 	for _, h := range inv.holders {
-		overlaps := h.Path == dir || layout.Below(h.Path, dir) || layout.Below(dir, h.Path)
-		if overlaps && h.mayBeAt(site) && !h.isReminder() {
+		if layout.Overlap(h.Path, dir) && h.mayBeAt(site) && !h.isReminder() {
 			return h, true
 		}
 	}

@@ -58,7 +58,7 @@ func (o orphan) kind() string {
 
 func (c *connection) removeCommand() *cobra.Command {
 	var node string
-	var yes bool
+	var yes, separateDisks bool
 	cmd := &cobra.Command{
 		Use:   "remove PATH",
 		Short: "Remove one archive or orphan for good, after asking",
@@ -66,28 +66,42 @@ func (c *connection) removeCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&node, "node", "", "the directory's node, if several have that path")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&separateDisks, "separate-disks", false, "go on although a volume on another node has this path")
 	return c.attach(cmd, func(ctx context.Context, s *session, paths []string) error {
 		picked, err := s.pick(ctx, node, paths)
 		if err != nil {
 			return err
 		}
 		o := picked[0]
+		free := func(ctx context.Context) error {
+			if err := s.checkFree(ctx, o.Node, o.Path); err != nil || separateDisks {
+				return err
+			}
+			// A base may be one network filesystem that the config takes for many disks.
+			if err := s.checkFree(ctx, sharedSite, o.Path); err != nil {
+				return fmt.Errorf("%w on another node; if the two nodes do not share that filesystem, add --separate-disks", err)
+			}
+			return nil
+		}
+		if err := free(ctx); err != nil {
+			return err
+		}
 		question := fmt.Sprintf("Remove the %s %s (%s, last changed %s ago) for good?", o.kind(), o, size(o.Bytes), age(o.Changed))
 		if !yes && !s.confirm(ctx, question) {
 			return errors.New("nothing was removed")
 		}
-		return s.remove(ctx, o)
+		return s.remove(ctx, o, free)
 	})
 }
 
-func (s *session) remove(ctx context.Context, o orphan) error {
+func (s *session) remove(ctx context.Context, o orphan, free func(context.Context) error) error {
 	if err := s.cancelPurge(ctx, o); err != nil {
 		return err
 	}
 	t := task.On(actionRemove, s.volumeAt(o), nodework.Remove)
 	t.Subject = o.kind()
 	// The question may have stood for hours.
-	t.Confirm = func(ctx context.Context) error { return s.checkFree(ctx, o.Node, o.Path) }
+	t.Confirm = free
 	done := s.busy(func() string { return "removing " + size(o.Bytes) })
 	_, err := s.run(ctx, t)
 	done()

@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"path"
 	"regexp"
@@ -90,31 +89,41 @@ func basesBySite(cfg config.Config, inv *inventory, provisioner string) map[stri
 	return bases
 }
 
+// noDirectory, as a base's Only, matches nothing, where an empty list would mean everything.
+const noDirectory = "."
+
 // listings tells a site's scan which directories are held. Given paths, it asks for only those, or nothing if none is there.
 func listings(inv *inventory, site string, bases, paths []string) [][]nodework.Base {
-	var held []record.Volume
-	for _, h := range inv.holders {
-		if base := deepestBase(bases, h.Path); base != "" && h.mayBeAt(site) {
-			held = append(held, record.Volume{Base: base, Path: h.Path})
+	var wanted []nodework.Base
+	for _, base := range bases {
+		wanted = append(wanted, nodework.Base{Path: base})
+	}
+	if len(paths) > 0 {
+		if !slices.ContainsFunc(paths, func(dir string) bool { return deepestBase(bases, dir) != "" }) {
+			return nil
 		}
-	}
-	lists := task.Listings(held, bases...)
-	if len(paths) == 0 {
-		return lists
-	}
-	if !slices.ContainsFunc(paths, func(dir string) bool { return deepestBase(bases, dir) != "" }) {
-		return nil
-	}
-	for i := range lists[0] {
-		base := &lists[0][i]
-		base.Only = []string{"."} // Matches nothing, where none would mean everything.
-		for _, dir := range paths {
-			if deepestBase(bases, dir) == base.Path {
-				base.Only = append(base.Only, strings.TrimPrefix(dir, base.Path+"/"))
+		for i, base := range bases {
+			wanted[i].Only = []string{noDirectory}
+			for _, dir := range paths {
+				if deepestBase(bases, dir) == base {
+					wanted[i].Only = append(wanted[i].Only, strings.TrimPrefix(dir, base+"/"))
+				}
 			}
 		}
 	}
-	return lists[:1]
+	// A path below no base goes along too: only the node can tell whether it is another name for one that is.
+	var held []record.Volume
+	for _, h := range inv.holders {
+		if h.mayBeAt(site) && !h.isReminder() {
+			held = append(held, record.Volume{Base: "/", Path: h.Path})
+		}
+	}
+	lists := task.Listings(held, "/")
+	for i := range lists {
+		lists[i][0].Only = []string{noDirectory}
+		lists[i] = append(lists[i], wanted...)
+	}
+	return lists
 }
 
 func deepestBase(bases []string, dir string) (deepest string) {
@@ -144,21 +153,42 @@ func (s *session) scan(ctx context.Context, node string, paths []string) ([]orph
 	for site, bases := range basesBySite(version.Config, inv, s.install.Provisioner) {
 		if lists := listings(inv, site, bases, paths); lists != nil && (node == "" || node == site) {
 			work.sites[site] = lists
+			s.noteHiddenBases(inv, site, bases)
 		}
 	}
 	reports, incomplete := s.observe(ctx, inv, work)
-	// Volumes were made meanwhile, and a helper that got part of a long list took the rest for orphans.
+	// Volumes may have been made meanwhile.
 	if inv, err = s.listHolders(ctx); err != nil {
 		return nil, err
 	}
 	return orphansIn(reports, inv, version.Config.BasePaths()), incomplete
 }
 
+func (s *session) noteHiddenBases(inv *inventory, site string, bases []string) {
+	for _, h := range inv.holders {
+		for _, base := range bases {
+			if h.mayBeAt(site) && (h.Path == base || layout.Below(h.Path, base)) {
+				s.note("Nothing in %s on %s counts as an orphan, since %s has %s.", printable(base), siteName(site), h, printable(h.Path))
+			}
+		}
+	}
+}
+
+// agreed returns what all reports of a base found. A helper that got part of a long list takes the rest for orphans.
+func agreed(base nodework.BaseReport, all []nodework.BaseReport) []nodework.Found {
+	return slices.DeleteFunc(slices.Clone(base.Found), func(found nodework.Found) bool {
+		covers := func(other nodework.Found) bool { return other.Dir == found.Dir || layout.Below(other.Dir, found.Dir) }
+		return slices.ContainsFunc(all, func(report nodework.BaseReport) bool {
+			return report.Path == base.Path && !slices.ContainsFunc(report.Found, covers)
+		})
+	})
+}
+
 func orphansIn(reports map[string][]nodework.BaseReport, inv *inventory, allBases []string) []orphan {
 	var orphans []orphan
 	for site, bases := range reports {
 		for _, base := range bases {
-			for _, found := range base.Found {
+			for _, found := range agreed(base, bases) {
 				o := newOrphan(inv, site, base.Path, found)
 				_, holdsBase := layout.Join(o.Base, found.Dir, allBases)
 				if _, held := inv.holderOf(site, o.Path); !held && holdsBase == nil {
@@ -170,48 +200,4 @@ func orphansIn(reports map[string][]nodework.BaseReport, inv *inventory, allBase
 	order := func(a, b orphan) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Path, b.Path)) }
 	slices.SortFunc(orphans, order)
 	return slices.CompactFunc(orphans, func(a, b orphan) bool { return order(a, b) == 0 })
-}
-
-// pick returns the orphan at each path, or says why there is not exactly one.
-func (s *session) pick(ctx context.Context, node string, paths []string) ([]orphan, error) {
-	paths = slices.Clone(paths)
-	for i, dir := range paths {
-		if !path.IsAbs(dir) || slices.Contains(nodework.Names(dir), "..") {
-			return nil, fmt.Errorf("%q is not a directory's full path, as `orphans` prints it", dir)
-		}
-		paths[i] = path.Clean(dir)
-	}
-	orphans, err := s.scan(ctx, node, paths)
-	if err != nil && node == "" {
-		err = fmt.Errorf("%w\nIf the directory is on another node, name that one with --node", err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	var picked []orphan
-	for _, dir := range paths {
-		matches := slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return o.Path != dir })
-		switch len(matches) {
-		case 0:
-			return nil, cmp.Or(s.checkFree(ctx, node, dir),
-				fmt.Errorf("%s is no archive or orphan below a base path of %s; `orphans` lists them", printable(dir), s.install.Provisioner))
-		case 1:
-			picked = append(picked, matches[0])
-		default:
-			return nil, fmt.Errorf("there is %s and %s; choose with --node", matches[0], matches[1])
-		}
-	}
-	return picked, nil
-}
-
-// checkFree looks afresh for a volume that is, holds or lies in dir.
-func (s *session) checkFree(ctx context.Context, site, dir string) error {
-	inv, err := s.listHolders(ctx)
-	if err != nil {
-		return err
-	}
-	if h, held := inv.holderOf(site, dir); held {
-		return fmt.Errorf("%s is in use: %s has %s", printable(dir), h, printable(h.Path))
-	}
-	return nil
 }

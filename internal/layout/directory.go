@@ -105,6 +105,9 @@ func Below(directory, path string) bool {
 	return path != directory && strings.HasPrefix(path, strings.TrimSuffix(directory, "/")+"/")
 }
 
+// Overlap reports whether one clean path is, holds or lies in the other.
+func Overlap(a, b string) bool { return a == b || Below(a, b) || Below(b, a) }
+
 // ArchivePath is where the volume's directory goes when it is archived.
 func ArchivePath(v record.Volume) string {
 	return path.Join(v.Root(), nodework.ArchiveDir, defaultName(v.PV, v.Claim.Namespace, v.Claim.Name))

@@ -82,7 +82,7 @@ func (l *Ledger) holders(v record.Volume) []holder {
 		}
 	}
 	for _, draft := range l.drafts {
-		if draft.Path == v.Path || layout.Below(draft.Path, v.Path) || layout.Below(v.Path, draft.Path) {
+		if layout.Overlap(draft.Path, v.Path) {
 			found[draft.PV] = holder{Volume: draft.Volume, making: true, going: draft.Withdrawn, leaving: draft.Withdrawn}
 		}
 	}

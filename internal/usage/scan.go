@@ -10,6 +10,10 @@ import (
 	"slices"
 	"strings"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/quota"
 	"local-path-provisioner/internal/tree"
@@ -18,12 +22,15 @@ import (
 // Scan reports the archives of each base, and the topmost directories that neither are nor hold a volume or a base.
 func Scan(ctx context.Context, hostRoot string, wanted []nodework.Base) nodework.Report {
 	bases := describeBases(hostRoot, wanted)
-	// One base may lie in another, or be a symlink to it, so the volumes of all count for each.
-	s := scanner{taken: map[string]bool{}, holders: map[string]bool{}}
+	// One base may lie in another, or be another name for it, so the volumes of all count for each.
+	s := scanner{taken: newPlaces(), holders: newPlaces()}
 	for _, b := range bases {
 		s.add(b.local)
 		for _, v := range b.Volumes {
 			s.add(path.Join(b.local, v.Dir))
+			if target, err := securejoin.SecureJoin(hostRoot, path.Join(b.Path, v.Dir)); err == nil {
+				s.add(target)
+			}
 		}
 	}
 	inBackground(func() {
@@ -36,13 +43,32 @@ func Scan(ctx context.Context, hostRoot string, wanted []nodework.Base) nodework
 	return reportOf(bases)
 }
 
-// scanner knows the volumes and bases, and their ancestors, by their paths in the helper.
-type scanner struct{ taken, holders map[string]bool }
+// places is a set of directories. It knows one by its inode too, which a bind mount does not change.
+type places struct {
+	paths  sets.Set[string]
+	inodes sets.Set[tree.FileID]
+}
+
+func newPlaces() places { return places{sets.New[string](), sets.New[tree.FileID]()} }
+
+func (p places) add(dir string) {
+	p.paths.Insert(dir)
+	if stat := new(unix.Stat_t); unix.Lstat(dir, stat) == nil {
+		p.inodes.Insert(tree.IDOf(stat))
+	}
+}
+
+func (p places) has(dir string, stat *unix.Stat_t) bool {
+	return p.paths.Has(dir) || p.inodes.Has(tree.IDOf(stat))
+}
+
+// scanner knows the volumes and bases, and their ancestors.
+type scanner struct{ taken, holders places }
 
 func (s scanner) add(dir string) {
-	s.taken[dir] = true
-	for dir = path.Dir(dir); !s.holders[dir]; dir = path.Dir(dir) {
-		s.holders[dir] = true
+	s.taken.add(dir)
+	for dir = path.Dir(dir); !s.holders.paths.Has(dir); dir = path.Dir(dir) {
+		s.holders.add(dir)
 	}
 }
 
@@ -73,12 +99,17 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *tree.Dir, relat
 	name, local := path.Base(relative), path.Join(b.local, relative)
 	archive := path.Dir(relative) == nodework.ArchiveDir
 	leadsToAsked := slices.ContainsFunc(b.Only, func(asked string) bool { return strings.HasPrefix(asked, relative+"/") })
-	switch {
-	case len(b.Only) > 0 && !leadsToAsked && !slices.Contains(b.Only, relative):
+	if len(b.Only) > 0 && !leadsToAsked && !slices.Contains(b.Only, relative) {
 		return nil
-	case !archive && (s.taken[local] || name == "lost+found"):
+	}
+	stat, err := parent.Lstat(name)
+	if err != nil {
+		return err
+	}
+	switch holds := s.holders.has(local, &stat); {
+	case s.taken.has(local, &stat) || archive && holds || name == "lost+found":
 		return nil
-	case !archive && (s.holders[local] || relative == nodework.ArchiveDir || leadsToAsked):
+	case !archive && (holds || relative == nodework.ArchiveDir || leadsToAsked):
 		dir, err := parent.ChildOrMount(name)
 		if err != nil {
 			return err

@@ -121,6 +121,19 @@ func TestScanFindsArchivesAndTheTopmostDirectoriesOfNoVolume(t *testing.T) {
 	}
 }
 
+func TestScanKnowsAVolumeByItsOtherNames(t *testing.T) {
+	tt.WithMounts(t, func(t *testing.T) {
+		host := tt.New(t, "base/linked/", "base/ns/bound/", "base/.archive/in-use/", "base/lost/", "old -> /base", "mnt/")
+		tt.Bind(t, host+"/base", host+"/mnt")
+		elsewhere := baseWith("/", "old/linked", "mnt/ns/bound", "old/.archive/in-use")
+		elsewhere.Only = []string{"."}
+		report := Scan(t.Context(), host, []nodework.Base{baseWith("/base"), elsewhere})
+		if got := report.Bases[0].Found; len(got) != 1 || got[0].Dir != "lost" || len(report.Bases[1].Found) > 0 {
+			t.Errorf("got %+v, want only lost", report)
+		}
+	})
+}
+
 func TestScanOfNamedDirectoriesReachesIntoOrphansButNotIntoVolumes(t *testing.T) {
 	host := tt.New(t, "base/ns/v/inner/", "base/lost/a/", "base/lost/b/", "base/other/", "base/.archive/old/inner/", "base/link -> lost")
 	wanted := baseWith("/base", "ns/v")

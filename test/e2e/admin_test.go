@@ -16,6 +16,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"local-path-provisioner/internal/record"
 	"local-path-provisioner/test/kit"
 )
 
@@ -195,6 +196,25 @@ func TestAdminListsOrphansAndRemovesOneOnlyWhenTold(t *testing.T) {
 		t.Error("more than the named directory was removed")
 	}
 	e.AwaitNoHelpers()
+}
+
+func TestAdminKnowsAVolumeUnderAnotherNameOfItsBase(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	pv := e.Provision("db", kit.Node2, withPattern(e, "{{ .PVC.Namespace }}_{{ .PVC.Name }}"))
+	// Without its record of the base, the PV is like one of another provisioner.
+	e.Kubectl("annotate", "pv", pv.Name, record.AnnBase+"-")
+	alias := e.Dir + "/alias"
+	e.OnNode(kit.Node2, `ln -s "$1" "$2" && mkdir "$1/stray"`, e.Base, alias)
+	e.WriteConfig(map[string]string{"config.json": kit.PathsConfig(alias)})
+
+	if found := adminItems(e, "orphans"); len(found) != 1 || found[0].Path != alias+"/stray" {
+		t.Errorf("found %+v, want only the stray directory", found)
+	}
+	adminWant(e, 1, []string{"orphans", "remove", alias + "/" + path.Base(kit.DirOf(pv)), "--yes"}, "no archive or orphan")
+	if !e.Exists(kit.Node2, kit.DirOf(pv)) {
+		t.Error("the volume is gone")
+	}
+	e.WriteConfig(map[string]string{"config.json": kit.PathsConfig(e.Base)})
 }
 
 func TestDoctorPassesAGoodInstallAndLeavesNothing(t *testing.T) {

@@ -44,7 +44,7 @@ test-unit: ## Run the unit tests; needs only Go
 	$(if $(RACE),CGO_ENABLED=1) go test $(RACE) $$(go list ./... | grep -v /test/quotavm)
 
 test-quota: ## Test XFS and ext4 size limits in an emulated guest
-	go test -count=1 -tags quotavm ./test/quotavm
+	go test -count=1 -v -tags quotavm ./test/quotavm
 
 test-e2e: ## Run the end-to-end tests, or those that match RUN
 	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' $(TESTFLAGS)

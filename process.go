@@ -112,7 +112,7 @@ func (p *process) followConfig(ctx context.Context, self *corev1.Pod) error {
 	first, err := kube.Persist(ctx, p.log, "read the config", func(ctx context.Context) (*config.Version, error) {
 		loaded, err := source.Load(ctx)
 		if problems, bad := errors.AsType[config.Problems](err); bad {
-			err = kube.Fatal{Err: errors.New(strings.Join(problems, "\n"))}
+			err = kube.FatalError{Err: errors.New(strings.Join(problems, "\n"))}
 		} else if apierrors.IsNotFound(err) {
 			p.status.Await("ConfigMap " + p.flags.ConfigMapName)
 		}

@@ -123,7 +123,7 @@ func (p *provisioner) Delete(ctx context.Context, cached *corev1.PersistentVolum
 		return err
 	}
 	v, err := p.disposer.Decide(ctx, pv, p.config().Config)
-	if spared, ok := errors.AsType[disposal.Spared](err); ok {
+	if spared, ok := errors.AsType[disposal.SparedError](err); ok {
 		p.events.Warn(pv, events.DataNotWiped, spared.Error())
 		return nil
 	}

@@ -67,7 +67,7 @@ func Parse(sc *storagev1.StorageClass) (Class, error) {
 	if c.EnforceSize && c.Shareable {
 		r.fail("enforceSize cannot go with allowUnsafePathPattern, since a shared directory has no one size")
 	}
-	c.Warnings = append(r.warnings, r.unknown()...)
+	c.Warnings = slices.Concat(r.warnings, r.unknown())
 	if len(r.problems) > 0 {
 		return c, errors.New("class " + sc.Name + ": " + strings.Join(r.problems, "; "))
 	}

@@ -29,11 +29,11 @@ type Provisioner interface {
 // ErrSkip ends a try with no event and no retry: the work is not wanted, or whoever has it will wake it again.
 var ErrSkip = errors.New("nothing to do now")
 
-// HandBack is a failure that another node might not have. The claim goes back to the scheduler.
-type HandBack struct{ error }
+// HandBackError is a failure that another node might not have. The claim goes back to the scheduler.
+type HandBackError struct{ error }
 
-// HandBackFor returns a HandBack with this cause.
-func HandBackFor(cause error) error { return HandBack{cause} }
+// HandBackFor returns a HandBackError with this cause.
+func HandBackFor(cause error) error { return HandBackError{cause} }
 
 // Limits bound the work that goes on at once, and how often it is tried.
 type Limits struct {
@@ -121,7 +121,7 @@ func (d *Dispatcher) Provision(ctx context.Context, options controller.Provision
 		pv, err = d.Provisioner.Provision(ctx, options)
 		return err
 	})
-	if errors.As(err, &HandBack{}) {
+	if errors.As(err, &HandBackError{}) {
 		return nil, controller.ProvisioningReschedule, err
 	}
 	return pv, controller.ProvisioningFinished, err
@@ -171,7 +171,7 @@ func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) e
 		return nil
 	}
 	causes := []string{op.node}
-	if blocked, ok := errors.AsType[*task.Blocked](err); ok {
+	if blocked, ok := errors.AsType[*task.BlockedError](err); ok {
 		causes = append(causes, blocked.On)
 	}
 	news, exhausted := op.backlog.fail(op.key, err, causes...)

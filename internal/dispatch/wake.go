@@ -24,55 +24,65 @@ func (d *Dispatcher) Retry(cause string) {
 }
 
 func (d *Dispatcher) watchCauses() {
-	d.cache.Claims.OnChange(func(change cluster.Change[*corev1.PersistentVolumeClaim]) {
-		claim := change.Object
-		replaced := change.Old != nil && change.Old.UID != claim.UID
-		if change.Gone || replaced || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
-			d.creates.drop(claimKey(claim))
+	d.cache.Claims.OnChange(d.claimChanged)
+	d.cache.Volumes.OnChange(d.volumeChanged)
+	d.cache.Helpers.OnChange(d.helperChanged)
+	d.cache.Nodes.OnChange(d.nodeChanged)
+	d.cache.Classes.OnChange(d.classChanged)
+}
+
+func (d *Dispatcher) claimChanged(change cluster.Change[*corev1.PersistentVolumeClaim]) {
+	claim := change.Object
+	replaced := change.Old != nil && change.Old.UID != claim.UID
+	if change.Gone || replaced || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
+		d.creates.drop(claimKey(claim))
+	}
+	if change.Old == nil {
+		return
+	}
+	d.creates.hurry(claimKey(claim))
+	if change.Old.Status.Phase != claim.Status.Phase {
+		d.creates.retry(claimKey(claim))
+	}
+}
+
+func (d *Dispatcher) volumeChanged(change cluster.Change[*corev1.PersistentVolume]) {
+	if change.Gone || !record.Doomed(change.Object) {
+		d.deletes.drop(change.Object.Name)
+	}
+	if change.Gone || change.Old != nil {
+		d.deletes.hurry(change.Object.Name)
+		d.Retry(change.Object.Name)
+	}
+}
+
+func (d *Dispatcher) helperChanged(change cluster.Change[*corev1.Pod]) {
+	if !change.Gone {
+		return
+	}
+	if note, err := podspec.NoteOf(change.Object); err == nil && note.Volume.PV != "" {
+		d.Retry(note.Volume.PV)
+	}
+}
+
+func (d *Dispatcher) nodeChanged(change cluster.Change[*corev1.Node]) {
+	old, node := change.Old, change.Object
+	switch {
+	case change.Gone || old == nil || !maps.Equal(old.Labels, node.Labels):
+		// A volume may be waiting for this node under another name.
+		d.Retry("")
+	case cluster.Ready(node) && !cluster.Ready(old):
+		d.Retry(node.Name)
+	}
+}
+
+func (d *Dispatcher) classChanged(change cluster.Change[*storagev1.StorageClass]) {
+	if change.Object.Provisioner != d.cache.Provisioner {
+		return
+	}
+	for _, claim := range d.cache.Claims.List() {
+		if claim.Spec.VolumeName == "" {
+			d.creates.hurry(claimKey(claim))
 		}
-		if change.Old == nil {
-			return
-		}
-		d.creates.hurry(claimKey(claim))
-		if change.Old.Status.Phase != claim.Status.Phase {
-			d.creates.retry(claimKey(claim))
-		}
-	})
-	d.cache.Volumes.OnChange(func(change cluster.Change[*corev1.PersistentVolume]) {
-		if change.Gone || !record.Doomed(change.Object) {
-			d.deletes.drop(change.Object.Name)
-		}
-		if change.Gone || change.Old != nil {
-			d.deletes.hurry(change.Object.Name)
-			d.Retry(change.Object.Name)
-		}
-	})
-	d.cache.Helpers.OnChange(func(change cluster.Change[*corev1.Pod]) {
-		if !change.Gone {
-			return
-		}
-		if note, err := podspec.NoteOf(change.Object); err == nil && note.Volume.PV != "" {
-			d.Retry(note.Volume.PV)
-		}
-	})
-	d.cache.Nodes.OnChange(func(change cluster.Change[*corev1.Node]) {
-		old, node := change.Old, change.Object
-		switch {
-		case change.Gone || old == nil || !maps.Equal(old.Labels, node.Labels):
-			// A volume may be waiting for this node under another name.
-			d.Retry("")
-		case cluster.Ready(node) && !cluster.Ready(old):
-			d.Retry(node.Name)
-		}
-	})
-	d.cache.Classes.OnChange(func(change cluster.Change[*storagev1.StorageClass]) {
-		if change.Object.Provisioner != d.cache.Provisioner {
-			return
-		}
-		for _, claim := range d.cache.Claims.List() {
-			if claim.Spec.VolumeName == "" {
-				d.creates.hurry(claimKey(claim))
-			}
-		}
-	})
+	}
 }

@@ -39,13 +39,13 @@ type Disposer struct {
 	AllowQuotas bool
 }
 
-// Spared is the decision that the PV goes and its data stays. Its text says why.
-type Spared string
+// SparedError is the decision that the PV goes and its data stays. Its text says why.
+type SparedError string
 
-func (s Spared) Error() string { return string(s) }
+func (s SparedError) Error() string { return string(s) }
 
-func spared(v record.Volume, format string, args ...any) Spared {
-	return Spared(fmt.Sprintf("the data at %s was not wiped: ", v.Where()) + fmt.Sprintf(format, args...))
+func spared(v record.Volume, format string, args ...any) SparedError {
+	return SparedError(fmt.Sprintf("the data at %s was not wiped: ", v.Where()) + fmt.Sprintf(format, args...))
 }
 
 const wayOut = "to let the PV go without its data being touched, set its reclaim policy to Retain and delete it"
@@ -67,7 +67,7 @@ func due(pv, was *corev1.PersistentVolume) bool {
 	return pv.UID == was.UID && record.Doomed(pv) && !finished
 }
 
-// Decide returns the volume with the base and node on which to remove it, or Spared, or why the PV must stay for now.
+// Decide returns the volume with the base and node on which to remove it, or SparedError, or why the PV must stay for now.
 func (d Disposer) Decide(ctx context.Context, pv *corev1.PersistentVolume, cfg config.Config) (record.Volume, error) {
 	v := record.FromPV(pv)
 	// A class that the config no longer has simply has no shared filesystem.

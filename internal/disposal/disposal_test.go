@@ -39,7 +39,7 @@ func TestNodeThatOnlyTheCacheLacksIsNotGone(t *testing.T) {
 	for node, want := range map[string]bool{"n": false, "other": true} {
 		d := Disposer{Cache: cache, Absence: nodeloss.NewAbsence(clustertest.Client(clustertest.Node(node, node)), cache.Nodes, 0)}
 		_, err := d.Decide(t.Context(), pv, config.Config{})
-		if _, goes := errors.AsType[Spared](err); err == nil || goes != want {
+		if _, goes := errors.AsType[SparedError](err); err == nil || goes != want {
 			t.Errorf("with node %s: %v", node, err)
 		}
 	}

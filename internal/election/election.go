@@ -25,7 +25,7 @@ const (
 	retryPeriod   = 900 * time.Millisecond
 )
 
-// RequestTimeout, set on the client, leaves time for a second try at renewing when the first hangs.
+// RequestTimeout is for the client. It leaves time for a second try at renewing when the first hangs.
 const RequestTimeout = renewDeadline / 2
 
 // Election is one replica's part in the choice of a leader.

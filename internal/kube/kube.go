@@ -58,19 +58,19 @@ func OwnPod(ctx context.Context, client kubernetes.Interface, name string, fallb
 	return pod, err
 }
 
-// Fatal marks an error that waiting will not mend.
-type Fatal struct{ Err error }
+// FatalError marks an error that waiting will not mend.
+type FatalError struct{ Err error }
 
-func (f Fatal) Error() string { return f.Err.Error() }
+func (f FatalError) Error() string { return f.Err.Error() }
 
-// Persist tries until it succeeds, fails with Fatal or ctx ends. It logs each different failure once.
+// Persist tries until it succeeds, fails with FatalError or ctx ends. It logs each different failure once.
 func Persist[T any](ctx context.Context, log logrus.FieldLogger, what string, try func(context.Context) (T, error)) (T, error) {
 	var logged string
 	for {
 		bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
 		value, err := try(bounded)
 		cancel()
-		if fatal, ok := errors.AsType[Fatal](err); ok {
+		if fatal, ok := errors.AsType[FatalError](err); ok {
 			return value, fatal.Err
 		}
 		if err == nil || ctx.Err() != nil {

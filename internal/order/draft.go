@@ -55,7 +55,7 @@ func (d Drafter) Draft(ctx context.Context, o Order) (ledger.Draft, error) {
 		}
 		return d.Ledger.Reserve(draft)
 	})
-	if _, full := errors.AsType[*placement.NoRoom](err); full && !o.shared() {
+	if _, full := errors.AsType[*placement.NoRoomError](err); full && !o.shared() {
 		err = o.handBack(err)
 	}
 	return draft, err

@@ -32,13 +32,13 @@ type Request struct {
 	record.Choices
 }
 
-// NoRoom says that a request fits nowhere.
-type NoRoom struct {
+// NoRoomError says that a request fits nowhere.
+type NoRoomError struct {
 	where        string
 	wanted, room float64
 }
 
-func (n *NoRoom) Error() string {
+func (n *NoRoomError) Error() string {
 	return fmt.Sprintf("no room for %s: %s has %s that is neither used nor promised",
 		humanize.IBytes(uint64(n.wanted)), n.where, humanize.IBytes(uint64(max(0, n.room))))
 }
@@ -203,11 +203,11 @@ func (o option) refusal(r Request) error {
 	case !r.RequireRoom:
 		return nil
 	case o.missing:
-		return fmt.Errorf("base path %s does not exist, and requireBasePath forbids making it; is its disk mounted?", o.where()) //nolint:staticcheck // It asks.
+		return fmt.Errorf("base path %s does not exist, and requireBasePath forbids making it; is its disk mounted?", o.where())
 	case o.unknown != nil:
 		return o.unknown
 	case o.room < float64(r.Bytes):
-		return &NoRoom{where: o.where(), wanted: float64(r.Bytes), room: o.room}
+		return &NoRoomError{where: o.where(), wanted: float64(r.Bytes), room: o.room}
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ func (p *prober) look(ctx context.Context, node string, bases []string, stored [
 		bases = slices.AppendSeq(slices.Clone(bases), maps.Keys(seen.bases))
 	}
 	seen = p.probe(ctx, node, bases, stored)
-	if _, passing := errors.AsType[*task.Blocked](seen.err); !passing && ctx.Err() == nil {
+	if _, passing := errors.AsType[*task.BlockedError](seen.err); !passing && ctx.Err() == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.sights[node] = seen

@@ -113,16 +113,16 @@ type Notice struct {
 // ErrNoBinary says that built-in work cannot run, since no image is known to hold our binary.
 var ErrNoBinary = errors.New("built-in work needs an image that holds local-path-provisioner: set --helper-image")
 
-// Blocked is an error that is likely to pass when a node or another volume changes.
-type Blocked struct {
+// BlockedError is likely to pass when a node or another volume changes.
+type BlockedError struct {
 	// On is the name of the node or the PV.
 	On      string
 	Message string
 }
 
-func (b *Blocked) Error() string { return b.Message }
+func (b *BlockedError) Error() string { return b.Message }
 
-// BlockedOn returns a Blocked error.
+// BlockedOn returns a BlockedError.
 func BlockedOn(name, format string, args ...any) error {
-	return &Blocked{On: name, Message: fmt.Sprintf(format, args...)}
+	return &BlockedError{On: name, Message: fmt.Sprintf(format, args...)}
 }

@@ -26,7 +26,7 @@ func TestArchiveIsKeptAndPurgedOnTime(t *testing.T) {
 	deleteVolume(e, kit.Node2, pv)
 	wantFile(e, kit.Node2, archive+"/f", "timed")
 	e.AwaitEvent(pv.Name, "VolumeArchived", archive)
-	wantNoVolumes(e, kit.Node2, e.Base)
+	wantNoVolumes(e, e.Base)
 
 	e.KillController()
 	e.StartController()

@@ -11,10 +11,8 @@ import (
 	"local-path-provisioner/test/kit"
 )
 
-func cloneOf(source string) kit.ClaimOption {
-	return func(claim *corev1.PersistentVolumeClaim) {
-		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: source}
-	}
+func cloneOfSource(claim *corev1.PersistentVolumeClaim) {
+	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "source"}
 }
 
 // fillVolume writes one of each thing that a copy must keep.
@@ -43,18 +41,18 @@ func wantSameVolumes(e *kit.Env, got, want string) {
 
 func TestCloneEqualsItsSourceOnItsNode(t *testing.T) {
 	e := kit.Parallel(t).Install()
-	e.CreateClaim("early", cloneOf("source"), kit.OfClass(e.CreateClass(map[string]string{"pathPattern": byClaimName}, kit.Immediate)))
+	e.CreateClaim("early", cloneOfSource, kit.OfClass(e.CreateClass(map[string]string{"pathPattern": byClaimName}, kit.Immediate)))
 	e.AwaitEvent("early", "source does not exist")
 	e.DeleteClaim("early")
 	source := e.Provision("source", kit.Node2)
 	fillVolume(e, kit.DirOf(source))
 
-	e.CreateClaim("small", cloneOf("source"), kit.On(kit.Node2), kit.Sized("1Mi"))
-	e.CreateClaim("astray", cloneOf("source"), kit.On(kit.Node1))
+	e.CreateClaim("small", cloneOfSource, kit.On(kit.Node2), kit.Sized("1Mi"))
+	e.CreateClaim("astray", cloneOfSource, kit.On(kit.Node1))
 	patterned := kit.OfClass(e.CreateClass(map[string]string{"pathPattern": byClaimName}, kit.Immediate))
 	e.WriteFile(kit.Node2, e.Base+"/"+e.Namespace+"/occupied/f", "someone's")
-	e.CreateClaim("occupied", cloneOf("source"), patterned)
-	e.CreateClaim("copy", cloneOf("source"), patterned)
+	e.CreateClaim("occupied", cloneOfSource, patterned)
+	e.CreateClaim("copy", cloneOfSource, patterned)
 
 	e.AwaitEvent("small", "more than the 1Mi requested")
 	e.AwaitEvent("astray", "source's node, node2", "nodeSelector kubernetes.io/hostname=node2")
@@ -78,7 +76,7 @@ func TestInterruptedCloneEndsWholeAndKeepsItsSource(t *testing.T) {
 	release := holdFile(e, kit.DirOf(source)+"/held")
 	want := describeVolume(e, kit.DirOf(source))
 
-	claim := e.CreateClaim("copy", cloneOf("source"), kit.On(kit.Node2))
+	claim := e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node2))
 	e.AwaitEvent("copy", "Normal Copying")
 	e.DeleteClaim("source")
 	e.AwaitEvent(source.Name, "is being copied to "+pvNameOf(claim))
@@ -99,7 +97,7 @@ func TestUnfinishedCloneOfADeletedClaimIsRemoved(t *testing.T) {
 	e := kit.Parallel(t).Install()
 	source := e.Provision("source", kit.Node2)
 	defer holdFile(e, kit.DirOf(source)+"/held")()
-	claim := e.CreateClaim("copy", cloneOf("source"), kit.On(kit.Node2))
+	claim := e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node2))
 	e.AwaitEvent("copy", "Normal Copying")
 	e.WriteFile(kit.Node2, usualDir(e, claim)+"/half-written", "junk")
 	e.DeleteClaim("copy")

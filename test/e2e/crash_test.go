@@ -18,7 +18,7 @@ func TestRestartedControllerAdoptsItsHelper(t *testing.T) {
 	e := kit.Parallel(t)
 	e.Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+`echo ran >>"$VOL_DIR/runs"`+"\n"+gateLine))
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
-	awaitFile(e, kit.Node2, usualDir(e, claim)+"/runs")
+	awaitFile(e, usualDir(e, claim)+"/runs")
 	e.KillController()
 	// A controller that chose afresh would now choose another base.
 	e.WriteConfig(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/other")})
@@ -37,8 +37,8 @@ func TestJanitorRollsBackOrphansAndTouchesNothingElse(t *testing.T) {
 	nested := withPattern(e, "a/b/{{ .PVName }}")
 	running := e.CreateClaim("running", kit.On(kit.Node2), nested, kit.Annotated("local.path.provisioner/subpaths", "x/y"))
 	used := e.CreateClaim("used", kit.On(kit.Node2))
-	awaitFile(e, kit.Node2, e.Base+"/a/b/"+pvNameOf(running)+"/x/y")
-	awaitFile(e, kit.Node2, usualDir(e, used)+"/f")
+	awaitFile(e, e.Base+"/a/b/"+pvNameOf(running)+"/x/y")
+	awaitFile(e, usualDir(e, used)+"/f")
 	model := e.AwaitHelper("create", corev1.PodRunning)
 	e.KillController()
 
@@ -76,7 +76,7 @@ func TestFinishedOrphanIsRolledBackThoughItsSidecarHasTheOnlySlot(t *testing.T) 
 	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+gateLine),
 		withSidecar(), kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"), kit.WithEnv("HELPERS_PER_NODE", "1"))
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
-	awaitFile(e, kit.Node2, usualDir(e, claim))
+	awaitFile(e, usualDir(e, claim))
 	e.KillController()
 	openGate(e, kit.Node2)
 	e.Await("setup to end", func() error {
@@ -111,7 +111,7 @@ func TestFailedHelperStaysAsTheRecordWhileNoOtherCanStart(t *testing.T) {
 func TestDeletedHelperLeaksNothing(t *testing.T) {
 	e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+gateLine))
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
-	awaitFile(e, kit.Node2, usualDir(e, claim))
+	awaitFile(e, usualDir(e, claim))
 	e.DeleteClaim("db")
 	e.AwaitClaimGone("db")
 	e.Kubectl("-n", e.System, "delete", "pod", e.AwaitHelper("create", "").Name, "--wait=false")
@@ -124,10 +124,10 @@ func TestClaimThatMovesLeavesNothingBehind(t *testing.T) {
 	openGate(e, kit.Node1)
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	e.AwaitEvent("db", "setup failed on node2")
-	awaitFile(e, kit.Node2, usualDir(e, claim))
+	awaitFile(e, usualDir(e, claim))
 	annotateClaim(e, "db", kit.SelectedNode, kit.Node1)
 	wantText(e, "the volume's node", kit.NodeOf(e.AwaitBound("db")), kit.Node1)
-	wantNoVolumes(e, kit.Node2, e.Base)
+	wantNoVolumes(e, e.Base)
 }
 
 func TestFailingBaseCanBeTakenOutOfTheConfig(t *testing.T) {
@@ -136,7 +136,7 @@ func TestFailingBaseCanBeTakenOutOfTheConfig(t *testing.T) {
 	e.AwaitEvent("db", "setup failed")
 	e.Reconfigure(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/good")})
 	wantText(e, "the base", e.AwaitBound("db").Annotations["local.path.provisioner/base-path"], e.Dir+"/good")
-	wantNoVolumes(e, kit.Node2, e.Base)
+	wantNoVolumes(e, e.Base)
 }
 
 func TestOverlappingControllersAgree(t *testing.T) {
@@ -156,6 +156,6 @@ func TestOverlappingControllersAgree(t *testing.T) {
 	e.Kubectl("delete", "pvc", "--all", "--wait=false")
 	e.Await("every PV to go", func() error { return kit.Expect(len(e.PVs()) == 0, "%d are left", len(e.PVs())) })
 	e.AwaitNoHelpers()
-	wantNoVolumes(e, kit.Node2, e.Dir+"/a")
-	wantNoVolumes(e, kit.Node2, e.Dir+"/b")
+	wantNoVolumes(e, e.Dir+"/a")
+	wantNoVolumes(e, e.Dir+"/b")
 }

@@ -28,7 +28,7 @@ func TestPVOutlivesItsClassAndConfigEntry(t *testing.T) {
 	e.Kubectl("delete", "storageclass", class)
 	e.Reconfigure(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/other")})
 	deleteVolume(e, kit.Node2, pv)
-	wantNoVolumes(e, kit.Node2, e.Base)
+	wantNoVolumes(e, e.Base)
 }
 
 // releasedPV makes a PV by hand that names our provisioner, and whose claim is gone.
@@ -186,7 +186,7 @@ func TestRemovalGoesDeepAndStopsAtMounts(t *testing.T) {
 			wantFile(e, kit.Node2, e.Dir+"/precious/f", "data")
 			e.Unmount(kit.Node2, dir+"/mounted")
 			e.AwaitPVGone(pv.Name)
-			wantNoVolumes(e, kit.Node2, e.Base)
+			wantNoVolumes(e, e.Base)
 			wantFile(e, kit.Node2, e.Dir+"/precious/f", "data")
 		})
 	}
@@ -206,5 +206,5 @@ func TestSlowTeardownIsReportedAndLeftToFinish(t *testing.T) {
 	openGate(e, kit.Node2)
 	e.AwaitPVGone(pv.Name)
 	wantFile(e, kit.Node2, e.Base+"/.runs", "ran")
-	wantNoVolumes(e, kit.Node2, e.Base)
+	wantNoVolumes(e, e.Base)
 }

@@ -31,7 +31,7 @@ func TestFailedSetupIsQuotedAndCanBeMended(t *testing.T) {
 	e.AwaitEvent(pv.Name, "Warning", "teardown failed on node2", "exit 4", "not today")
 	e.Reconfigure(map[string]string{"teardown": deleteLine})
 	e.AwaitPVGone(pv.Name)
-	wantNoVolumes(e, kit.Node2, e.Base)
+	wantNoVolumes(e, e.Base)
 }
 
 func TestSlowSetupIsStoppedAndQuoted(t *testing.T) {
@@ -49,7 +49,7 @@ func TestHelperThatCannotStartNamesTheCause(t *testing.T) {
 		t.Helper()
 		e.CreateClaim(claim, kit.On(kit.Node2))
 		e.AwaitEvent(claim, texts...)
-		wantNoVolumes(e, kit.Node2, e.Base)
+		wantNoVolumes(e, e.Base)
 		e.DeleteClaim(claim)
 		e.AwaitClaimGone(claim)
 	}

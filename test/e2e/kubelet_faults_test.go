@@ -15,6 +15,23 @@ func atSubPath(subPath string) kit.PodOption {
 	return func(pod *corev1.Pod) { pod.Spec.Containers[0].VolumeMounts[0].SubPath = subPath }
 }
 
+func raceForSubpath(e *kit.Env, subPath string) {
+	pods := numbered("racer", 4)
+	for _, pod := range pods {
+		e.CreatePod(pod, "db", "touch /data/$(hostname)", atSubPath(subPath))
+	}
+	for _, pod := range pods {
+		if result := e.AwaitExit(pod); result.ExitCode != 0 {
+			e.T.Errorf("%s: %s", pod, result.Output())
+		}
+		for _, event := range e.Events(pod) {
+			if strings.Contains(event.Message, "subPath") {
+				e.T.Errorf("%s lost a race: %s", pod, event.Message)
+			}
+		}
+	}
+}
+
 func TestSubpathsAreMadeBeforePodsRaceForThem(t *testing.T) {
 	deep := strings.Repeat("d/", 499) + "d"
 	for name, setup := range map[string]kit.Option{
@@ -30,20 +47,7 @@ func TestSubpathsAreMadeBeforePodsRaceForThem(t *testing.T) {
 					t.Errorf("%.20s has mode %o and owner %d", dir, got.Perm, got.UID)
 				}
 			}
-			pods := numbered("racer", 4)
-			for _, pod := range pods {
-				e.CreatePod(pod, "db", "touch /data/$(hostname)", atSubPath(deep))
-			}
-			for _, pod := range pods {
-				if result := e.AwaitExit(pod); result.ExitCode != 0 {
-					t.Errorf("%s: %s", pod, result.Output())
-				}
-				for _, event := range e.Events(pod) {
-					if strings.Contains(event.Message, "subPath") {
-						t.Errorf("%s lost a race: %s", pod, event.Message)
-					}
-				}
-			}
+			raceForSubpath(e, deep)
 		})
 	}
 }

@@ -29,7 +29,7 @@ func TestRequiredBasePathIsNeverMade(t *testing.T) {
 			e.DeleteClaim("old")
 			e.AwaitEvent("new", "Warning", "base path "+base+" does not exist", "is its disk mounted?")
 			e.AwaitEvent(old.Name, "Warning", "base path "+base+" does not exist")
-			wantNoVolumes(e, kit.Node2, disk)
+			wantNoVolumes(e, disk)
 			e.PV(old.Name)
 
 			e.BindMount(kit.Node2, e.Dir+"/platter", disk)

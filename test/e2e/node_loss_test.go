@@ -67,7 +67,7 @@ func TestNodeThatStaysGone(t *testing.T) {
 		t.Errorf("the PV went after only %s", waited)
 	}
 	e.AwaitEvent(released.Name, "DataNotWiped", "has been gone")
-	awaitFile(e, kit.Node2, kit.DirOf(released))
+	awaitFile(e, kit.DirOf(released))
 
 	e.AwaitEvent("data-kept-1", "Warning NodeLost", "delete the claim and then its pod")
 	e.AwaitEvent("data-fresh-1", "ClaimRecreated")

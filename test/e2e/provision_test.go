@@ -41,7 +41,7 @@ func TestClaimsMadeAtOnceEachRunTheirOwnSetup(t *testing.T) {
 
 			e.Kubectl("delete", "pvc", "--all", "--wait=false")
 			e.Await("every PV to go", func() error { return kit.Expect(len(e.PVs()) == 0, "%d are left", len(e.PVs())) })
-			wantNoVolumes(e, kit.Node2, e.Base)
+			wantNoVolumes(e, e.Base)
 			e.AwaitNoHelpers()
 		})
 	}
@@ -60,6 +60,16 @@ func TestDataOutlivesPodsInBothVolumeTypes(t *testing.T) {
 		wantText(e, "what the next pod reads", e.RunPod(kind, "cat /data/f"), "kept")
 		deleteVolume(e, kit.NodeOf(pv), pv)
 	}
+}
+
+func TestReadWriteOncePodReachesThePV(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	pv := e.Provision("db", kit.Node2, kit.Accessed(corev1.ReadWriteOncePod))
+	if !slices.Equal(pv.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}) {
+		t.Errorf("the PV has the modes %v", pv.Spec.AccessModes)
+	}
+	e.RunPod("db", "echo only >/data/f")
+	wantFile(e, kit.Node2, kit.DirOf(pv)+"/f", "only")
 }
 
 func TestRetainKeepsTheData(t *testing.T) {
@@ -127,7 +137,7 @@ func TestClaimTextStaysText(t *testing.T) {
 		t.Fatalf("the base holds %q", got)
 	}
 	deleteVolume(e, kit.Node2, pv)
-	wantNoVolumes(e, kit.Node2, e.Base)
+	wantNoVolumes(e, e.Base)
 }
 
 func TestSharedFilesystemWorksAsLocalType(t *testing.T) {

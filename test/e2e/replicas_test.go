@@ -91,7 +91,9 @@ func TestAbsentAPIServerCausesNoRestart(t *testing.T) {
 	get := func(route string) string {
 		return e.OnNode(controller.Spec.NodeName, `busybox wget -qO- "$1"`, "http://"+controller.Status.PodIP+":8080"+route)
 	}
-	e.Await("the lease to be lost", func() error { return kit.Expect(strings.Contains(get("/metrics"), "\nlocal_path_leader 0"), "it still leads") })
+	e.Await("the lease to be lost", func() error {
+		return kit.Expect(strings.Contains(get("/metrics"), "\nlocal_path_leader 0"), "it still leads")
+	})
 	wantText(e, "the answer to the liveness probe", get("/health"), "ok")
 	e.StartAPIServer()
 

@@ -60,7 +60,7 @@ func TestLimitIsEnforcedRaisedAndCleared(t *testing.T) {
 	e.CreateClaim("db", kit.On(kit.Node2), class, kit.Sized("20Mi"))
 	e.AwaitEvent("db", "Warning", "btrfs quota enable")
 	wantPending(e, "db")
-	wantNoVolumes(e, kit.Node2, disk+"/base")
+	wantNoVolumes(e, disk+"/base")
 
 	e.OnNode(kit.Node2, `btrfs quota enable "$1"`, disk)
 	pv := e.AwaitBound("db")

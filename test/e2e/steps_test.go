@@ -41,9 +41,10 @@ func numbered(prefix string, count int) []string {
 	return names
 }
 
-func awaitFile(e *kit.Env, node, file string) {
+// awaitFile looks at node2, where tests put their volumes.
+func awaitFile(e *kit.Env, file string) {
 	e.T.Helper()
-	e.Await(file+" on "+node, func() error { return kit.Expect(e.Exists(node, file), "it is missing") })
+	e.Await(file, func() error { return kit.Expect(e.Exists(kit.Node2, file), "it is missing") })
 }
 
 func wantText(e *kit.Env, what, got, want string) {
@@ -58,11 +59,11 @@ func wantFile(e *kit.Env, node, file, want string) {
 	wantText(e, file+" on "+node, e.ReadFile(node, file), want)
 }
 
-// wantNoVolumes ignores the files whose names begin with a dot, which tests use as signals.
-func wantNoVolumes(e *kit.Env, node, dir string) {
+// wantNoVolumes looks at node2. It ignores the files whose names begin with a dot, which tests use as signals.
+func wantNoVolumes(e *kit.Env, dir string) {
 	e.T.Helper()
-	if left := slices.DeleteFunc(e.List(node, dir), func(name string) bool { return name[0] == '.' }); len(left) > 0 {
-		e.T.Fatalf("%s on %s holds %q", dir, node, left)
+	if left := slices.DeleteFunc(e.List(kit.Node2, dir), func(name string) bool { return name[0] == '.' }); len(left) > 0 {
+		e.T.Fatalf("%s holds %q", dir, left)
 	}
 }
 

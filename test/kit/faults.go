@@ -17,7 +17,7 @@ func (e *Env) disturb(args ...string) {
 	e.Must(control(args...))
 }
 
-// PowerOff ends every process of a node at once. Kubernetes notices later: see AwaitNotReady.
+// PowerOff ends every process of a node at once. Kubernetes notices about 15 s later.
 func (e *Env) PowerOff(node string) {
 	e.T.Helper()
 	e.disturb("power", "off", machineOf(node))
@@ -93,18 +93,6 @@ func (e *Env) TaintNode(node string, taint corev1.Taint) {
 	e.T.Helper()
 	e.requireExclusive()
 	e.Must(editNode(node, func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, taint) }))
-}
-
-// AwaitNotReady awaits Kubernetes noticing that a node is down, which takes about 15 s.
-func (e *Env) AwaitNotReady(name string) {
-	e.T.Helper()
-	e.Await(name+" to be NotReady", func() error {
-		node, err := e.Client.CoreV1().Nodes().Get(e.Ctx, name, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		return Expect(!ready(node), "it is Ready")
-	})
 }
 
 func editNode(name string, edit func(*corev1.Node)) error {

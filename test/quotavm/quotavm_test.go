@@ -14,8 +14,8 @@ import (
 )
 
 func TestLimitsInAGuest(t *testing.T) {
-	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
-		t.Skip("the guest is made from the machine's own Debian packages, which must be for amd64")
+	if _, err := exec.LookPath("apt-get"); err != nil || runtime.GOARCH != "amd64" {
+		t.Skip("the guest is made from the machine's own Debian packages, so it needs apt-get and amd64")
 	}
 	dir := t.TempDir()
 	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-tags", "quotavm", "-o", dir+"/", "./guest", "../../internal/quota")

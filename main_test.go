@@ -1,0 +1,36 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func execute(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	var out strings.Builder
+	root := rootCommand("local-path-provisioner")
+	root.SetArgs(args)
+	root.SetOut(&out)
+	root.SetErr(&out)
+	err := root.ExecuteContext(t.Context())
+	return out.String(), err
+}
+
+func TestVersionIsPrinted(t *testing.T) {
+	for _, flag := range []string{"--version", "-v"} {
+		if out, err := execute(t, flag); err != nil || out != "local-path-provisioner version "+version+"\n" {
+			t.Errorf("%s: %q, %v", flag, out, err)
+		}
+	}
+}
+
+func TestEveryFlagOfTheRancherProvisionerIsTaken(t *testing.T) {
+	missing := t.TempDir() + "/kubeconfig"
+	_, err := execute(t, "-d", "start", "--config", "/etc/config/config.json", "--provisioner-name", "example.com/p", "--namespace", "ns",
+		"--helper-image", "busybox", "--kubeconfig", missing, "--configmap-name", "cm", "--service-account-name", "sa",
+		"--helper-pod-file", "/pod.yaml", "--worker-threads", "4", "--provisioning-retry-count", "15", "--deletion-retry-count=0",
+		"--allow-unsafe-helper-pod-template", "--kube-client-qps", "5.5", "--kube-client-burst", "10", "--health-port", "0")
+	if err == nil || !strings.Contains(err.Error(), missing) {
+		t.Errorf("got %v, want it to get as far as the kubeconfig", err)
+	}
+}

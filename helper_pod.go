@@ -133,7 +133,7 @@ func (r *helperRun) outlast(ctx context.Context, old cluster.Helper) (ended bool
 
 // start creates the pod, in place of old if that is not nil. With neither pod nor error, the name is not free yet.
 func (r *helperRun) start(ctx context.Context, old *corev1.Pod) (*corev1.Pod, error) {
-	version := r.config()
+	version := cmp.Or(r.task.Config, r.config())
 	pod, err := r.install.Build(version, r.task)
 	if err != nil {
 		return nil, err

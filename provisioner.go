@@ -59,7 +59,8 @@ func (p *provisioner) Provision(ctx context.Context, options controller.Provisio
 	defer p.tidy(options.PVName)
 	defer end()
 
-	o, err := order.Read(p.config().Config, options.StorageClass, options.PVC, options.SelectedNode)
+	version := p.config()
+	o, err := order.Read(version.Config, options.StorageClass, options.PVC, options.SelectedNode)
 	for _, warning := range o.Warnings {
 		p.events.Warn(options.PVC, events.IgnoredParameter, warning)
 	}
@@ -72,7 +73,7 @@ func (p *provisioner) Provision(ctx context.Context, options controller.Provisio
 	}
 
 	create := task.ForCreate(draft.Volume, o.Owner)
-	create.Touched, create.Notify = draft.Started, p.events.Notices(options.PVC)
+	create.Config, create.Touched, create.Notify = version, draft.Started, p.events.Notices(options.PVC)
 	create.Wanted = func() error { return p.stillWanted(draft.Volume) }
 	create.Confirm = func(ctx context.Context) error { return p.confirmUnmade(ctx, draft.Volume) }
 	result, err := p.runner.Run(ctx, create)

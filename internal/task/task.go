@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"local-path-provisioner/config"
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/record"
@@ -45,6 +46,8 @@ type Task struct {
 	Owner   layout.Owner
 	Steps   []Step
 	Request nodework.Request
+	// Config, if set, is the version by which the task was planned, and so gives its template and scripts. Else the latest does.
+	Config *config.Version
 
 	// Touched says that an earlier try reached the disk, so that a record of the task must stay however this one ends.
 	Touched bool

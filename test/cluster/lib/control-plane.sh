@@ -10,7 +10,8 @@ inside() { nsenter --net="/run/netns/$NAME" "$@"; }
 make_network() {
 	ip netns add "$NAME" || die "cannot make a network namespace; a container must be privileged to hold the cluster"
 	inside ip link set lo up
-	inside ip link add br0 type bridge || die "the kernel lacks network bridges"
+	# Without an address of its own a bridge takes a port's, so one node's power cut would cut the other off.
+	inside ip link add br0 address 02:00:00:00:01:00 type bridge || die "the kernel lacks network bridges"
 	inside ip address add 10.77.0.1/24 dev br0
 	inside ip address add $API/32 dev br0
 	inside ip link set br0 up

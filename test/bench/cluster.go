@@ -21,8 +21,8 @@ type bench struct {
 	nodes     []corev1.Node
 	seen      *timeline
 	report    report
-	// bareBurst is the floor for a burst, once measured.
-	bareBurst time.Duration
+	// bareBursts are the floors for a burst that have been measured so far, and bareLives the same with the pods' removal.
+	bareBursts, bareLives samples
 	// names counts the names given out.
 	names int
 }

@@ -49,15 +49,25 @@ func (b *bench) usage(ctx context.Context) usage {
 	return u
 }
 
-// callsSince describes the API calls made since an earlier reading, divided among some operations.
-func (u usage) callsSince(earlier usage, operations int) string {
+// add counts the calls between two readings.
+func (u *usage) add(start, end usage) {
+	if u.calls == nil {
+		u.calls = map[string]float64{}
+	}
+	for method, calls := range end.calls {
+		u.calls[method] += calls - start.calls[method]
+	}
+}
+
+// callsPer describes the API calls, divided among some operations.
+func (u usage) callsPer(operations int) string {
 	if len(u.calls) == 0 {
 		return unknown
 	}
 	var total float64
 	var methods []string
 	for _, method := range slices.Sorted(maps.Keys(u.calls)) {
-		if calls := (u.calls[method] - earlier.calls[method]) / float64(operations); calls > 0 {
+		if calls := u.calls[method] / float64(operations); calls > 0 {
 			total += calls
 			methods = append(methods, fmt.Sprintf("%.3g %s", calls, method))
 		}

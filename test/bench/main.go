@@ -15,12 +15,12 @@ import (
 )
 
 type options struct {
-	class, image                    string
-	controllerNamespace, controller string
-	clusterScript                   string
-	parts                           []string
-	samples, burst, queue, stuck    int
-	idle, patience                  time.Duration
+	class, image                         string
+	controllerNamespace, controller      string
+	clusterScript                        string
+	parts                                []string
+	samples, burst, rounds, queue, stuck int
+	idle, patience                       time.Duration
 }
 
 type part struct {
@@ -52,6 +52,7 @@ func parseOptions() (options, error) {
 	flag.StringVar(&o.clusterScript, "cluster", "", "path of test/cluster/cluster; without it no node is powered off")
 	flag.IntVar(&o.samples, "samples", 20, "samples of one claim")
 	flag.IntVar(&o.burst, "burst", 100, "claims at once")
+	flag.IntVar(&o.rounds, "rounds", 3, "bursts of claims, each after one of bare pods")
 	flag.IntVar(&o.queue, "queue", 500, "claims queued on one node")
 	flag.IntVar(&o.stuck, "stuck", 200, "operations on a node without power")
 	flag.DurationVar(&o.idle, "idle", 30*time.Second, "how long to count an idle controller's API calls")
@@ -65,8 +66,8 @@ func parseOptions() (options, error) {
 			return o, fmt.Errorf("-only: %q is not one of %s", name, strings.Join(names, ", "))
 		}
 	}
-	if min(o.samples, o.burst, o.queue, o.stuck) < 1 {
-		return o, errors.New("-samples, -burst, -queue and -stuck must be at least 1")
+	if min(o.samples, o.burst, o.rounds, o.queue, o.stuck) < 1 {
+		return o, errors.New("-samples, -burst, -rounds, -queue and -stuck must be at least 1")
 	}
 	return o, nil
 }

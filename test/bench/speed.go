@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -33,48 +34,63 @@ func (b *bench) one(ctx context.Context) error {
 	return nil
 }
 
-// burstFloor times a burst of bare pods, once in a run.
-func (b *bench) burstFloor(ctx context.Context) (floor time.Duration, err error) {
-	if b.bareBurst == 0 {
-		progress("%d bare pods at once", b.burst)
-		b.bareBurst, err = b.barePods(ctx, b.batch(b.burst, b.nodes...))
+// burstFloor times one more burst of bare pods.
+func (b *bench) burstFloor(ctx context.Context) error {
+	progress("%d bare pods at once", b.burst)
+	batch := b.batch(b.burst, b.nodes...)
+	floor, err := b.timed(ctx, batch, b.createBarePod, podEnded)
+	if err != nil {
+		return err
 	}
-	return b.bareBurst, err
+	ended := time.Now()
+	err = b.removePods(ctx, batch)
+	b.bareBursts, b.bareLives = append(b.bareBursts, floor), append(b.bareLives, floor+time.Since(ended))
+	return err
 }
 
+// burstOfClaims takes turns with the floor too, which varies by a quarter from one burst to the next.
 func (b *bench) burstOfClaims(ctx context.Context) error {
-	floor, err := b.burstFloor(ctx)
-	if err != nil {
-		return err
+	var create, remove samples
+	var creating, removing usage
+	var memory []string
+	for round := range b.rounds {
+		if err := b.burstFloor(ctx); err != nil {
+			return err
+		}
+		progress("%d claims at once: round %d of %d", b.burst, round+1, b.rounds)
+		batch, before := b.batch(b.burst, b.nodes...), b.usage(ctx)
+		created, err := b.createClaims(ctx, batch)
+		if err != nil {
+			return err
+		}
+		progress("deleting them at once")
+		between := b.usage(ctx)
+		removed, err := b.removeClaims(ctx, batch)
+		if err != nil {
+			return err
+		}
+		after := b.usage(ctx)
+		create, remove, memory = append(create, created), append(remove, removed), append(memory, after.memory())
+		creating.add(before, between)
+		removing.add(between, after)
 	}
-	progress("%d claims at once", b.burst)
-	batch, before := b.batch(b.burst, b.nodes...), b.usage(ctx)
-	create, err := b.createClaims(ctx, batch)
-	if err != nil {
-		return err
-	}
-	progress("deleting them at once")
-	between := b.usage(ctx)
-	remove, err := b.removeClaims(ctx, batch)
-	if err != nil {
-		return err
-	}
-	after := b.usage(ctx)
-	b.report.time(fmt.Sprintf("%d claims, created to Bound", b.burst), samples{create}, samples{floor})
-	b.report.time(fmt.Sprintf("%d claims, deleted to PV gone", b.burst), samples{remove}, samples{floor})
-	b.report.fact("API calls per create, lease and events included", between.callsSince(before, b.burst))
-	b.report.fact("API calls per delete, lease and events included", after.callsSince(between, b.burst))
-	b.report.fact("resident memory after the burst", after.memory())
+	b.report.time(fmt.Sprintf("%d claims, created to Bound", b.burst), create, b.bareBursts)
+	b.report.time(fmt.Sprintf("%d claims, deleted to PV gone", b.burst), remove, b.bareBursts)
+	b.report.fact(fmt.Sprintf("%d bare pods, their removal included", b.burst), b.bareLives.String())
+	b.report.fact("API calls per create, lease and events included", creating.callsPer(b.burst*b.rounds))
+	b.report.fact("API calls per delete, lease and events included", removing.callsPer(b.burst*b.rounds))
+	b.report.fact("resident memory after each round", strings.Join(memory, ", "))
 	return nil
 }
 
 func (b *bench) burstOfPods(ctx context.Context) error {
-	bare, err := b.burstFloor(ctx)
-	if err != nil {
-		return err
+	if len(b.bareBursts) == 0 {
+		if err := b.burstFloor(ctx); err != nil {
+			return err
+		}
 	}
 	progress("%d pods at once, without claims and with", b.burst)
-	took, floor, err := b.podsWithClaims(ctx, b.burst, bare)
+	took, floor, err := b.podsWithClaims(ctx, b.burst, b.bareBursts.median())
 	if err != nil {
 		return err
 	}
@@ -90,6 +106,8 @@ func (b *bench) idleCalls(ctx context.Context) error {
 		return ctx.Err()
 	case <-time.After(b.idle):
 	}
-	b.report.fact(fmt.Sprintf("API calls in %s idle, where PUT renews the lease", b.idle), b.usage(ctx).callsSince(before, 1))
+	var idle usage
+	idle.add(before, b.usage(ctx))
+	b.report.fact(fmt.Sprintf("API calls in %s idle, where PUT renews the lease", b.idle), idle.callsPer(1))
 	return nil
 }

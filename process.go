@@ -18,6 +18,7 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/election"
 	"local-path-provisioner/internal/events"
+	"local-path-provisioner/internal/footprint"
 	"local-path-provisioner/internal/health"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/metrics"
@@ -44,6 +45,7 @@ type process struct {
 
 // runController works until ctx ends. It fails only on what an admin must mend: an API server that is away is waited for.
 func runController(ctx context.Context, flags options.Start, log logrus.FieldLogger) error {
+	footprint.Configure()
 	host, _ := os.Hostname()
 	name := cmp.Or(os.Getenv("POD_NAME"), host)
 	p := &process{flags: flags, log: log, identity: name + "_" + uuid.NewString(), metrics: metrics.New(version)}

@@ -1,4 +1,3 @@
-// Package footprint keeps the controller's resident memory to what it uses.
 package footprint
 
 import (

@@ -31,8 +31,8 @@ type Start struct {
 	NodeGoneGrace, SurveyInterval           time.Duration
 }
 
-// DefaultHelpersPerNode keeps a node busy starting pods, and is few enough to fit its spare pod slots.
-const DefaultHelpersPerNode = 16
+// DefaultHelpersPerNode keeps a small node busy, which more only slow down, and is few enough to fit its spare pod slots.
+const DefaultHelpersPerNode = 6
 
 const variableKey = "variable"
 

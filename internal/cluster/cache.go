@@ -28,6 +28,7 @@ type Cache struct {
 
 // New returns caches that Start will fill. They never resync: what needs a timer has its own.
 func New(client kubernetes.Interface, log logrus.FieldLogger, namespace, provisioner string) *Cache {
+	sizes := newSizes()
 	return &Cache{
 		Provisioner: provisioner,
 		Claims: watch(log, coreinformers.NewPersistentVolumeClaimInformer(client, metav1.NamespaceAll, 0, cache.Indexers{}),
@@ -35,10 +36,11 @@ func New(client kubernetes.Interface, log logrus.FieldLogger, namespace, provisi
 				// The library writes an unbound claim back whole, so that one must keep all that it has.
 				if claim.Spec.VolumeName != "" {
 					claim.Annotations, claim.Labels, claim.OwnerReferences = nil, nil, nil
+					claim.Spec.Resources.Requests, claim.Status.Capacity = sizes.share(claim.Spec.Resources.Requests), sizes.share(claim.Status.Capacity)
 				}
 			}),
 		Classes: watch(log, storageinformers.NewStorageClassInformer(client, 0, cache.Indexers{}), func(*storagev1.StorageClass) {}),
-		Volumes: newVolumes(client, log),
+		Volumes: newVolumes(client, log, sizes),
 		Nodes:   NewNodes(client, log),
 		Helpers: NewHelpers(client, log, namespace, provisioner),
 	}

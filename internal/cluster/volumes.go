@@ -27,7 +27,7 @@ type Volumes struct {
 	Watched[*corev1.PersistentVolume]
 }
 
-func newVolumes(client kubernetes.Interface, log logrus.FieldLogger) Volumes {
+func newVolumes(client kubernetes.Interface, log logrus.FieldLogger, sizes sizes) Volumes {
 	informer := coreinformers.NewPersistentVolumeInformer(client, 0, cache.Indexers{
 		indexPath:     indexBy(func(pv *corev1.PersistentVolume) []string { return []string{record.PathOf(pv)} }),
 		indexAncestor: indexBy(func(pv *corev1.PersistentVolume) []string { return ancestors(record.PathOf(pv)) }),
@@ -35,6 +35,7 @@ func newVolumes(client kubernetes.Interface, log logrus.FieldLogger) Volumes {
 	})
 	return Volumes{watch(log, informer, func(pv *corev1.PersistentVolume) {
 		delete(pv.Annotations, corev1.LastAppliedConfigAnnotation)
+		pv.Spec.Capacity = sizes.share(pv.Spec.Capacity)
 	})}
 }
 

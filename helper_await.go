@@ -108,6 +108,11 @@ func (r *helperRun) checkWaiting(ctx context.Context, helper cluster.Helper, now
 		// Another node can do it, and this one could not even stop the pod.
 		return errors.Join(err, r.pods.Remove(ctx, helper.Pod))
 	}
+	if podspec.Stranded(helper.Pod) && now.age() >= 5*time.Second {
+		// A step may have run without its node noting it, so the pod stays as the record.
+		cause := podspec.CannotStart(helper.Pod, helper.Note, "its pod's sandbox died, as when the node restarts; another pod takes its place")
+		return errors.Join(cause, r.pods.Stop(ctx, helper.Pod))
+	}
 	first := 15 * time.Second
 	if helper.Volume.RequireBase {
 		first = 3 * time.Second

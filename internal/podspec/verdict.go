@@ -134,6 +134,17 @@ func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) string {
 	return ""
 }
 
+// Stranded reports whether the pod lost its sandbox, as in a reboot, after a container was made in it.
+// The kubelet gives no new one to a pod that never restarts, and if no container failed it leaves the pod Pending for ever.
+func Stranded(pod *corev1.Pod) bool {
+	noSandbox := func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionFalse
+	}
+	made := func(s corev1.ContainerStatus) bool { return s.ContainerID != "" }
+	return slices.ContainsFunc(pod.Status.Conditions, noSandbox) &&
+		slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), made)
+}
+
 // CannotStart words the cause of a helper's not starting.
 func CannotStart(pod *corev1.Pod, note Note, cause string) error {
 	return fmt.Errorf("the %s helper cannot start%s: %s", note.Action, place(pod, note), cause)

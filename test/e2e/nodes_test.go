@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -36,6 +37,32 @@ func TestNodeIsFoundByItsLabelWhateverItsName(t *testing.T) {
 	for _, pv := range all {
 		wantFile(e, kit.Node1, kit.DirOf(pv)+"/f", "decoy")
 	}
+}
+
+func TestHelperStrandedByARebootIsReplaced(t *testing.T) {
+	e := kit.Exclusive(t)
+	e.Install(kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"), kit.WithConfig("helperPod.yaml", editedTemplate(func(spec *corev1.PodSpec) {
+		spec.InitContainers = []corev1.Container{{
+			Name: "first", Image: kit.Busybox, ImagePullPolicy: corev1.PullIfNotPresent,
+			Command:      []string{"sh", "-c", "touch /base/.running; until [ -e /base/.open ]; do sleep 0.1; done"},
+			VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/base"}},
+		}}
+	})))
+	e.CreateClaim("db", kit.On(kit.Node2))
+	awaitFile(e, e.Base+"/.running")
+
+	// The node loses power between the end of one container and the start of the next.
+	tasks := func() int { return strings.Count(e.OnNode(kit.Node2, "ctr -n k8s.io tasks list -q"), "\n") }
+	e.StopKubelet(kit.Node2)
+	before := tasks()
+	e.WriteFile(kit.Node2, e.Base+"/.open", "")
+	e.Await("the first container to end", func() error { return kit.Expect(tasks() < before, "it runs") })
+	e.PowerOff(kit.Node2)
+	e.PowerOn(kit.Node2)
+
+	e.AwaitEvent("db", "sandbox died")
+	deleteVolume(e, kit.Node2, e.AwaitBound("db"))
+	e.AwaitNoHelpers()
 }
 
 func TestDeadNodeHoldsNobodyElseUpAndResumes(t *testing.T) {

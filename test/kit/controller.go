@@ -84,6 +84,7 @@ func (e *Env) kill(pods []corev1.Pod, remove func()) {
 			pod, err := client.Get(e.Ctx, pods[i].Name, metav1.GetOptions{})
 			return Expect(err == nil && pod.DeletionTimestamp != nil, "it has not begun (%v)", err)
 		})
+		// If the controller manager was slow, the liveness probe has killed it already, which is as good.
 		e.Signal(&pods[i], "SIGKILL")
 		e.Must(ignoreNotFound(client.Delete(e.Ctx, pods[i].Name, atOnce())))
 	}

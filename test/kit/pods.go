@@ -143,7 +143,7 @@ func (e *Env) Signal(pod *corev1.Pod, signal string) {
 		e.T.Fatalf("pod %s has not started", pod.Name)
 	}
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	e.OnNode(pod.Spec.NodeName, `ctr -n k8s.io tasks kill --signal "$1" "$2"`, signal, id)
+	e.OnNode(pod.Spec.NodeName, `ctr -n k8s.io tasks kill --signal "$1" "$2" || { [ "$1" = SIGKILL ] && ! ctr -n k8s.io tasks list | grep -E "^$2 .*(RUNNING|PAUSED)"; }`, signal, id)
 }
 
 func (e *Env) logs(pod *corev1.Pod, options *corev1.PodLogOptions) (string, error) {

@@ -64,6 +64,26 @@ func TestVerdict(t *testing.T) {
 	}
 }
 
+func TestOnlyAPodThatLostItsSandboxIsStranded(t *testing.T) {
+	for name, c := range map[string]struct {
+		sandbox     corev1.ConditionStatus
+		containerID string
+		want        bool
+	}{
+		"before its first sandbox": {sandbox: corev1.ConditionFalse},
+		"between steps":            {sandbox: corev1.ConditionTrue, containerID: "containerd://1"},
+		"after a reboot":           {sandbox: corev1.ConditionFalse, containerID: "containerd://1", want: true},
+	} {
+		pod := &corev1.Pod{Status: corev1.PodStatus{
+			Conditions:            []corev1.PodCondition{{Type: corev1.PodReadyToStartContainers, Status: c.sandbox}},
+			InitContainerStatuses: []corev1.ContainerStatus{{ContainerID: c.containerID}},
+		}}
+		if got := podspec.Stranded(pod); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
 func TestHelperStandsOnlyForItsOwnTask(t *testing.T) {
 	v := clustertest.Volume("db", "n", "ns/db")
 	helper := clustertest.Helper(t, task.ForDelete(v))

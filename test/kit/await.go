@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// patience is ample for a machine whose cores are all busy.
-	patience     = 2 * time.Minute
+	// patience is ample for a machine whose cores are all busy. After several restarts of the API server, an informer
+	// of any part of Kubernetes can back off for a minute before it finds its watch too old, and for another before it lists.
+	patience     = 3 * time.Minute
 	pollInterval = 250 * time.Millisecond
 )
 

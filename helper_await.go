@@ -143,7 +143,7 @@ func (r *helperRun) obstacle(ctx context.Context, helper cluster.Helper) string 
 		missing = err == nil && len(seen.Report.Bases) == 1 && seen.Report.Bases[0].Missing
 	}
 	if missing {
-		return fmt.Sprintf("base path %s does not exist, and requireBasePath forbids making it; is its disk mounted?", base)
+		return task.MissingBase(base).Error()
 	}
 	return complaint
 }

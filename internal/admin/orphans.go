@@ -74,11 +74,15 @@ func (c *connection) removeCommand() *cobra.Command {
 		}
 		o := picked[0]
 		free := func(ctx context.Context) error {
-			if err := s.checkFree(ctx, o.Node, o.Path); err != nil || separateDisks {
+			inv, err := s.listHolders(ctx)
+			if err != nil {
+				return err
+			}
+			if err := inv.checkFree(o.Node, o.Path); err != nil || separateDisks {
 				return err
 			}
 			// A base may be one network filesystem that the config takes for many disks.
-			if err := s.checkFree(ctx, sharedSite, o.Path); err != nil {
+			if err := inv.checkFree(sharedSite, o.Path); err != nil {
 				return fmt.Errorf("%w on another node; if the two nodes do not share that filesystem, add --separate-disks", err)
 			}
 			return nil

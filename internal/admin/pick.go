@@ -48,6 +48,10 @@ func (s *session) checkFree(ctx context.Context, site, dir string) error {
 	if err != nil {
 		return err
 	}
+	return inv.checkFree(site, dir)
+}
+
+func (inv *inventory) checkFree(site, dir string) error {
 	if h, held := inv.holderOf(site, dir); held {
 		return fmt.Errorf("%s is in use: %s has %s", printable(dir), h, printable(h.Path))
 	}

@@ -43,14 +43,12 @@ func (o orphan) String() string { return printable(o.Path) + " on " + siteName(o
 // usualName is <pv>_<namespace>_<claim>. One of 255 bytes may have been cut short.
 var usualName = regexp.MustCompile(`^(pvc-[0-9a-f-]{36})_([a-z0-9-]+)_([a-z0-9.-]+)$`)
 
-const maxNameBytes = 255
-
 func newOrphan(inv *inventory, site, base string, found nodework.Found) orphan {
 	o := orphan{
 		Node: site, Path: path.Join(base, found.Dir), Base: base,
 		Archive: found.Archive, Bytes: found.Bytes, Changed: found.Changed, limitID: found.LimitID,
 	}
-	if parts := usualName.FindStringSubmatch(path.Base(found.Dir)); parts != nil && len(parts[0]) < maxNameBytes {
+	if parts := usualName.FindStringSubmatch(path.Base(found.Dir)); parts != nil && len(parts[0]) < nodework.MaxNameBytes {
 		o.Volume, o.Namespace, o.Claim = parts[1], parts[2], parts[3]
 	}
 	if o.reminder = inv.reminderOf(site, o.Path); o.reminder != nil {
@@ -99,13 +97,13 @@ func listings(inv *inventory, site string, bases, paths []string) [][]nodework.B
 		wanted = append(wanted, nodework.Base{Path: base})
 	}
 	if len(paths) > 0 {
-		if !slices.ContainsFunc(paths, func(dir string) bool { return deepestBase(bases, dir) != "" }) {
+		if !slices.ContainsFunc(paths, func(dir string) bool { return layout.DeepestBase(bases, dir) != "" }) {
 			return nil
 		}
 		for i, base := range bases {
 			wanted[i].Only = []string{noDirectory}
 			for _, dir := range paths {
-				if deepestBase(bases, dir) == base {
+				if layout.DeepestBase(bases, dir) == base {
 					wanted[i].Only = append(wanted[i].Only, strings.TrimPrefix(dir, base+"/"))
 				}
 			}
@@ -126,15 +124,6 @@ func listings(inv *inventory, site string, bases, paths []string) [][]nodework.B
 	return lists
 }
 
-func deepestBase(bases []string, dir string) (deepest string) {
-	for _, base := range bases {
-		if layout.Below(base, dir) && len(base) > len(deepest) {
-			deepest = base
-		}
-	}
-	return deepest
-}
-
 // scan returns the orphans of one node or of all, and of those only the given paths, if any.
 // If some nodes fail, it returns what the others have along with the error.
 func (s *session) scan(ctx context.Context, node string, paths []string) ([]orphan, error) {
@@ -151,7 +140,10 @@ func (s *session) scan(ctx context.Context, node string, paths []string) ([]orph
 	}
 	work := observation{action: actionScan, verb: nodework.Scan, doing: "looking at nodes", sites: map[string][][]nodework.Base{}}
 	for site, bases := range basesBySite(version.Config, inv, s.install.Provisioner) {
-		if lists := listings(inv, site, bases, paths); lists != nil && (node == "" || node == site) {
+		if node != "" && node != site {
+			continue
+		}
+		if lists := listings(inv, site, bases, paths); lists != nil {
 			work.sites[site] = lists
 			s.noteHiddenBases(inv, site, bases)
 		}
@@ -167,7 +159,7 @@ func (s *session) scan(ctx context.Context, node string, paths []string) ([]orph
 func (s *session) noteHiddenBases(inv *inventory, site string, bases []string) {
 	for _, h := range inv.holders {
 		for _, base := range bases {
-			if h.mayBeAt(site) && (h.Path == base || layout.Below(h.Path, base)) {
+			if h.mayBeAt(site) && layout.Within(h.Path, base) {
 				s.note("Nothing in %s on %s counts as an orphan, since %s has %s.", printable(base), siteName(site), h, printable(h.Path))
 			}
 		}
@@ -177,7 +169,7 @@ func (s *session) noteHiddenBases(inv *inventory, site string, bases []string) {
 // agreed returns what all reports of a base found. A helper that got part of a long list takes the rest for orphans.
 func agreed(base nodework.BaseReport, all []nodework.BaseReport) []nodework.Found {
 	return slices.DeleteFunc(slices.Clone(base.Found), func(found nodework.Found) bool {
-		covers := func(other nodework.Found) bool { return other.Dir == found.Dir || layout.Below(other.Dir, found.Dir) }
+		covers := func(other nodework.Found) bool { return layout.Within(other.Dir, found.Dir) }
 		return slices.ContainsFunc(all, func(report nodework.BaseReport) bool {
 			return report.Path == base.Path && !slices.ContainsFunc(report.Found, covers)
 		})

@@ -13,10 +13,7 @@ import (
 	"local-path-provisioner/internal/record"
 )
 
-const (
-	maxName = 255  // NAME_MAX
-	maxPath = 4095 // PATH_MAX, less the NUL
-)
+const maxPath = 4095 // PATH_MAX, less the NUL
 
 // Directory returns the volume's directory, relative to its base and strictly below it.
 // Unless shareable, it is also one that only this claim can have.
@@ -43,10 +40,12 @@ func (s Subject) Directory(pattern string, shareable bool) (string, error) {
 	return dir, nil
 }
 
+func uncutName(pv, namespace, claim string) string { return pv + "_" + namespace + "_" + claim }
+
 // defaultName cuts a long claim name to fit. The PV's name keeps the result unique.
 func defaultName(pv, namespace, claim string) string {
-	name := pv + "_" + namespace + "_" + claim
-	return name[:min(len(name), maxName)]
+	name := uncutName(pv, namespace, claim)
+	return name[:min(len(name), nodework.MaxNameBytes)]
 }
 
 func confined(dir string) error {
@@ -66,8 +65,8 @@ func confined(dir string) error {
 			return errors.New(`holds ".."`)
 		case strings.EqualFold(name, nodework.ArchiveDir):
 			return fmt.Errorf("holds %q, the name of the archive folder", name)
-		case len(name) > maxName:
-			return fmt.Errorf("holds a name of more than %d bytes", maxName)
+		case len(name) > nodework.MaxNameBytes:
+			return fmt.Errorf("holds a name of more than %d bytes", nodework.MaxNameBytes)
 		}
 	}
 	if path.Clean(dir) == "." {
@@ -93,20 +92,12 @@ func Join(base, dir string, bases []string) (string, error) {
 
 func holdsNoBase(dir string, bases []string) error {
 	for _, base := range bases {
-		if base == dir || Below(dir, base) {
+		if Within(dir, base) {
 			return fmt.Errorf("%s is or holds the base path %s", dir, base)
 		}
 	}
 	return nil
 }
-
-// Below reports whether the clean path lies strictly below the clean directory.
-func Below(directory, path string) bool {
-	return path != directory && strings.HasPrefix(path, strings.TrimSuffix(directory, "/")+"/")
-}
-
-// Overlap reports whether one clean path is, holds or lies in the other.
-func Overlap(a, b string) bool { return a == b || Below(a, b) || Below(b, a) }
 
 // ArchivePath is where the volume's directory goes when it is archived.
 func ArchivePath(v record.Volume) string {

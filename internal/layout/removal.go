@@ -35,16 +35,10 @@ func RemovalBase(v record.Volume, configured Bases) (string, error) {
 		// Without a node to go to, a path on some node's own disk would be removed from the wrong one.
 		candidates, kind = []string{configured.Shared}, "shared filesystem of its class, and the PV names no node"
 	}
-	var deepest string
-	for _, base := range candidates {
-		if len(base) > len(deepest) && Below(base, v.Path) {
-			deepest = base
-		}
-	}
-	if deepest != "" {
+	if deepest := DeepestBase(candidates, v.Path); deepest != "" {
 		return deepest, nil
 	}
-	usualName := fmt.Sprintf("pvc-%s_%s_%s", v.Claim.UID, v.Claim.Namespace, v.Claim.Name)
+	usualName := uncutName("pvc-"+string(v.Claim.UID), v.Claim.Namespace, v.Claim.Name)
 	if parent, name := path.Split(v.Path); v.Claim.UID != "" && name == usualName && parent != "/" {
 		return path.Clean(parent), nil
 	}

@@ -10,11 +10,11 @@ import (
 	"unicode/utf8"
 )
 
-// The kernel's NAME_MAX and PATH_MAX.
-const (
-	maxNameBytes = 255
-	maxPathBytes = 4096
-)
+// MaxNameBytes is the kernel's NAME_MAX.
+const MaxNameBytes = 255
+
+// maxPathBytes is the kernel's PATH_MAX.
+const maxPathBytes = 4096
 
 // ParseID reads a user or group id. Names are refused, since a helper's image does not know the workload's users.
 func ParseID(text string) (int, error) {
@@ -60,8 +60,8 @@ func checkRelative(path string) error {
 		if name == ".." {
 			return errors.New(`must not contain ".."`)
 		}
-		if len(name) > maxNameBytes {
-			return fmt.Errorf("has an element longer than %d bytes", maxNameBytes)
+		if len(name) > MaxNameBytes {
+			return fmt.Errorf("has an element longer than %d bytes", MaxNameBytes)
 		}
 	}
 	return nil

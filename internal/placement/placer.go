@@ -203,7 +203,7 @@ func (o option) refusal(r Request) error {
 	case !r.RequireRoom:
 		return nil
 	case o.missing:
-		return fmt.Errorf("base path %s does not exist, and requireBasePath forbids making it; is its disk mounted?", o.where())
+		return task.MissingBase(o.where())
 	case o.unknown != nil:
 		return o.unknown
 	case o.room < float64(r.Bytes):

@@ -96,7 +96,7 @@ func avoidKubeletTraps(spec *corev1.PodSpec) {
 				}
 				at := path.Join("/", mount.MountPath)
 				if mount.MountPropagation != nil && *mount.MountPropagation == corev1.MountPropagationBidirectional &&
-					(at == nodework.MessageFile || layout.Below(at, nodework.MessageFile)) {
+					layout.Within(at, nodework.MessageFile) {
 					mount.MountPropagation = new(corev1.MountPropagationHostToContainer)
 				}
 			}

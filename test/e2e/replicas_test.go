@@ -48,6 +48,13 @@ func TestStandbyTakesOver(t *testing.T) {
 		}
 	}
 
+	// A killed leader is to be replaced within 20 s, of which a standby needs up to 4 to see the last renewal and then its end.
+	held, err := e.Client.CoordinationV1().Leases(e.System).List(e.Ctx, metav1.ListOptions{})
+	e.Must(err)
+	if seconds := *held.Items[0].Spec.LeaseDurationSeconds; seconds > 16 {
+		t.Errorf("the lease outlasts a killed leader by %d s", seconds)
+	}
+
 	leases, err := e.Client.CoordinationV1().Leases(e.System).Watch(e.Ctx, metav1.ListOptions{})
 	e.Must(err)
 	defer leases.Stop()

@@ -17,7 +17,17 @@ func (e *Env) Controllers() []corev1.Pod {
 	e.T.Helper()
 	pods, err := e.controllers()
 	e.Must(err)
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	return slices.DeleteFunc(pods, leaving)
+}
+
+func leaving(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }
+
+// ReadyContainer returns the ID of a pod's first container, or "" unless that is ready.
+func ReadyContainer(pod corev1.Pod) string {
+	if statuses := pod.Status.ContainerStatuses; len(statuses) > 0 && statuses[0].Ready {
+		return statuses[0].ContainerID
+	}
+	return ""
 }
 
 func (e *Env) controllers() ([]corev1.Pod, error) {
@@ -41,15 +51,24 @@ func (e *Env) AwaitController() {
 			return err
 		}
 		status, want := deployment.Status, *deployment.Spec.Replicas
-		return Expect(status.ObservedGeneration == deployment.Generation &&
-			status.Replicas == want && status.UpdatedReplicas == want && status.ReadyReplicas == want,
-			"%d of %d replicas are ready and %d up to date", status.ReadyReplicas, want, status.UpdatedReplicas)
+		if status.ObservedGeneration != deployment.Generation || status.Replicas != want || status.UpdatedReplicas != want || status.ReadyReplicas != want {
+			return fmt.Errorf("%d of %d replicas are ready and %d up to date", status.ReadyReplicas, want, status.UpdatedReplicas)
+		}
+		// That status is as old as the controller manager's cache, which lags after a restart of the API server.
+		pods, err := e.controllers()
+		if err != nil {
+			return err
+		}
+		pods = slices.DeleteFunc(pods, leaving)
+		unready := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return ReadyContainer(pod) == "" })
+		return Expect(len(pods) == int(want) && !unready, "it has %d pods for %d replicas; some are not ready: %t", len(pods), want, unready)
 	})
 }
 
 // KillController ends every controller with SIGKILL, and keeps them down until StartController.
 func (e *Env) KillController() {
 	e.T.Helper()
+	e.AwaitController()
 	pods := e.Controllers()
 	e.replicas = int32(len(pods))
 	e.kill(pods, func() { e.scale(0) })

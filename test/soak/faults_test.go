@@ -5,8 +5,10 @@ package soak
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -64,14 +66,17 @@ func changeConfig(s *soak, random *rand.Rand) string {
 }
 
 func cutPower(s *soak, random *rand.Rand) string {
+	s.AwaitController()
 	node, controller := pick(random, kit.Node1, kit.Node2), s.Controllers()[0]
 	s.PowerOff(node)
 	time.Sleep(randomDelay(random))
 	s.PowerOn(node)
 	if node == controller.Spec.NodeName {
 		s.Await("the controller to run again", func() error {
-			status := s.Controllers()[0].Status.ContainerStatuses[0]
-			return kit.Expect(status.Ready && status.ContainerID != controller.Status.ContainerStatuses[0].ContainerID, "it is %v", status.State)
+			return kit.Expect(slices.ContainsFunc(s.Controllers(), func(pod corev1.Pod) bool {
+				now := kit.ReadyContainer(pod)
+				return now != "" && now != kit.ReadyContainer(controller)
+			}), "no new container is ready")
 		})
 	}
 	return "cut the power of " + node

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -19,93 +20,64 @@ const afterGivingUp = controller.DefaultResyncPeriod
 
 // backlog holds the unfinished operations of one kind, by their objects' keys.
 //
-// The library's workers are first come, first served. So that a slow or dead node cannot take them all,
-// each node has a lane of limited width, and what does not fit waits here without a worker.
-//
-// The backoff is kept here too, since the library forgets its own whenever an operation is turned away.
+// The backoff is kept here, since the library forgets its own whenever an operation is turned away.
 type backlog struct {
 	wake func(key string)
 	// retries, unless 0, is how many times in a row a failure is tried again on the usual schedule.
 	retries int
+	lanes   *lanes
 
 	mu      sync.Mutex
 	entries map[string]*entry
-	lanes   map[string]*lane
 }
 
 type entry struct {
 	since     time.Time
 	failures  int
+	failedAt  time.Time
 	lastError string
 	notBefore time.Time
 	// causes are the nodes and PVs whose change may end the failure.
 	causes []string
 }
 
-type lane struct {
-	busy   int
-	parked map[string]time.Time
-}
-
-// route is an operation's lane, and how many may be in it.
-type route struct {
-	lane  string
-	width int
+// ticket is an operation as it asks for a turn.
+type ticket struct {
+	key   string
+	route route
+	// made is when its object was created.
+	made time.Time
 }
 
 func newBacklog(wake func(string), retries int) *backlog {
-	return &backlog{wake: wake, retries: retries, entries: map[string]*entry{}, lanes: map[string]*lane{}}
+	return &backlog{wake: wake, retries: retries, lanes: newLanes(wake), entries: map[string]*entry{}}
 }
 
 // offer notes the operation, and reports whether it may be tried now. It parks it if its lane is full.
-func (b *backlog) offer(key string, r route) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.fits(key, r)
-}
-
-func (b *backlog) fits(key string, r route) bool {
-	if b.entries[key] == nil {
-		b.entries[key] = &entry{since: time.Now()}
-	}
-	if time.Now().Before(b.entries[key].notBefore) {
-		return false
-	}
-	l := b.lanes[r.lane]
-	if l == nil || l.busy < r.width {
-		return true
-	}
-	l.parked[key] = b.entries[key].since
-	return false
+func (b *backlog) offer(t ticket) bool {
+	at, due := b.note(t)
+	return due && b.lanes.offer(t.key, t.route, at)
 }
 
 // enter is offer that also takes a place in the lane.
-func (b *backlog) enter(key string, r route) (leave func(), ok bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.fits(key, r) {
+func (b *backlog) enter(t ticket) (leave func(), ok bool) {
+	at, due := b.note(t)
+	if !due {
 		return nil, false
 	}
-	if b.lanes[r.lane] == nil {
-		b.lanes[r.lane] = &lane{parked: map[string]time.Time{}}
-	}
-	b.lanes[r.lane].busy++
-	return func() { b.leave(r.lane) }, true
+	return b.lanes.enter(t.key, t.route, at)
 }
 
-// leave wakes all that are parked, oldest first: one alone might no longer want its turn, and the lane would stand still.
-func (b *backlog) leave(name string) {
+// note returns the operation's rank, and whether its backoff has ended. A failure sends it to the back of its lane.
+func (b *backlog) note(t ticket) (at rank, due bool) {
 	b.mu.Lock()
-	l := b.lanes[name]
-	parked := l.parked
-	l.parked = map[string]time.Time{}
-	if l.busy--; l.busy == 0 {
-		delete(b.lanes, name)
+	defer b.mu.Unlock()
+	e := b.entries[t.key]
+	if e == nil {
+		e = &entry{since: time.Now()}
+		b.entries[t.key] = e
 	}
-	b.mu.Unlock()
-	for _, key := range slices.SortedFunc(maps.Keys(parked), func(x, y string) int { return parked[x].Compare(parked[y]) }) {
-		b.wake(key)
-	}
+	return rank{due: cmp.Or(e.failedAt, t.made), seen: e.since}, !time.Now().Before(e.notBefore)
 }
 
 // fail notes a failure and times the next try. It reports whether the error is news that the library's event may
@@ -123,6 +95,7 @@ func (b *backlog) fail(key string, err error, causes ...string) (news, exhausted
 		delay = afterGivingUp
 	}
 	e.failures, e.lastError, e.causes, e.notBefore = e.failures+1, err.Error(), causes, time.Now().Add(delay)
+	e.failedAt = time.Now()
 	time.AfterFunc(delay, func() { b.wake(key) })
 	return news, exhausted
 }
@@ -139,8 +112,9 @@ func (b *backlog) hurry(key string) {
 
 func (b *backlog) drop(key string) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	delete(b.entries, key)
+	b.mu.Unlock()
+	b.lanes.withdraw(key)
 }
 
 // retry wakes the failed operations that have this cause, or all of them for "".
@@ -156,16 +130,6 @@ func (b *backlog) retry(cause string) {
 	for _, key := range keys {
 		b.hurry(key)
 	}
-}
-
-func (b *backlog) parked() int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	count := 0
-	for _, l := range b.lanes {
-		count += len(l.parked)
-	}
-	return count
 }
 
 // oldest also drops the entries that a worker made just as their objects went.

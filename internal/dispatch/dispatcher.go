@@ -26,6 +26,12 @@ type Provisioner interface {
 	Delete(context.Context, *corev1.PersistentVolume) error
 }
 
+// With either, Kubernetes hands a claim to its provisioner.
+const (
+	annProvisioner     = "volume.kubernetes.io/storage-provisioner"
+	annBetaProvisioner = "volume.beta.kubernetes.io/storage-provisioner"
+)
+
 // ErrSkip ends a try with no event and no retry: the work is not wanted, or whoever has it will wake it again.
 var ErrSkip = errors.New("nothing to do now")
 
@@ -90,8 +96,12 @@ func (d *Dispatcher) claimRoute(claim *corev1.PersistentVolumeClaim) route {
 	return d.route("create", node, 8)
 }
 
-func (d *Dispatcher) volumeRoute(pv *corev1.PersistentVolume) route {
-	return d.route("delete", record.FromPV(pv).Node.String(), 6)
+func (d *Dispatcher) claimTicket(claim *corev1.PersistentVolumeClaim) ticket {
+	return ticket{key: claimKey(claim), route: d.claimRoute(claim), made: claim.CreationTimestamp.Time}
+}
+
+func (d *Dispatcher) volumeTicket(pv *corev1.PersistentVolume) ticket {
+	return ticket{key: pv.Name, route: d.route("delete", record.FromPV(pv).Node.String(), 6), made: pv.CreationTimestamp.Time}
 }
 
 func claimKey(claim *corev1.PersistentVolumeClaim) string {
@@ -104,7 +114,12 @@ func (d *Dispatcher) ShouldProvision(_ context.Context, claim *corev1.Persistent
 		d.creates.drop(claimKey(claim))
 		return false
 	}
-	return d.creates.offer(claimKey(claim), d.claimRoute(claim))
+	// The library passes these over, and their turns would go unused.
+	_, stored := d.cache.Volumes.Get(record.PVName(claim))
+	if stored || claim.Annotations[annProvisioner] == "" && claim.Annotations[annBetaProvisioner] == "" {
+		return false
+	}
+	return d.creates.offer(d.claimTicket(claim))
 }
 
 // SupportsBlock implements controller.BlockProvisioner, so that the refusal is ours to word.
@@ -115,7 +130,7 @@ func (d *Dispatcher) Provision(ctx context.Context, options controller.Provision
 	var pv *corev1.PersistentVolume
 	claim := options.PVC
 	err := d.try(ctx, operation{
-		action: task.Create, backlog: d.creates, key: claimKey(claim), route: d.claimRoute(claim),
+		action: task.Create, backlog: d.creates, ticket: d.claimTicket(claim),
 		object: claim, class: options.StorageClass.Name, node: claim.Annotations[record.AnnSelectedNode], reason: events.ProvisioningFailed,
 	}, func() (err error) {
 		pv, err = d.Provisioner.Provision(ctx, options)
@@ -133,13 +148,13 @@ func (d *Dispatcher) ShouldDelete(_ context.Context, pv *corev1.PersistentVolume
 		d.events.Warn(pv, events.VolumeFailedDelete, "no claim released this PV, so its data is not wiped and it stays; "+
 			"set its reclaim policy to Retain to let it go without its data being touched")
 	}
-	return record.Doomed(pv) && d.deletes.offer(pv.Name, d.volumeRoute(pv))
+	return record.Due(pv) && d.deletes.offer(d.volumeTicket(pv))
 }
 
 // Delete implements controller.Provisioner.
 func (d *Dispatcher) Delete(ctx context.Context, pv *corev1.PersistentVolume) error {
 	return d.try(ctx, operation{
-		action: task.Delete, backlog: d.deletes, key: pv.Name, route: d.volumeRoute(pv),
+		action: task.Delete, backlog: d.deletes, ticket: d.volumeTicket(pv),
 		object: pv, class: pv.Spec.StorageClassName, reason: events.VolumeFailedDelete,
 	}, func() error { return d.Provisioner.Delete(ctx, pv) })
 }
@@ -147,15 +162,14 @@ func (d *Dispatcher) Delete(ctx context.Context, pv *corev1.PersistentVolume) er
 type operation struct {
 	action  task.Action
 	backlog *backlog
-	key     string
-	route   route
+	ticket  ticket
 
 	object              runtime.Object
 	class, node, reason string
 }
 
 func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) error {
-	leave, ok := op.backlog.enter(op.key, op.route)
+	leave, ok := op.backlog.enter(op.ticket)
 	if !ok {
 		return &controller.IgnoredError{Reason: "waiting for its turn on the node"}
 	}
@@ -174,7 +188,7 @@ func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) e
 	if blocked, ok := errors.AsType[*task.BlockedError](err); ok {
 		causes = append(causes, blocked.On)
 	}
-	news, exhausted := op.backlog.fail(op.key, err, causes...)
+	news, exhausted := op.backlog.fail(op.ticket.key, err, causes...)
 	if exhausted {
 		err = fmt.Errorf("%w; the retries are used up, so the next try is in %s", err, afterGivingUp)
 	}
@@ -185,7 +199,7 @@ func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) e
 }
 
 // Parked counts the operations that wait for their turn on a node.
-func (d *Dispatcher) Parked() int { return d.creates.parked() + d.deletes.parked() }
+func (d *Dispatcher) Parked() int { return d.creates.lanes.parked() + d.deletes.lanes.parked() }
 
 // Oldest returns the age of the oldest unfinished create or delete.
 func (d *Dispatcher) Oldest(action task.Action) time.Duration {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -20,6 +19,7 @@ import (
 	"local-path-provisioner/internal/cluster"
 	"local-path-provisioner/internal/clustertest"
 	"local-path-provisioner/internal/metrics"
+	"local-path-provisioner/internal/record"
 )
 
 // stuckOn is a Provisioner that holds the claims of one node until its gate is closed.
@@ -90,19 +90,30 @@ func TestStuckNodeKeepsToItsLane(t *testing.T) {
 	}
 }
 
-func TestParkedWorkIsWokenOldestFirst(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var woken []string
-		b, narrow := newBacklog(func(key string) { woken = append(woken, key) }, 0), route{lane: "n", width: 1}
-		leave, _ := b.enter("first", narrow)
-		for _, key := range []string{"c", "a", "b"} {
-			time.Sleep(time.Second)
-			b.offer(key, narrow)
+func TestNoTurnGoesToWhatTheLibraryWouldPassOver(t *testing.T) {
+	made, fresh := clustertest.Volume("made", "n", "a"), clustertest.Volume("fresh", "n", "b")
+	released := made.ToPV(record.Form{ReclaimPolicy: corev1.PersistentVolumeReclaimDelete})
+	released.Status.Phase = corev1.VolumeReleased
+	cache := cluster.New(clustertest.Client(released), clustertest.Log(), clustertest.System, clustertest.Provisioner)
+	if err := cache.Start(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	d := &Dispatcher{Provisioner: stuckOn{}, cache: cache, creates: newBacklog(nil, 0), deletes: newBacklog(nil, 0)}
+	if !d.ShouldProvision(t.Context(), clustertest.Claim(fresh)) || !d.ShouldDelete(t.Context(), released) {
+		t.Fatal("work that is due was turned away")
+	}
+
+	early, wiped := clustertest.Claim(fresh), released.DeepCopy()
+	early.Annotations, wiped.DeletionTimestamp = nil, new(metav1.Now())
+	for name, offered := range map[string]bool{
+		"a claim that Kubernetes has not handed over": d.ShouldProvision(t.Context(), early),
+		"a claim whose PV is stored":                  d.ShouldProvision(t.Context(), clustertest.Claim(made)),
+		"a deleted PV without our finalizer":          d.ShouldDelete(t.Context(), wiped),
+	} {
+		if offered {
+			t.Errorf("%s got a turn", name)
 		}
-		if leave(); !slices.Equal(woken, []string{"c", "a", "b"}) {
-			t.Errorf("woken: %q", woken)
-		}
-	})
+	}
 }
 
 func TestBackoffGrowsUntilTheRetriesAreUsedUp(t *testing.T) {
@@ -110,11 +121,11 @@ func TestBackoffGrowsUntilTheRetriesAreUsedUp(t *testing.T) {
 		woken := make(chan string)
 		b := newBacklog(func(key string) { woken <- key }, 3)
 		for _, want := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second, afterGivingUp} {
-			if !b.offer("claim", route{}) {
+			if !b.offer(ticket{key: "claim"}) {
 				t.Fatal("it was turned away when its time had come")
 			}
 			failed := time.Now()
-			if b.fail("claim", errors.New("no")); b.offer("claim", route{}) {
+			if b.fail("claim", errors.New("no")); b.offer(ticket{key: "claim"}) {
 				t.Fatal("it may be tried again at once")
 			}
 			if <-woken; time.Since(failed) != want {
@@ -126,7 +137,7 @@ func TestBackoffGrowsUntilTheRetriesAreUsedUp(t *testing.T) {
 
 func TestNewErrorAfterManyRepeatsIsNews(t *testing.T) {
 	b := newBacklog(func(string) {}, 0)
-	b.offer("claim", route{})
+	b.offer(ticket{key: "claim"})
 	for range 3 * libraryEventAllowance {
 		if news, _ := b.fail("claim", errors.New("same")); news {
 			t.Fatal("a repeat was news")

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,10 +61,7 @@ func (d Disposer) Current(ctx context.Context, cached *corev1.PersistentVolume) 
 	return pv, nil
 }
 
-func due(pv, was *corev1.PersistentVolume) bool {
-	finished := pv.DeletionTimestamp != nil && !slices.Contains(pv.Finalizers, record.Finalizer)
-	return pv.UID == was.UID && record.Doomed(pv) && !finished
-}
+func due(pv, was *corev1.PersistentVolume) bool { return pv.UID == was.UID && record.Due(pv) }
 
 // Decide returns the volume with the base and node on which to remove it, or SparedError, or why the PV must stay for now.
 func (d Disposer) Decide(ctx context.Context, pv *corev1.PersistentVolume, cfg config.Config) (record.Volume, error) {

@@ -165,6 +165,11 @@ func Doomed(pv *corev1.PersistentVolume) bool {
 		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
+// Due reports whether the PV is doomed and not yet done with: once our finalizer is off, it only waits for Kubernetes' own.
+func Due(pv *corev1.PersistentVolume) bool {
+	return Doomed(pv) && (pv.DeletionTimestamp == nil || slices.Contains(pv.Finalizers, Finalizer))
+}
+
 // Unclaimed reports whether the PV was deleted while it had no claim, so that only our finalizer holds it.
 func Unclaimed(pv *corev1.PersistentVolume) bool {
 	return pv.DeletionTimestamp != nil && pv.Spec.ClaimRef == nil && slices.Contains(pv.Finalizers, Finalizer)

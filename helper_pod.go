@@ -243,7 +243,7 @@ func (h *helperPods) ready(node string) error {
 }
 
 func errDeleted(pod *corev1.Pod) error {
-	return fmt.Errorf("helper pod %s was deleted before it finished", pod.Name)
+	return fmt.Errorf("helper pod %s %w", pod.Name, task.ErrDeleted)
 }
 
 // count returns how many helpers wait for a slot or for their pod to start, and how many run.

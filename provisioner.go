@@ -67,24 +67,34 @@ func (p *provisioner) Provision(ctx context.Context, options controller.Provisio
 	if err != nil {
 		return nil, err
 	}
-	draft, err := p.drafter.Draft(ctx, o)
+	draft, err := p.create(ctx, o, version)
+	if errors.Is(err, task.ErrDeleted) {
+		// Until there is another pod, only our memory knows of the directory. So this does not wait for the claim's next turn.
+		p.log.WithError(err).Warn("Replacing a helper pod")
+		draft, err = p.create(ctx, o, version)
+	}
 	if err != nil {
 		return nil, err
 	}
+	p.log.WithFields(logrus.Fields{"pv": draft.PV, "claim": draft.Claim.String(), "at": draft.Where()}).Info("Created volume")
+	return draft.ToPV(o.Form), nil
+}
 
+// create is one try at the order's directory, with one helper pod.
+func (p *provisioner) create(ctx context.Context, o order.Order, version *config.Version) (ledger.Draft, error) {
+	draft, err := p.drafter.Draft(ctx, o)
+	if err != nil {
+		return draft, err
+	}
 	create := task.ForCreate(draft.Volume, o.Owner)
-	create.Config, create.Touched, create.Notify = version, draft.Started, p.events.Notices(options.PVC)
+	create.Config, create.Touched, create.Notify = version, draft.Started, p.events.Notices(o.Claim)
 	create.Wanted = func() error { return p.stillWanted(draft.Volume) }
 	create.Confirm = func(ctx context.Context) error { return p.confirmUnmade(ctx, draft.Volume) }
 	result, err := p.runner.Run(ctx, create)
 	if err == nil && draft.EnforceSize && result.LimitID == "" {
 		err = fmt.Errorf("the helper did not confirm a limit on %s", draft.Where())
 	}
-	if draft = p.drafter.Settle(o, draft, result, err); err != nil {
-		return nil, err
-	}
-	p.log.WithFields(logrus.Fields{"pv": draft.PV, "claim": draft.Claim.String(), "at": draft.Where()}).Info("Created volume")
-	return draft.ToPV(o.Form), nil
+	return p.drafter.Settle(o, draft, result, err), err
 }
 
 // stillWanted leaves the rest to the janitor once the claim has gone, moved or found a volume.

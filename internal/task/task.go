@@ -116,6 +116,9 @@ type Notice struct {
 // ErrNoBinary says that built-in work cannot run, since no image is known to hold our binary.
 var ErrNoBinary = errors.New("built-in work needs an image that holds local-path-provisioner: set --helper-image")
 
+// ErrDeleted says that someone else deleted the task's pod.
+var ErrDeleted = errors.New("was deleted before it finished")
+
 // MissingBase is the failure of work that may not make its base path. where is the path, and may name its node.
 func MissingBase(where string) error {
 	return fmt.Errorf("base path %s does not exist, and requireBasePath forbids making it; is its disk mounted?", where)

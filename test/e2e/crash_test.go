@@ -119,6 +119,26 @@ func TestDeletedHelperLeaksNothing(t *testing.T) {
 	e.AwaitNoHelpers()
 }
 
+func TestDeletedHelperIsReplacedBeforeOtherWork(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+gateLine), kit.WithEnv("HELPERS_PER_NODE", "1"))
+	claim := e.CreateClaim("db", kit.On(kit.Node2))
+	awaitFile(e, usualDir(e, claim))
+	e.CreateClaim("next", kit.On(kit.Node2))
+	deleted := e.AwaitHelper("create", "")
+	e.Kubectl("-n", e.System, "delete", "pod", deleted.Name, "--wait=false")
+	e.Await("another helper", func() error {
+		return kit.Expect(slices.ContainsFunc(e.Helpers(), func(pod corev1.Pod) bool { return pod.UID != deleted.UID }), "there is none")
+	})
+
+	e.KillController()
+	// A controller that found no record would now choose another base, and leave the first directory behind.
+	e.WriteConfig(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/other")})
+	e.StartController()
+	openGate(e, kit.Node2)
+	e.WriteFile(kit.Node2, e.Dir+"/other/.open", "")
+	wantText(e, "the directory", kit.DirOf(e.AwaitBound("db")), usualDir(e, claim))
+}
+
 func TestClaimThatMovesLeavesNothingBehind(t *testing.T) {
 	e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+`[ -e "$VOL_BASE/.open" ]`))
 	openGate(e, kit.Node1)

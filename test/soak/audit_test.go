@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -31,9 +31,9 @@ func (s *soak) audit() {
 
 	var explained int
 	for _, stray := range strays {
-		if s.explains(stray) {
+		if gap, ok := s.explain(stray); ok {
 			explained++
-			s.T.Logf("%s on %s is left empty: its helper pod, the only record of it, and its claim were both deleted", stray.dir, stray.node)
+			s.T.Logf("%s on %s is left empty: its helper pod was deleted and the controller killed, %s apart", stray.dir, stray.node, gap.Round(100*time.Millisecond))
 		} else {
 			s.T.Errorf("%s on %s has no PV; it holds %q", stray.dir, stray.node, s.List(stray.node, stray.dir))
 		}
@@ -89,10 +89,28 @@ func (s *soak) strays(live map[string]volume) []place {
 	return strays
 }
 
-// explains accepts the one leak that nothing is left to tell of: an empty directory whose helper pod and claim are both gone.
-func (s *soak) explains(stray place) bool {
-	pv, _, _ := strings.Cut(path.Base(stray.dir), "_")
-	_, abandoned := s.abandoned.Load(pv)
+// explain accepts the one leak that nothing is left to tell of: an empty directory whose helper pod was deleted at about the
+// time when the controller was killed. It returns the time between the two. A pattern's parent is explained by what it holds.
+func (s *soak) explain(stray place) (gap time.Duration, ok bool) {
+	// On a busy node, a deleted pod takes some seconds to end, and its replacement as long to get a slot.
+	const within = 30 * time.Second
 	entries, err := os.ReadDir(kit.DiskPath(stray.node, stray.dir))
-	return abandoned && s.unrecorded[pv] && err == nil && len(entries) == 0
+	if err != nil {
+		return 0, false
+	}
+	for _, entry := range entries {
+		if gap, ok = s.explain(place{stray.node, path.Join(stray.dir, entry.Name())}); !ok {
+			return 0, false
+		}
+	}
+	if len(entries) > 0 {
+		return gap, true
+	}
+	gap = within
+	for _, deleted := range s.unrecorded[stray] {
+		for _, killed := range s.killed {
+			gap = min(gap, killed.Sub(deleted).Abs())
+		}
+	}
+	return gap, gap < within
 }

@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"local-path-provisioner/internal/podspec"
+	"local-path-provisioner/internal/task"
 	"local-path-provisioner/test/kit"
 )
 
@@ -32,6 +34,7 @@ func faultDeck(random *rand.Rand, count int) []fault {
 
 func killController(s *soak, _ *rand.Rand) string {
 	s.KillController()
+	s.killed = append(s.killed, time.Now())
 	s.StartController()
 	return "killed the controller"
 }
@@ -45,8 +48,10 @@ func deleteHelpers(s *soak, random *rand.Rand) string {
 		if err := s.Client.CoreV1().Pods(s.System).Delete(s.Ctx, pod.Name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
 			s.Must(err)
 			count++
-			if pod.Labels[kit.ActionLabel] == "create" {
-				s.unrecorded[pod.Labels["local.path.provisioner/pv"]] = true
+			note, err := podspec.NoteOf(&pod)
+			s.Must(err)
+			if at := (place{pod.Spec.NodeName, note.Volume.Path}); note.Action == task.Create {
+				s.unrecorded[at] = append(s.unrecorded[at], time.Now())
 			}
 		}
 	}
@@ -69,6 +74,9 @@ func cutPower(s *soak, random *rand.Rand) string {
 	s.AwaitController()
 	node, controller := pick(random, kit.Node1, kit.Node2), s.Controllers()[0]
 	s.PowerOff(node)
+	if node == controller.Spec.NodeName {
+		s.killed = append(s.killed, time.Now())
+	}
 	time.Sleep(randomDelay(random))
 	s.PowerOn(node)
 	if node == controller.Spec.NodeName {

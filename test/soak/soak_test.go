@@ -38,10 +38,9 @@ type soak struct {
 	finished atomic.Int64
 	// live maps a claim's name to its volume, for those that are kept.
 	live sync.Map
-	// abandoned holds the names that the PVs of claims deleted before they bound would have had.
-	abandoned sync.Map
-	// unrecorded holds the names of the PVs whose create helper a fault deleted.
-	unrecorded map[string]bool
+	// unrecorded tells when faults deleted a directory's create helper, and killed when they ended the controller.
+	unrecorded map[place][]time.Time
+	killed     []time.Time
 }
 
 func TestSoak(t *testing.T) {
@@ -50,7 +49,7 @@ func TestSoak(t *testing.T) {
 	}
 	t.Logf("%d volumes, %d faults, seed %d", *volumes, *faults, *seed)
 	e := kit.Exclusive(t)
-	s := &soak{Env: e, bases: []string{e.Dir + "/a", e.Dir + "/b"}, unrecorded: map[string]bool{}}
+	s := &soak{Env: e, bases: []string{e.Dir + "/a", e.Dir + "/b"}, unrecorded: map[place][]time.Time{}}
 	// With a lease, most of the run would be spent waiting for a killed controller's to end.
 	s.Install(kit.WithConfig("config.json", kit.PathsConfig(s.bases...)), kit.WithoutLeaderElection())
 	s.setup = s.ConfigData()["setup"]

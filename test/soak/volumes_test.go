@@ -40,7 +40,7 @@ type plan struct {
 }
 
 func (s *soak) newPlan(random *rand.Rand) plan {
-	p := plan{
+	return plan{
 		node:  pick(random, kit.Node1, kit.Node2),
 		class: pick(random, s.Class, s.Class, s.patternClass, s.hostPathClass),
 		fate:  pick(random, kept, kept, kept, kept, deleted, deleted, deleted, deleted, deletedPVFirst, abandoned),
@@ -48,11 +48,6 @@ func (s *soak) newPlan(random *rand.Rand) plan {
 		byPod: random.IntN(20) == 0,
 		data:  fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64()),
 	}
-	if p.fate == abandoned {
-		// Its directory then has the PV's name, by which the audit can explain a leak.
-		p.class = s.Class
-	}
-	return p
 }
 
 // volume is a bound claim that holds data.
@@ -90,12 +85,10 @@ func (s *soak) work(ctx context.Context, worker int, plans <-chan plan) error {
 }
 
 func (s *soak) follow(ctx context.Context, name string, p plan) error {
-	claim, err := s.create(ctx, name, p)
-	if err != nil {
+	if err := s.create(ctx, name, p); err != nil {
 		return err
 	}
 	if p.fate == abandoned {
-		s.abandoned.Store("pvc-"+string(claim.UID), true)
 		time.Sleep(p.delay)
 		return s.remove(ctx, name)
 	}
@@ -130,16 +123,15 @@ func persist(ctx context.Context, what string, step func() error) error {
 	return nil
 }
 
-func (s *soak) create(ctx context.Context, name string, p plan) (claim *corev1.PersistentVolumeClaim, err error) {
-	claims := s.Client.CoreV1().PersistentVolumeClaims(s.Namespace)
-	err = persist(ctx, "creating the claim", func() (err error) {
-		claim, err = claims.Create(ctx, s.NewClaim(name, kit.On(p.node), kit.OfClass(p.class)), metav1.CreateOptions{})
+func (s *soak) create(ctx context.Context, name string, p plan) error {
+	claim := s.NewClaim(name, kit.On(p.node), kit.OfClass(p.class))
+	return persist(ctx, "creating the claim", func() error {
+		_, err := s.Client.CoreV1().PersistentVolumeClaims(s.Namespace).Create(ctx, claim, metav1.CreateOptions{})
 		if apierrors.IsAlreadyExists(err) {
-			claim, err = claims.Get(ctx, name, metav1.GetOptions{})
+			return nil
 		}
 		return err
 	})
-	return claim, err
 }
 
 // fill awaits the volume, sees that it starts empty, and writes to it.

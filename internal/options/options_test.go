@@ -24,6 +24,12 @@ func TestFlagBeatsVariableBeatsDefault(t *testing.T) {
 	}
 }
 
+func TestWhatNeedsMoreRightsIsOffByDefault(t *testing.T) {
+	if o, err := read(nil); err != nil || o.LeaderElect || o.AllowQuotas || o.AllowRecreate || o.AllowUnsafeTemplate {
+		t.Errorf("got %+v, %v", o, err)
+	}
+}
+
 func TestEveryBadValueIsNamed(t *testing.T) {
 	_, err := read(map[string]string{"ALLOW_QUOTAS": "yes", "NODE_GONE_GRACE": "300"}, "--worker-threads=0", "--log-format=xml")
 	for _, want := range []string{`ALLOW_QUOTAS is "yes"`, `NODE_GONE_GRACE is "300"`, "--worker-threads", "--log-format"} {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -193,8 +194,9 @@ func TestRemovalGoesDeepAndStopsAtMounts(t *testing.T) {
 }
 
 func TestSlowTeardownIsReportedAndLeftToFinish(t *testing.T) {
+	const timeout = 3
 	e := kit.Parallel(t)
-	e.Install(withTimeout(e, 3), kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"),
+	e.Install(withTimeout(e, timeout), kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"),
 		kit.WithConfig("teardown", `echo ran >>"$VOL_BASE/.runs"; echo scrubbing`+"\n"+gateLine+deleteLine),
 		// Starting takes longer than the script may run.
 		kit.WithConfig("helperPod.yaml", editedTemplate(func(spec *corev1.PodSpec) {
@@ -202,7 +204,11 @@ func TestSlowTeardownIsReportedAndLeftToFinish(t *testing.T) {
 		})))
 	pv := e.Provision("db", kit.Node2)
 	e.DeleteClaim("db")
-	e.AwaitEvent(pv.Name, "teardown is still running", "left to finish", "scrubbing")
+	reported := e.AwaitEvent(pv.Name, "teardown is still running", "left to finish", "scrubbing").FirstTimestamp
+	started := e.AwaitHelper("delete", corev1.PodRunning).Status.ContainerStatuses[0].State.Running.StartedAt
+	if ran := reported.Sub(started.Time); ran < timeout*time.Second {
+		t.Errorf("the script had run for only %s: the wait for its pod was counted", ran)
+	}
 	openGate(e, kit.Node2)
 	e.AwaitPVGone(pv.Name)
 	wantFile(e, kit.Node2, e.Base+"/.runs", "ran")

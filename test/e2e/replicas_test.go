@@ -67,7 +67,9 @@ func TestStandbyTakesOver(t *testing.T) {
 	}
 	e.Provision("second", kit.Node2)
 
+	// A new pod can win the lease before its status names its container.
 	e.AwaitController()
+	leader = awaitLeader(e, "")
 	killed := time.Now()
 	e.KillControllerPod(leader)
 	awaitLeader(e, leader.Name)

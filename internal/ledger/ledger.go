@@ -24,6 +24,8 @@ type Draft struct {
 	Abandoned bool
 	// Withdrawn says that its rollback has begun, so that nobody may come to share its directory.
 	Withdrawn bool
+
+	failedRollbacks int
 }
 
 // Note takes in how far a try at making the volume got.
@@ -94,6 +96,17 @@ func (l *Ledger) Update(draft Draft) {
 	if _, stored := l.cache.Volumes.Get(draft.PV); !stored {
 		l.drafts[draft.PV] = draft
 	}
+}
+
+// FailRollback notes that a withdrawn draft's rollback has failed, and returns how many have.
+func (l *Ledger) FailRollback(pv string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	draft, ok := l.drafts[pv]
+	if draft.failedRollbacks++; ok {
+		l.drafts[pv] = draft
+	}
+	return draft.failedRollbacks
 }
 
 // Forget frees a draft's directory.

@@ -26,7 +26,11 @@ import (
 	"local-path-provisioner/internal/task"
 )
 
-const workers = 16
+const (
+	workers = 16
+	// patientTries is how often a rollback is tried while its claim waits for another directory.
+	patientTries = 3
+)
 
 // Winder has its own queue, since a rollback waits for a pod and removing finished helpers must not.
 type Winder struct {
@@ -122,7 +126,7 @@ func (w *Winder) undo(ctx context.Context, draft ledger.Draft, reason sweep.Reas
 	}
 	v := draft.Volume
 	node, err := w.Cache.Nodes.Host(v)
-	if reason == sweep.Moved && !v.Shared && !cluster.Ready(node) {
+	if reason == sweep.Moved && !v.Shared && !cluster.Ready(node) && !w.awaitsSameNode(v) {
 		w.report(v, "its node is not Ready, and the claim has moved on")
 		return true, nil
 	}
@@ -148,6 +152,12 @@ func (w *Winder) undo(ctx context.Context, draft ledger.Draft, reason sweep.Reas
 	return w.rollBack(ctx, v.On(node), reason)
 }
 
+// awaitsSameNode reports whether the claim only changes its directory, so that it cannot go on without the node either.
+func (w *Winder) awaitsSameNode(v record.Volume) bool {
+	claim, ok := w.Cache.Claim(v.Claim)
+	return ok && claim.Annotations[record.AnnSelectedNode] == v.Node.Name
+}
+
 func (w *Winder) rollBack(ctx context.Context, v record.Volume, reason sweep.Reason) (done bool, err error) {
 	start := time.Now()
 	result, err := w.Runner.Run(ctx, task.On(task.Rollback, v, nodework.Rollback))
@@ -156,11 +166,12 @@ func (w *Winder) rollBack(ctx context.Context, v record.Volume, reason sweep.Rea
 	}
 	w.Metrics.Observe(task.Rollback, v.Class, start, err)
 	hopeless := errors.Is(err, task.ErrNoBinary) || errors.Is(err, podspec.ErrQuotasNotAllowed)
+	_, blocked := errors.AsType[*task.BlockedError](err)
 	switch {
-	case err != nil && !hopeless && reason == sweep.Orphaned:
+	case blocked, err != nil && !hopeless && (reason == sweep.Orphaned || w.Ledger.FailRollback(v.PV) < patientTries):
 		return false, err
 	case err != nil:
-		// A claim that has moved is not kept waiting by the place that it left.
+		// A claim that has moved is not kept waiting for long by the place that it left.
 		w.report(v, err.Error())
 	case result.Kept != "":
 		w.report(v, "kept "+result.Kept)

@@ -31,8 +31,19 @@ func (s *spy) Run(_ context.Context, t task.Task) (task.Result, error) {
 	return task.Result{}, s.failure
 }
 
+type objects = []runtime.Object
+
+func newWinder(t *testing.T, runner task.Runner, cached, live objects) *Winder {
+	t.Helper()
+	cache, client := clustertest.Cache(t, cached...), clustertest.Client(live...)
+	recorder, _ := clustertest.Events()
+	return &Winder{
+		Client: client, Cache: cache, Ledger: ledger.New(cache), Pods: helperapi.In(client, clustertest.System),
+		Runner: runner, Events: recorder, Metrics: metrics.New("test"), Log: clustertest.Log(),
+	}
+}
+
 func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
-	type objects = []runtime.Object
 	v := clustertest.Volume("db", "n", "pvc-db")
 	v.Making = record.Making{Source: record.Source{PV: "source", Base: "/b", Path: "/b/s"}, OwnCopy: true}
 	done := clustertest.Exited(0, "")
@@ -62,15 +73,45 @@ func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cache, live := clustertest.Cache(t, append(c.cached, clustertest.Node("n", "n"))...), clustertest.Client(c.live...)
-			recorder, _ := clustertest.Events()
 			runner := &spy{failure: c.failure}
-			w := &Winder{
-				Client: live, Cache: cache, Ledger: ledger.New(cache), Pods: helperapi.In(live, clustertest.System),
-				Runner: runner, Events: recorder, Metrics: metrics.New("test"), Log: clustertest.Log(),
-			}
+			w := newWinder(t, runner, append(c.cached, clustertest.Node("n", "n")), c.live)
 			if dropped, err := w.undo(t.Context(), ledger.Draft{Volume: v}, sweep.Orphaned); runner.did != c.want || dropped != c.dropped {
 				t.Errorf("rolled back %q, dropped %v, %v", runner.did, dropped, err)
+			}
+		})
+	}
+}
+
+func TestRollbackIsGivenUpOnlyWhereThatFreesItsClaim(t *testing.T) {
+	const never = 10
+	down := task.BlockedOn("n", "node n is not Ready")
+	for name, c := range map[string]struct {
+		selected string
+		failure  error
+		tries    int
+	}{
+		"claim stays on the node that is down": {selected: "n", failure: down, tries: never},
+		"claim has left that node":             {selected: "other", failure: down, tries: 1},
+		"claim may go to any node":             {failure: down, tries: 1},
+		"rollback keeps failing":               {selected: "n", failure: errors.New("read-only"), tries: patientTries},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := clustertest.Volume("db", "n", "pvc-db")
+			node, claim := clustertest.Node("n", "n"), clustertest.Claim(v)
+			claim.Annotations[record.AnnSelectedNode] = c.selected
+			if errors.Is(c.failure, down) {
+				node.Status.Conditions = nil
+			}
+			w := newWinder(t, &spy{failure: c.failure}, objects{node, claim}, objects{claim})
+			w.Ledger.Update(ledger.Draft{Volume: v, Started: true, Abandoned: true})
+			tries := 0
+			for dropped := false; !dropped && tries < never; tries++ {
+				draft, reason := w.judge(v.PV)
+				dropped, _ = w.undo(t.Context(), draft, reason)
+			}
+			if tries != c.tries {
+				t.Errorf("it was tried %d times, want %d", tries, c.tries)
 			}
 		})
 	}

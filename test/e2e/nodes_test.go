@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,6 +64,22 @@ func TestHelperStrandedByARebootIsReplaced(t *testing.T) {
 	e.AwaitEvent("db", "sandbox died")
 	deleteVolume(e, kit.Node2, e.AwaitBound("db"))
 	e.AwaitNoHelpers()
+}
+
+func TestRollbackWaitsForTheNodeThatItsClaimStaysOn(t *testing.T) {
+	e := kit.Exclusive(t).Install(kit.WithConfig("setup", createLine+gateLine))
+	e.WriteFile(kit.Node2, e.Dir+"/other/.open", "")
+	claim := e.CreateClaim("db", kit.On(kit.Node2))
+	awaitFile(e, usualDir(e, claim))
+	e.StopKubelet(kit.Node2)
+	e.AwaitEvent("db", "node node2 is not Ready")
+	e.Reconfigure(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/other")})
+	e.Await("the helper to be stopped", func() error {
+		return kit.Expect(slices.ContainsFunc(e.Helpers(), func(pod corev1.Pod) bool { return pod.Spec.ActiveDeadlineSeconds != nil }), "it is not")
+	})
+	e.StartKubelet(kit.Node2)
+	wantText(e, "the base", e.AwaitBound("db").Annotations["local.path.provisioner/base-path"], e.Dir+"/other")
+	wantNoVolumes(e, e.Base)
 }
 
 func TestDeadNodeHoldsNobodyElseUpAndResumes(t *testing.T) {

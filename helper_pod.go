@@ -169,6 +169,10 @@ func (r *helperRun) takeSlot(ctx context.Context, pod *corev1.Pod) error {
 	if err := r.ready(node); err != nil || r.task.Observes() || node == "" || r.releaseSlot != nil {
 		return err
 	}
+	if _, recorded := r.helpers.Find(task.Create, r.task.Subject); !recorded && (r.task.Touched || r.task.Action == task.Rollback) {
+		// Until this pod exists, a crash would leave the directory behind.
+		defer r.slots.Prefer(node, pod.Name)()
+	}
 	freed, stop := r.slots.Freed.Listen(node)
 	defer stop()
 	r.queued.Add(1)

@@ -25,11 +25,13 @@ type Slots struct {
 	mu sync.Mutex
 	// starting names, by node, the pods that the cache may not show yet.
 	starting map[string]sets.Set[string]
+	// preferred names, by node, the pods for which the next free slots are kept.
+	preferred map[string]sets.Set[string]
 }
 
 // New returns slots for perNode helpers on each node.
 func New(helpers cluster.Helpers, perNode int) *Slots {
-	s := &Slots{helpers: helpers, perNode: perNode, starting: map[string]sets.Set[string]{}}
+	s := &Slots{helpers: helpers, perNode: perNode, starting: map[string]sets.Set[string]{}, preferred: map[string]sets.Set[string]{}}
 	helpers.OnChange(func(change cluster.Change[*corev1.Pod]) {
 		if change.Gone || podspec.Terminal(change.Object) {
 			s.Freed.Notify(change.Object.Spec.NodeName)
@@ -44,6 +46,9 @@ func (s *Slots) Take(node, pod string) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	taken, surveys := s.starting[node].Clone(), 0
+	if !s.preferred[node].Has(pod) {
+		taken = taken.Union(s.preferred[node])
+	}
 	for _, helper := range s.helpers.PodsOn(node) {
 		if podspec.Terminal(helper) || helper.Name == pod {
 			continue
@@ -57,15 +62,27 @@ func (s *Slots) Take(node, pod string) (release func()) {
 	if len(taken) >= max(s.perNode, surveys+1) {
 		return nil
 	}
-	if s.starting[node] == nil {
-		s.starting[node] = sets.New[string]()
+	return s.enter(s.starting, node, pod)
+}
+
+// Prefer keeps the node's next free slot for the pod, until done.
+func (s *Slots) Prefer(node, pod string) (done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.enter(s.preferred, node, pod)
+}
+
+// enter needs the lock, and leave takes it.
+func (s *Slots) enter(byNode map[string]sets.Set[string], node, pod string) (leave func()) {
+	if byNode[node] == nil {
+		byNode[node] = sets.New[string]()
 	}
-	s.starting[node].Insert(pod)
+	byNode[node].Insert(pod)
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.starting[node].Delete(pod); len(s.starting[node]) == 0 {
-			delete(s.starting, node)
+		if byNode[node].Delete(pod); len(byNode[node]) == 0 {
+			delete(byNode, node)
 		}
 		s.Freed.Notify(node)
 	}

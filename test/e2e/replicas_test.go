@@ -60,7 +60,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	defer leases.Stop()
 	stopped := time.Now()
 	e.Kubectl("-n", e.System, "delete", "pod", leader.Name, "--wait=false")
-	leader = awaitLeader(e, leader.Name)
+	awaitLeader(e, leader.Name)
 	t.Logf("a clean stop handed over in %s", time.Since(stopped))
 	if !sawRelease(leases.ResultChan()) {
 		t.Error("the lease was left to expire")

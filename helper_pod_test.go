@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"local-path-provisioner/internal/cluster"
 	"local-path-provisioner/internal/clustertest"
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/nodework"
@@ -28,7 +29,11 @@ func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
 		"rollback":  {task: task.On(task.Rollback, v, nodework.Rollback)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cache := clustertest.Cache(t, clustertest.Node("n", "n"))
+			// Informers that ran would race with the test that replaces klog's logger.
+			cache := cluster.New(clustertest.Client(), clustertest.Log(), clustertest.System, clustertest.Provisioner)
+			if err := cache.Nodes.Informer.GetStore().Add(clustertest.Node("n", "n")); err != nil {
+				t.Fatal(err)
+			}
 			h := &helperPods{helpers: cache.Helpers, nodes: cache.Nodes, slots: slots.New(cache.Helpers, 1)}
 			release := h.slots.Take("n", "holder")
 			waiting, resume := make(chan struct{}), make(chan struct{})

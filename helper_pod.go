@@ -13,6 +13,7 @@ import (
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/cluster"
+	"local-path-provisioner/internal/events"
 	"local-path-provisioner/internal/helperapi"
 	"local-path-provisioner/internal/podspec"
 	"local-path-provisioner/internal/reconcile"
@@ -169,17 +170,21 @@ func (r *helperRun) takeSlot(ctx context.Context, pod *corev1.Pod) error {
 	if err := r.ready(node); err != nil || r.task.Observes() || node == "" || r.releaseSlot != nil {
 		return err
 	}
+	kind := slots.KindOf(r.task.Action, r.task.Volume)
 	if _, recorded := r.helpers.Find(task.Create, r.task.Subject); !recorded && (r.task.Touched || r.task.Action == task.Rollback) {
 		// Until this pod exists, a crash would leave the directory behind.
-		defer r.slots.Prefer(node, pod.Name)()
+		defer r.slots.Prefer(node, pod.Name, kind)()
 	}
 	freed, stop := r.slots.Freed.Listen(node)
 	defer stop()
 	r.queued.Add(1)
 	defer r.queued.Add(-1)
-	for {
-		if r.releaseSlot = r.slots.Take(node, pod.Name); r.releaseSlot != nil {
+	for waiting := (stage{since: time.Now()}); ; {
+		if r.releaseSlot = r.slots.Take(node, pod.Name, kind); r.releaseSlot != nil {
 			return nil
+		}
+		if waiting.due(15*time.Second, 30*time.Minute) {
+			r.notify(false, events.Queued, "the %s helper waits for other helper pods on %s to end", r.task.Action, node)
 		}
 		if err := r.pause(ctx, freed, node); err != nil {
 			return err

@@ -35,7 +35,7 @@ func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
 				t.Fatal(err)
 			}
 			h := &helperPods{helpers: cache.Helpers, nodes: cache.Nodes, slots: slots.New(cache.Helpers, 1)}
-			release := h.slots.Take("n", "holder")
+			release := h.slots.Take("n", "holder", slots.Create)
 			waiting, resume := make(chan struct{}), make(chan struct{})
 			// The run asks this when it has found no slot, and is held there while another tries.
 			c.task.Wanted = func() error {
@@ -48,7 +48,7 @@ func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
 			defer close(resume)
 			<-waiting
 			release()
-			if overtaken := h.slots.Take("n", "other") != nil; overtaken != c.overtaken {
+			if overtaken := h.slots.Take("n", "other", slots.Create) != nil; overtaken != c.overtaken {
 				t.Errorf("another pod got the slot: %v", overtaken)
 			}
 		})

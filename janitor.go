@@ -13,12 +13,14 @@ import (
 
 	"local-path-provisioner/internal/cluster"
 	"local-path-provisioner/internal/helperapi"
+	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/metrics"
 	"local-path-provisioner/internal/podspec"
 	"local-path-provisioner/internal/reconcile"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/rollback"
 	"local-path-provisioner/internal/sweep"
+	"local-path-provisioner/internal/task"
 )
 
 const (
@@ -29,6 +31,7 @@ const (
 // janitor removes the helper pods that are done with, and has orphans wound up. It sees only pods with our labels.
 type janitor struct {
 	cache    *cluster.Cache
+	ledger   *ledger.Ledger
 	pods     helperapi.Pods
 	rollback *rollback.Winder
 	metrics  *metrics.Metrics
@@ -64,6 +67,9 @@ func (j *janitor) run(ctx context.Context) {
 		for _, helper := range j.cache.Helpers.All() {
 			j.queue.Add(helper.Subject)
 		}
+		for _, pv := range j.ledger.Drafts() {
+			j.queue.Add(pv)
+		}
 	}
 }
 
@@ -74,9 +80,20 @@ func (j *janitor) watch() {
 			j.queue.Add(note.Subject)
 		}
 	})
-	j.cache.Volumes.OnChange(func(change cluster.Change[*corev1.PersistentVolume]) { j.queue.Add(change.Object.Name) })
+	j.cache.Volumes.OnChange(func(change cluster.Change[*corev1.PersistentVolume]) {
+		j.queue.Add(change.Object.Name)
+		if dir := record.PathOf(change.Object); dir != "" && change.Old == nil {
+			// A teardown may be on its way to the directory of this new PV.
+			for _, helper := range j.cache.Helpers.Overlapping(dir) {
+				j.queue.Add(helper.Subject)
+			}
+		}
+	})
 	j.cache.Claims.OnChange(func(change cluster.Change[*corev1.PersistentVolumeClaim]) {
 		j.queue.Add(record.PVName(change.Object))
+		if named := change.Object.Spec.VolumeName; named != "" {
+			j.queue.Add(named)
+		}
 		if change.Old != nil {
 			// After a break in the watch, a claim may turn into a later one with its name.
 			j.queue.Add(record.PVName(change.Old))
@@ -111,7 +128,9 @@ func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
 		if !known || seen.removed {
 			continue
 		}
-		reason := sweep.Pod(helper, sweep.FactsOf(j.cache, helper.Volume, helper.Pod.Spec.NodeName), time.Since(seen.since))
+		facts := sweep.FactsOf(j.cache, helper.Volume, helper.Pod.Spec.NodeName)
+		facts.Held = helper.Action != task.Create && helper.Action.Durable() && j.ledger.MayDestroy(ledger.Directory{Volume: helper.Volume}) != nil
+		reason := sweep.Pod(helper, facts, time.Since(seen.since))
 		switch {
 		case reason != sweep.Keep:
 			err = errors.Join(err, j.remove(ctx, helper, reason))

@@ -86,7 +86,7 @@ func (p *provisioner) create(ctx context.Context, o order.Order, version *config
 	if err != nil {
 		return draft, err
 	}
-	create := task.ForCreate(draft.Volume, o.Owner)
+	create := task.ForCreate(draft.Volume, o.Owner).WithMetadata(version, draft.Metadata(o.Form, o.Claim.ObjectMeta))
 	create.Config, create.Touched, create.Notify = version, draft.Started, p.events.Notices(o.Claim)
 	create.Wanted = func() error { return p.stillWanted(draft.Volume) }
 	create.Confirm = func(ctx context.Context) error { return p.confirmUnmade(ctx, draft.Volume) }
@@ -121,6 +121,15 @@ func (p *provisioner) confirmUnmade(ctx context.Context, v record.Volume) error 
 	return fmt.Errorf("reading PV %s: %w", v.PV, err)
 }
 
+// Refused implements dispatch.Provisioner. It leaves the directory to the janitor.
+func (p *provisioner) Refused(pv string) {
+	if draft, ok := p.ledger.Draft(pv); ok {
+		draft.Saving, draft.Making.NeverBound = false, true
+		p.ledger.Update(draft)
+		p.tidy(pv)
+	}
+}
+
 // Delete wipes or archives a PV's directory. When it returns nil, the library removes the PV.
 func (p *provisioner) Delete(ctx context.Context, cached *corev1.PersistentVolume) error {
 	end, ok := p.ledger.Begin(cached.Name)
@@ -134,14 +143,14 @@ func (p *provisioner) Delete(ctx context.Context, cached *corev1.PersistentVolum
 		return err
 	}
 	v, err := p.disposer.Decide(ctx, pv, p.config().Config)
+	if err == nil {
+		err = p.disposer.Dispose(ctx, pv, v)
+	}
 	if spared, ok := errors.AsType[disposal.SparedError](err); ok {
 		p.events.Warn(pv, events.DataNotWiped, spared.Error())
 		return nil
 	}
 	if err != nil {
-		return err
-	}
-	if err := p.disposer.Dispose(ctx, pv, v); err != nil {
 		return err
 	}
 	p.log.WithFields(logrus.Fields{"pv": v.PV, "claim": v.Claim.String(), "at": v.Where(), "archived": v.Archive}).Info("Deleted volume")

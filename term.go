@@ -47,18 +47,18 @@ func (p *process) lead(ctx context.Context) {
 	defer p.status.Ready()
 
 	t := p.newTerm(ctx)
-	if t.cache.Start(ctx) != nil {
-		return
+	// The loops run even if the term ends before the caches are filled, since each stops what was started for it.
+	if t.cache.Start(ctx) == nil {
+		for _, collector := range t.collectors {
+			p.metrics.Registry.MustRegister(collector)
+			defer p.metrics.Registry.Unregister(collector)
+		}
+		if err := footprint.Trim(); err != nil {
+			p.log.WithError(err).Debug("Could not release the memory that starting took")
+		}
+		p.status.Ready()
+		p.log.Info("Watching claims")
 	}
-	for _, collector := range t.collectors {
-		p.metrics.Registry.MustRegister(collector)
-		defer p.metrics.Registry.Unregister(collector)
-	}
-	if err := footprint.Trim(); err != nil {
-		p.log.WithError(err).Debug("Could not release the memory that starting took")
-	}
-	p.status.Ready()
-	p.log.Info("Watching claims")
 	var running sync.WaitGroup
 	for _, loop := range t.loops {
 		running.Go(func() { loop(ctx) })
@@ -92,7 +92,7 @@ func (t *term) addProvisioning(ctx context.Context) {
 	t.dispatcher.Provisioner = &provisioner{
 		client: t.client, cache: t.cache, config: t.config.Load, ledger: t.ledger, runner: t.helpers,
 		events: t.events, log: t.log, tidy: janitor.queue.Add,
-		drafter: order.Drafter{Cache: t.cache, Ledger: t.ledger, Placer: t.placer},
+		drafter: order.Drafter{Cache: t.cache, Ledger: t.ledger, Placer: t.placer, Runner: t.helpers},
 		disposer: disposal.Disposer{
 			Client: t.client, Cache: t.cache, Ledger: t.ledger, Absence: t.absence, Archive: keeper,
 			Runner: t.helpers, Events: t.events, Wake: t.dispatcher.WakeVolume, AllowQuotas: t.flags.AllowQuotas,
@@ -107,7 +107,7 @@ func (t *term) addProvisioning(ctx context.Context) {
 
 func (t *term) newJanitor() *janitor {
 	j := &janitor{
-		cache: t.cache, pods: t.helpers.pods, metrics: t.metrics, log: t.log,
+		cache: t.cache, ledger: t.ledger, pods: t.helpers.pods, metrics: t.metrics, log: t.log,
 		queue: reconcile.NewQueue(t.log), traces: map[types.UID]trace{},
 	}
 	j.rollback = &rollback.Winder{

@@ -1,14 +1,19 @@
 package admin
 
 import (
+	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"local-path-provisioner/config"
+	"local-path-provisioner/internal/cluster"
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/podspec"
@@ -90,7 +95,7 @@ func TestAnOrphanIsWhatEveryPartOfALongListLeaves(t *testing.T) {
 		{Path: testBase, Found: []nodework.Found{{Dir: "known-to-second"}, {Dir: "lost"}, {Dir: "ns"}}},
 		{Path: testBase, Found: []nodework.Found{{Dir: "known-to-first"}, {Dir: "lost"}, {Dir: "ns/lost"}}},
 	}}
-	if got := orphansIn(reports, &inventory{}, nil); len(got) != 2 || got[0].Path != "/base/lost" || got[1].Path != "/base/ns/lost" {
+	if got := orphansIn(reports, emptyInventory(), nil); len(got) != 2 || got[0].Path != "/base/lost" || got[1].Path != "/base/ns/lost" {
 		t.Errorf("got %v", got)
 	}
 }
@@ -189,4 +194,53 @@ func TestRestoreAllLeavesArchivesAlone(t *testing.T) {
 	if pvs := c.pvs(); len(pvs) != 1 || pvs[0].Name != oldPV || len(c.changes) > 0 {
 		t.Errorf("made %+v and ran %+v", pvs, c.changes)
 	}
+}
+
+func TestAnArchiveOutsideTheConfigIsLookedForByItsPathOrBase(t *testing.T) {
+	for line, fails := range map[string]bool{"orphans --base /old/": false, "restore /old/" + archiveDir: true, "orphans remove /old/" + oldDir: true} {
+		c := newFakeCluster(t)
+		asked := false
+		c.before = func(work task.Task) {
+			asked = asked || slices.ContainsFunc(work.Request.Bases, func(base nodework.Base) bool { return base.Path == "/old" })
+		}
+		if c.want(fails, line); !asked {
+			t.Errorf("%s: no node was asked about /old", line)
+		}
+	}
+	newFakeCluster(t).refuses("orphans --base /", "below /")
+}
+
+func TestRestoreRefusesAnUnfinishedCopyAndASizeThatOverflows(t *testing.T) {
+	c := newFakeCluster(t, oldDir)
+	c.refuses("restore /base/"+oldDir+" --size 10E", "more than a volume can have")
+	c.found[0].UnfinishedCopy = true
+	c.want(false, "orphans", "unfinished-copy")
+	c.refuses("restore /base/"+oldDir, "unfinished copy")
+	c.refuses("restore --all", "unfinished copy")
+}
+
+// BenchmarkOrphans shows whether the time for each directory stays the same as their number grows.
+func BenchmarkOrphans(b *testing.B) {
+	for _, count := range []int{6000, 60000} {
+		b.Run(strconv.Itoa(count), func(b *testing.B) {
+			inv, report := emptyInventory(), nodework.BaseReport{Path: testBase}
+			for i := range count {
+				report.Found = append(report.Found, nodework.Found{Dir: fmt.Sprint("lost-", i)})
+				if i%10 == 0 {
+					if err := inv.cache.Volumes.Informer.GetStore().Add(testPV(fmt.Sprint(i), "n1", fmt.Sprint("live-", i), bound, wipe)); err != nil {
+						b.Fatal(err)
+					}
+				}
+			}
+			for b.Loop() {
+				if found := orphansIn(map[string][]nodework.BaseReport{"n1": {report}}, inv, nil); len(found) != count {
+					b.Fatalf("found %d", len(found))
+				}
+			}
+		})
+	}
+}
+
+func emptyInventory() *inventory {
+	return newInventory(cluster.NewSnapshot(fake.NewClientset(), testProvisioner).Cache)
 }

@@ -26,7 +26,7 @@ a small volume on each node. Each failure comes with its mend. The exit status i
 	cmd.Flags().StringVar(&exam.Class, "class", "", "check and try only this StorageClass")
 	cmd.Flags().DurationVar(&exam.Timeout, "timeout", 2*time.Minute, "how long each step on a node may take")
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
-		exam.Client, exam.Install, exam.Version, exam.RunTask = s.client, s.install, s.version, s.run
+		exam.Client, exam.Install, exam.Version, exam.RunTask = s.client, s.install, s.version, s.Run
 		return examine(ctx, s, exam, output)
 	})
 }

@@ -4,15 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/cluster"
-	"local-path-provisioner/internal/layout"
-	"local-path-provisioner/internal/podspec"
+	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/record"
 )
 
@@ -38,49 +34,40 @@ type holder struct {
 
 // inventory is the cluster's nodes and directories at one moment.
 type inventory struct {
-	nodes   cluster.Nodes
+	cache   *cluster.Cache
+	ledger  *ledger.Ledger
 	holders []holder
 }
 
+// listVolumes reads only the nodes and PVs, which is too little to tell an orphan.
 func (s *session) listVolumes(ctx context.Context) (*inventory, error) {
-	nodes, err := s.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
+	snapshot := cluster.NewSnapshot(s.client, s.install.Provisioner)
+	if err := snapshot.ListVolumes(ctx); err != nil {
 		return nil, err
 	}
-	// The controller's cache, filled once, so that a volume's node is found by the controller's rules.
-	inv := &inventory{nodes: cluster.NewNodes(s.client, logrus.StandardLogger())}
-	for i := range nodes.Items {
-		if err := inv.nodes.Informer.GetStore().Add(&nodes.Items[i]); err != nil {
-			return nil, err
-		}
-	}
-	pvs, err := s.client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for i := range pvs.Items {
-		inv.add(record.FromPV(&pvs.Items[i]), &pvs.Items[i])
-	}
-	return inv, nil
+	return newInventory(snapshot.Cache), nil
 }
 
-// listHolders adds the volumes that are being made. It reads the helpers first: one goes only after its PV is stored.
+// listHolders reads all that can hold a directory.
 func (s *session) listHolders(ctx context.Context) (*inventory, error) {
-	pods, err := s.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{LabelSelector: podspec.LabelManagedBy + "=" + podspec.Binary})
-	if err != nil {
+	snapshot := cluster.NewSnapshot(s.client, s.install.Provisioner)
+	if err := snapshot.ListAll(ctx); err != nil {
 		return nil, err
 	}
-	inv, err := s.listVolumes(ctx)
-	if err != nil {
-		return nil, err
+	return newInventory(snapshot.Cache), nil
+}
+
+func newInventory(cache *cluster.Cache) *inventory {
+	inv := &inventory{cache: cache, ledger: ledger.Over(cache)}
+	for _, pv := range cache.Volumes.List() {
+		inv.add(record.FromPV(pv), pv)
 	}
-	for i := range pods.Items {
-		note, err := podspec.NoteOf(&pods.Items[i])
-		if err == nil && (note.Action.Durable() || !podspec.Judge(&pods.Items[i], note).State.Ended()) {
-			inv.add(note.Volume, nil)
+	for _, helper := range cache.Helpers.All() {
+		if helper.Action.Durable() || !helper.Verdict().State.Ended() {
+			inv.add(helper.Volume, nil)
 		}
 	}
-	return inv, nil
+	return inv
 }
 
 func (inv *inventory) add(v record.Volume, pv *corev1.PersistentVolume) {
@@ -90,7 +77,7 @@ func (inv *inventory) add(v record.Volume, pv *corev1.PersistentVolume) {
 	h := holder{Volume: v, pv: pv}
 	if v.Shared {
 		h.Node = record.Node{}
-	} else if node, err := inv.nodes.Locate(v.Node); err != nil {
+	} else if node, err := inv.cache.Nodes.Locate(v.Node); err != nil {
 		h.lost = err
 	} else {
 		h.Node.Name = node.Name
@@ -98,16 +85,7 @@ func (inv *inventory) add(v record.Volume, pv *corev1.PersistentVolume) {
 	inv.holders = append(inv.holders, h)
 }
 
-// isReminder reports whether the PV only stands for an archive until its purge.
-func (h holder) isReminder() bool {
-	return h.pv != nil && h.IsArchive() && strings.HasPrefix(h.PV, record.ArchivePVName("")) && h.pv.Status.Phase != corev1.VolumeBound
-}
-
-// mayBeAt errs towards yes. A path that holds its PV's name is that PV's on every node, since a base may be one
-// network filesystem that the config takes for many disks.
-func (h holder) mayBeAt(site string) bool {
-	return site == sharedSite || h.Shared || h.lost != nil || h.Node.Name == site || h.PV != "" && strings.Contains(h.Path, h.PV)
-}
+func (h holder) isReminder() bool { return h.pv != nil && record.TimesAnArchive(h.pv) }
 
 func (h holder) String() string {
 	if h.pv == nil {
@@ -116,21 +94,21 @@ func (h holder) String() string {
 	return "PV " + h.PV
 }
 
-// holderOf returns a holder of a directory that is, holds or lies in dir. An archive's reminder is none.
-func (inv *inventory) holderOf(site, dir string) (holder, bool) {
-	for _, h := range inv.holders {
-		if layout.Overlap(h.Path, dir) && h.mayBeAt(site) && !h.isReminder() {
-			return h, true
-		}
-	}
-	return holder{}, false
+// orphanAt describes a directory for the ledger.
+func orphanAt(site, base, dir string) ledger.Directory {
+	return ledger.Directory{Orphan: true, Volume: record.Volume{Node: record.Node{Name: site}, Shared: site == sharedSite, Base: base, Path: dir}}
+}
+
+// mayBeAt reports whether a volume's directory may be on a site's disks.
+func (inv *inventory) mayBeAt(site string, v record.Volume) bool {
+	return inv.ledger.MayShareDisk(orphanAt(site, "", ""), v)
 }
 
 // reminderOf returns the PV that will have an archive purged, or nil.
 func (inv *inventory) reminderOf(site, dir string) *corev1.PersistentVolume {
-	for _, h := range inv.holders {
-		if h.isReminder() && h.Path == dir && h.mayBeAt(site) {
-			return h.pv
+	for _, pv := range inv.cache.Volumes.Overlapping(dir) {
+		if v := record.FromPV(pv); record.TimesAnArchive(pv) && v.Path == dir && inv.mayBeAt(site, v) {
+			return pv
 		}
 	}
 	return nil
@@ -138,14 +116,14 @@ func (inv *inventory) reminderOf(site, dir string) *corev1.PersistentVolume {
 
 // reachable says why no helper can run at a site.
 func (inv *inventory) reachable(site string) error {
-	if site == sharedSite || inv.nodes.IsReady(site) {
+	if site == sharedSite || inv.cache.Nodes.IsReady(site) {
 		return nil
 	}
 	return errors.New("the node is not Ready")
 }
 
 func (inv *inventory) checkNode(name string) error {
-	if _, ok := inv.nodes.Get(name); name != "" && !ok {
+	if _, ok := inv.cache.Nodes.Get(name); name != "" && !ok {
 		return fmt.Errorf("there is no node %q", name)
 	}
 	return nil

@@ -22,8 +22,8 @@ const (
 	actionRemove  task.Action = "remove"
 )
 
-// run runs a task under a name of its own, so that two admins do not take over each other's helpers.
-func (s *session) run(ctx context.Context, t task.Task) (task.Result, error) {
+// Run runs a task under a name of its own, so that two admins do not take over each other's helpers.
+func (s *session) Run(ctx context.Context, t task.Task) (task.Result, error) {
 	runner, err := s.runner()
 	if err != nil {
 		return task.Result{}, err
@@ -67,7 +67,7 @@ func (s *session) observeSite(ctx context.Context, inv *inventory, o observation
 	var bases []nodework.BaseReport
 	var failures []error
 	for _, listing := range o.sites[site] {
-		result, err := s.run(ctx, task.Observe(o.action, o.verb, site, listing, 0))
+		result, err := s.Run(ctx, task.Observe(o.action, o.verb, site, listing, 0))
 		if err != nil {
 			return bases, err
 		}

@@ -11,13 +11,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/task"
 )
 
 func (c *connection) orphansCommand() *cobra.Command {
-	var node string
+	var where scope
 	cmd := &cobra.Command{
 		Use:   "orphans",
 		Short: "List archives, and directories that have no PV",
@@ -25,10 +26,10 @@ func (c *connection) orphansCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	output := outputFlag(cmd, formatWide, formatJSON, formatYAML)
-	cmd.Flags().StringVar(&node, "node", "", "look only at this node")
+	where.define(cmd, "look only at this node")
 	cmd.AddCommand(c.removeCommand())
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
-		orphans, incomplete := s.scan(ctx, node, nil)
+		orphans, incomplete := s.scan(ctx, where, nil)
 		if len(orphans) == 0 && incomplete != nil {
 			return incomplete
 		}
@@ -53,36 +54,35 @@ func (o orphan) kind() string {
 	if o.Archive {
 		return "archive"
 	}
+	if o.UnfinishedCopy {
+		return "unfinished-copy"
+	}
 	return "orphan"
 }
 
 func (c *connection) removeCommand() *cobra.Command {
-	var node string
+	var where scope
 	var yes, separateDisks bool
 	cmd := &cobra.Command{
 		Use:   "remove PATH",
 		Short: "Remove one archive or orphan for good, after asking",
 		Args:  cobra.ExactArgs(1),
 	}
-	cmd.Flags().StringVar(&node, "node", "", "the directory's node, if several have that path")
+	where.define(cmd, "the directory's node, if several have that path")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&separateDisks, "separate-disks", false, "go on although a volume on another node has this path")
 	return c.attach(cmd, func(ctx context.Context, s *session, paths []string) error {
-		picked, err := s.pick(ctx, node, paths)
+		picked, err := s.pick(ctx, where, paths)
 		if err != nil {
 			return err
 		}
 		o := picked[0]
 		free := func(ctx context.Context) error {
-			inv, err := s.listHolders(ctx)
-			if err != nil {
-				return err
-			}
-			if err := inv.checkFree(o.Node, o.Path); err != nil || separateDisks {
+			if err := s.checkFree(ctx, o.directory()); err != nil || separateDisks || o.Node == sharedSite {
 				return err
 			}
 			// A base may be one network filesystem that the config takes for many disks.
-			if err := inv.checkFree(sharedSite, o.Path); err != nil {
+			if err := s.checkFree(ctx, orphanAt(sharedSite, "", o.Path)); err != nil {
 				return fmt.Errorf("%w on another node; if the two nodes do not share that filesystem, add --separate-disks", err)
 			}
 			return nil
@@ -102,12 +102,12 @@ func (s *session) remove(ctx context.Context, o orphan, free func(context.Contex
 	if err := s.cancelPurge(ctx, o); err != nil {
 		return err
 	}
-	t := task.On(actionRemove, s.volumeAt(o), nodework.Remove)
+	t := o.guard(task.On(actionRemove, s.volumeAt(o), nodework.Remove))
 	t.Subject = o.kind()
 	// The question may have stood for hours.
 	t.Confirm = free
 	done := s.busy(func() string { return "removing " + size(o.Bytes) })
-	_, err := s.run(ctx, t)
+	_, err := s.Run(ctx, t)
 	done()
 	if errors.Is(err, context.Canceled) {
 		return errors.New("interrupted; if the removal had begun, it goes on")
@@ -116,6 +116,25 @@ func (s *session) remove(ctx context.Context, o orphan, free func(context.Contex
 	}
 	s.say("%s removed", o)
 	return nil
+}
+
+// directory describes an orphan for the ledger, with the PV and the claim that its metadata file or its name tells.
+func (o orphan) directory() ledger.Directory {
+	d := orphanAt(o.Node, o.Base, o.Path)
+	switch {
+	case o.Archive:
+	case o.metadata != nil:
+		d.PV, d.Claim = o.metadata.PV, record.Claim{Namespace: o.metadata.Claim.Namespace, Name: o.metadata.Claim.Name}
+	default:
+		d.PV, d.Claim = o.Volume, record.Claim{Namespace: o.Namespace, Name: o.Claim}
+	}
+	return d
+}
+
+// guard has the node refuse a task if another volume has come to the orphan since it was listed.
+func (o orphan) guard(t task.Task) task.Task {
+	t.Request.Owner, t.Request.Orphan, t.Request.SeenOwners = "", true, o.owners
+	return t
 }
 
 // volumeAt describes an orphan for a helper. Its limit counts only where helpers may handle limits.

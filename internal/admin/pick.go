@@ -6,21 +6,27 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 
+	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/nodework"
 )
 
 // pick returns the orphan at each path, or says why there is not exactly one.
-func (s *session) pick(ctx context.Context, node string, paths []string) ([]orphan, error) {
+func (s *session) pick(ctx context.Context, where scope, paths []string) ([]orphan, error) {
 	paths = slices.Clone(paths)
 	for i, dir := range paths {
+		// The table quotes a name that a terminal cannot show.
+		if unquoted, err := strconv.Unquote(dir); err == nil {
+			dir = unquoted
+		}
 		if !path.IsAbs(dir) || slices.Contains(nodework.Names(dir), "..") {
 			return nil, fmt.Errorf("%q is not a directory's full path, as `orphans` prints it", dir)
 		}
 		paths[i] = path.Clean(dir)
 	}
-	orphans, err := s.scan(ctx, node, paths)
-	if err != nil && node == "" {
+	orphans, err := s.scan(ctx, where, paths)
+	if err != nil && where.node == "" {
 		err = fmt.Errorf("%w\nIf the directory is on another node, name that one with --node", err)
 	}
 	if err != nil {
@@ -31,8 +37,8 @@ func (s *session) pick(ctx context.Context, node string, paths []string) ([]orph
 		matches := slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return o.Path != dir })
 		switch len(matches) {
 		case 0:
-			return nil, cmp.Or(s.checkFree(ctx, node, dir),
-				fmt.Errorf("%s is no archive or orphan below a base path of %s; `orphans` lists them", printable(dir), s.install.Provisioner))
+			return nil, cmp.Or(s.checkFree(ctx, orphanAt(where.node, "", dir)),
+				fmt.Errorf("%s is no archive or orphan below a base path of %s; `orphans` lists them, and --base names a base path that has left the config", printable(dir), s.install.Provisioner))
 		case 1:
 			picked = append(picked, matches[0])
 		default:
@@ -42,18 +48,19 @@ func (s *session) pick(ctx context.Context, node string, paths []string) ([]orph
 	return picked, nil
 }
 
-// checkFree looks afresh for a volume that is, holds or lies in dir.
-func (s *session) checkFree(ctx context.Context, site, dir string) error {
+// checkFree asks the controller's own question, of the cluster as it is now: may this directory be destroyed?
+func (s *session) checkFree(ctx context.Context, d ledger.Directory) error {
 	inv, err := s.listHolders(ctx)
 	if err != nil {
 		return err
 	}
-	return inv.checkFree(site, dir)
-}
-
-func (inv *inventory) checkFree(site, dir string) error {
-	if h, held := inv.holderOf(site, dir); held {
-		return fmt.Errorf("%s is in use: %s has %s", printable(dir), h, printable(h.Path))
+	if d.Base != "" {
+		if d, err = inv.ledger.FindAliases(ctx, s, d); err != nil {
+			return err
+		}
+	}
+	if err := inv.ledger.MayDestroy(d); err != nil {
+		return fmt.Errorf("%s is in use: %s", printable(d.Path), printable(err.Error()))
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/class"
 	"local-path-provisioner/internal/layout"
+	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/record"
 )
 
@@ -25,10 +26,11 @@ const annDefaultClass = "storageclass.kubernetes.io/is-default-class"
 
 // plan is what restoring one orphan makes.
 type plan struct {
-	from   orphan
-	volume record.Volume
-	pv     *corev1.PersistentVolume
-	claim  *corev1.PersistentVolumeClaim
+	from     orphan
+	volume   record.Volume
+	pv       *corev1.PersistentVolume
+	claim    *corev1.PersistentVolumeClaim
+	metadata *nodework.Metadata
 }
 
 // planner decides without calling the cluster.
@@ -89,7 +91,12 @@ func (p planner) claimFor(from orphan) record.Claim {
 }
 
 func (p planner) plan(from orphan) (plan, error) {
-	if p.claimFor(from).Name == "" {
+	switch {
+	case from.UnfinishedCopy:
+		return plan{}, errors.New("it is an unfinished copy; make the clone again, and remove this with `orphans remove`")
+	case !from.Archive && from.QuotedPath != "":
+		return plan{}, errors.New("a PV cannot name a path that is not UTF-8; rename the directory on its node first")
+	case p.claimFor(from).Name == "":
 		return plan{}, errors.New("its name does not tell its claim; give one with --claim")
 	}
 	c, err := p.classFor(from)
@@ -125,7 +132,7 @@ func (p planner) plan(from orphan) (plan, error) {
 	pv.Annotations[record.AnnProvisionedBy] = p.session.install.Provisioner
 	pv.Spec.StorageClassName = c.Name
 	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name}
-	return plan{from: from, volume: v, pv: pv, claim: claim}, nil
+	return plan{from: from, volume: v, pv: pv, claim: claim, metadata: v.Metadata(form, claim.ObjectMeta)}, nil
 }
 
 func (p planner) volumeFor(from orphan, c class.Class) (record.Volume, error) {
@@ -165,6 +172,10 @@ func (p planner) classFor(from orphan) (class.Class, error) {
 		}
 		return !p.keepsVolumesIn(sc, from)
 	})
+	if len(fitting) == 0 && p.class == "" {
+		// Its base path has left the config.
+		fitting = p.classes
+	}
 	if i := slices.IndexFunc(fitting, func(sc storagev1.StorageClass) bool { return sc.Annotations[annDefaultClass] == "true" }); i >= 0 {
 		fitting = fitting[i : i+1]
 	}
@@ -195,10 +206,13 @@ func (o restoreOptions) capacity(used int64) (resource.Quantity, error) {
 		return *resource.NewQuantity((used/gi+1)*gi, resource.BinarySI), nil
 	}
 	asked, err := resource.ParseQuantity(o.size)
-	switch {
-	case err != nil || asked.Sign() <= 0:
+	if err != nil || asked.Sign() <= 0 {
 		return asked, fmt.Errorf("--size %q is not a size such as 10Gi", o.size)
-	case asked.Value() < used:
+	}
+	switch bytes, err := record.Bytes(asked); {
+	case err != nil:
+		return asked, fmt.Errorf("--size: %w", err)
+	case bytes < used:
 		return asked, fmt.Errorf("its data takes %s, more than --size %s", size(used), o.size)
 	}
 	return asked, nil

@@ -17,7 +17,8 @@ import (
 )
 
 type restoreOptions struct {
-	node, class, claim, size, accessMode string
+	where                          scope
+	class, claim, size, accessMode string
 	// namespace is that of -n alone: the context's counts only after the one in the directory's name.
 	namespace   string
 	all, dryRun bool
@@ -35,7 +36,7 @@ The claim gets the namespace and name that the directory's name tells, unless -n
 	flags := cmd.Flags()
 	c.namespaceFlag(cmd, "the new claim's namespace; with --all, restore only this namespace's volumes")
 	flags.BoolVar(&o.all, "all", false, "restore every orphan whose name tells its claim; not archives")
-	flags.StringVar(&o.node, "node", "", "look only at this node")
+	o.where.define(cmd, "look only at this node")
 	flags.StringVar(&o.claim, "claim", "", "the new claim's name")
 	flags.StringVar(&o.class, "class", "", "its StorageClass, if several would do")
 	flags.StringVar(&o.size, "size", "", "its size (default: what the data takes, rounded up to whole Gi)")
@@ -98,10 +99,14 @@ func (o restoreOptions) carryOut(ctx context.Context, s *session, plans []plan) 
 
 func (o restoreOptions) choose(ctx context.Context, s *session, paths []string) ([]orphan, error) {
 	if !o.all {
-		return s.pick(ctx, o.node, paths)
+		return s.pick(ctx, o.where, paths)
 	}
-	orphans, incomplete := s.scan(ctx, o.node, nil)
+	orphans, incomplete := s.scan(ctx, o.where, nil)
 	return slices.DeleteFunc(orphans, func(found orphan) bool {
+		if found.UnfinishedCopy {
+			s.note("Passing over %s: it is an unfinished copy.", found)
+			return true
+		}
 		if !found.Archive && found.Claim == "" {
 			s.note("Passing over %s: its name does not tell its claim. Restore it by its path, with --claim.", found)
 		}
@@ -124,13 +129,18 @@ func (p plan) check(ctx context.Context, s *session) error {
 
 // apply can be cut short at any point: the directory is then an archive or an orphan still, or has its Retain PV.
 func (p plan) apply(ctx context.Context, s *session) error {
-	if err := s.checkFree(ctx, p.from.Node, p.from.Path); err != nil {
+	if err := p.checkFree(ctx, s); err != nil {
 		return err
 	}
 	if err := p.prepareDirectory(ctx, s); err != nil {
 		return err
 	}
 	return p.bind(ctx, s)
+}
+
+// checkFree does not count the claims that wait for the lost volume, since restoring it takes nothing from them.
+func (p plan) checkFree(ctx context.Context, s *session) error {
+	return s.checkFree(ctx, orphanAt(p.from.Node, p.from.Base, p.from.Path))
 }
 
 func (p plan) bind(ctx context.Context, s *session) error {
@@ -159,7 +169,7 @@ func (p plan) bind(ctx context.Context, s *session) error {
 	return nil
 }
 
-// prepareDirectory takes an archive out of its folder, and raises a limit to the claim's size.
+// prepareDirectory takes an archive out of its folder, has the metadata name the new PV, and raises a limit to the claim's size.
 func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 	v := p.volume
 	v.RequireBase = true
@@ -167,16 +177,24 @@ func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 		if err := s.cancelPurge(ctx, p.from); err != nil {
 			return err
 		}
-		move := task.On(actionRestore, v, nodework.Move)
-		move.Request.Path, move.Request.Target = p.from.Path, v.Path
-		if _, err := s.run(ctx, move); err != nil {
+		move := p.from.guard(task.On(actionRestore, v, nodework.Move))
+		move.Request.Path, move.Request.Target, move.Request.Metadata = p.from.Path, v.Path, p.metadata
+		move.Confirm = func(ctx context.Context) error { return p.checkFree(ctx, s) }
+		if _, err := s.Run(ctx, move); err != nil {
 			return err
+		}
+	} else if p.from.owners != "" {
+		adopt := task.On(actionRestore, v, nodework.Adopt)
+		adopt.Request.Metadata = p.metadata
+		// Getting the data back matters more, also on a disk that is full.
+		if _, err := s.Run(ctx, adopt); err != nil {
+			s.note("The metadata file of %s still names its old volume, so deleting the new one may leave the data: %v", p.from, err)
 		}
 	}
 	if v.LimitID == "" {
 		return nil
 	}
-	if _, err := s.run(ctx, task.On(actionRestore, v, nodework.Limit)); err != nil {
+	if _, err := s.Run(ctx, task.On(actionRestore, v, nodework.Limit)); err != nil {
 		return fmt.Errorf("%w; the data is safe in %s", err, printable(v.Path))
 	}
 	return nil

@@ -7,10 +7,13 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/layout"
@@ -22,19 +25,26 @@ import (
 // orphan is an archive, or a directory below a base that no PV names.
 type orphan struct {
 	// Node is empty for a shared filesystem.
-	Node    string    `json:"node,omitempty"`
-	Path    string    `json:"path"`
-	Base    string    `json:"base"`
-	Archive bool      `json:"archive"`
-	Bytes   int64     `json:"bytes"`
-	Changed time.Time `json:"changed"`
+	Node string `json:"node,omitempty"`
+	Path string `json:"path"`
+	// QuotedPath is set for a path that is not UTF-8, which Path cannot show in JSON.
+	QuotedPath string    `json:"quotedPath,omitempty"`
+	Base       string    `json:"base"`
+	Archive    bool      `json:"archive"`
+	Bytes      int64     `json:"bytes"`
+	Changed    time.Time `json:"changed"`
 	// Volume, Namespace and Claim are those that the directory's name tells.
 	Volume     string `json:"volume,omitempty"`
 	Namespace  string `json:"namespace,omitempty"`
 	Claim      string `json:"claim,omitempty"`
 	PurgeAfter string `json:"purgeAfter,omitempty"`
+	// UnfinishedCopy says that it holds a part of a clone.
+	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
 
-	limitID  string
+	limitID string
+	// owners and metadata are those of nodework.Found.
+	owners   string
+	metadata *nodework.Metadata
 	reminder *corev1.PersistentVolume
 }
 
@@ -47,6 +57,10 @@ func newOrphan(inv *inventory, site, base string, found nodework.Found) orphan {
 	o := orphan{
 		Node: site, Path: path.Join(base, found.Dir), Base: base,
 		Archive: found.Archive, Bytes: found.Bytes, Changed: found.Changed, limitID: found.LimitID,
+		UnfinishedCopy: found.UnfinishedCopy, owners: found.Owners, metadata: found.Metadata,
+	}
+	if !utf8.ValidString(o.Path) {
+		o.QuotedPath = strconv.Quote(o.Path)
 	}
 	if parts := usualName.FindStringSubmatch(path.Base(found.Dir)); parts != nil && len(parts[0]) < nodework.MaxNameBytes {
 		o.Volume, o.Namespace, o.Claim = parts[1], parts[2], parts[3]
@@ -71,7 +85,7 @@ func basesBySite(cfg config.Config, inv *inventory, provisioner string) map[stri
 	}
 	for _, storage := range storages {
 		add(sharedSite, storage.SharedFileSystemPath)
-		for _, node := range inv.nodes.List() {
+		for _, node := range inv.cache.Nodes.List() {
 			for _, base := range storage.PathsFor(node.Name, node.Labels) {
 				if node.Labels[corev1.LabelOSStable] != string(corev1.Windows) {
 					add(node.Name, base)
@@ -112,7 +126,7 @@ func listings(inv *inventory, site string, bases, paths []string) [][]nodework.B
 	// A path below no base goes along too: only the node can tell whether it is another name for one that is.
 	var held []record.Volume
 	for _, h := range inv.holders {
-		if h.mayBeAt(site) && !h.isReminder() {
+		if inv.mayBeAt(site, h.Volume) && !h.isReminder() {
 			held = append(held, record.Volume{Base: "/", Path: h.Path})
 		}
 	}
@@ -124,9 +138,9 @@ func listings(inv *inventory, site string, bases, paths []string) [][]nodework.B
 	return lists
 }
 
-// scan returns the orphans of one node or of all, and of those only the given paths, if any.
+// scan returns the orphans in a scope, and of those only the given paths, if any.
 // If some nodes fail, it returns what the others have along with the error.
-func (s *session) scan(ctx context.Context, node string, paths []string) ([]orphan, error) {
+func (s *session) scan(ctx context.Context, where scope, paths []string) ([]orphan, error) {
 	version, err := s.version()
 	if err != nil {
 		return nil, err
@@ -135,12 +149,16 @@ func (s *session) scan(ctx context.Context, node string, paths []string) ([]orph
 	if err != nil {
 		return nil, err
 	}
-	if err := inv.checkNode(node); err != nil {
+	if err := inv.checkNode(where.node); err != nil {
 		return nil, err
 	}
 	work := observation{action: actionScan, verb: nodework.Scan, doing: "looking at nodes", sites: map[string][][]nodework.Base{}}
-	for site, bases := range basesBySite(version.Config, inv, s.install.Provisioner) {
-		if node != "" && node != site {
+	sites, err := where.widen(basesBySite(version.Config, inv, s.install.Provisioner), inv, paths)
+	if err != nil {
+		return nil, err
+	}
+	for site, bases := range sites {
+		if where.node != "" && where.node != site {
 			continue
 		}
 		if lists := listings(inv, site, bases, paths); lists != nil {
@@ -159,7 +177,7 @@ func (s *session) scan(ctx context.Context, node string, paths []string) ([]orph
 func (s *session) noteHiddenBases(inv *inventory, site string, bases []string) {
 	for _, h := range inv.holders {
 		for _, base := range bases {
-			if h.mayBeAt(site) && layout.Within(h.Path, base) {
+			if layout.Within(h.Path, base) && inv.mayBeAt(site, h.Volume) {
 				s.note("Nothing in %s on %s counts as an orphan, since %s has %s.", printable(base), siteName(site), h, printable(h.Path))
 			}
 		}
@@ -168,12 +186,24 @@ func (s *session) noteHiddenBases(inv *inventory, site string, bases []string) {
 
 // agreed returns what all reports of a base found. A helper that got part of a long list takes the rest for orphans.
 func agreed(base nodework.BaseReport, all []nodework.BaseReport) []nodework.Found {
-	return slices.DeleteFunc(slices.Clone(base.Found), func(found nodework.Found) bool {
-		covers := func(other nodework.Found) bool { return layout.Within(other.Dir, found.Dir) }
-		return slices.ContainsFunc(all, func(report nodework.BaseReport) bool {
-			return report.Path == base.Path && !slices.ContainsFunc(report.Found, covers)
+	found := slices.Clone(base.Found)
+	for _, report := range all {
+		if report.Path != base.Path {
+			continue
+		}
+		dirs := sets.New[string]()
+		for _, other := range report.Found {
+			dirs.Insert(other.Dir)
+		}
+		found = slices.DeleteFunc(found, func(one nodework.Found) bool {
+			dir := one.Dir
+			for dir != "." && dir != "/" && !dirs.Has(dir) {
+				dir = path.Dir(dir)
+			}
+			return !dirs.Has(dir)
 		})
-	})
+	}
+	return found
 }
 
 func orphansIn(reports map[string][]nodework.BaseReport, inv *inventory, allBases []string) []orphan {
@@ -183,7 +213,7 @@ func orphansIn(reports map[string][]nodework.BaseReport, inv *inventory, allBase
 			for _, found := range agreed(base, bases) {
 				o := newOrphan(inv, site, base.Path, found)
 				_, holdsBase := layout.Join(o.Base, found.Dir, allBases)
-				if _, held := inv.holderOf(site, o.Path); !held && holdsBase == nil {
+				if holdsBase == nil && inv.ledger.MayDestroy(orphanAt(site, o.Base, o.Path)) == nil {
 					orphans = append(orphans, o)
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"local-path-provisioner/internal/record"
 )
@@ -43,7 +44,16 @@ func (c Class) Admit(claim *corev1.PersistentVolumeClaim, shared bool) (record.F
 }
 
 func (c Class) check(claim *corev1.PersistentVolumeClaim, shared bool) error {
-	switch {
+	if _, err := record.Bytes(*claim.Spec.Resources.Requests.Storage()); err != nil {
+		return err
+	}
+	_, wasBound := claim.Annotations[record.AnnBindCompleted]
+	switch attributes := ptr.Deref(claim.Spec.VolumeAttributesClassName, ""); {
+	case wasBound:
+		return fmt.Errorf("the claim has the annotation %s but no volumeName, so it is Lost and gets no new volume; "+
+			"create it again with its old volumeName, bring its data back with `kubectl local-path restore`, or remove the annotation", record.AnnBindCompleted)
+	case attributes != "":
+		return fmt.Errorf("volumeAttributesClassName %q is not supported, since only CSI volumes have such attributes; remove it from the claim", attributes)
 	case claim.Spec.VolumeMode != nil && *claim.Spec.VolumeMode == corev1.PersistentVolumeBlock:
 		return errors.New("volumeMode Block is not supported, since a volume is a directory; use Filesystem")
 	case claim.Spec.Selector != nil && !shared:

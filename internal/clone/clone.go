@@ -15,12 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/tree"
+	"local-path-provisioner/internal/usage"
 	"local-path-provisioner/internal/volume"
 )
 
 // Copy makes target a synced copy of source, discarding what it held. It adds the bytes it has copied to progress.
-// Files that vanish from the source meanwhile are left out.
-func Copy(source, target *tree.Dir, progress *atomic.Int64) error {
+// Files that vanish from the source meanwhile are left out. It fails early if the source's size cannot fit.
+func Copy(source, target *tree.Dir, size usage.Size, progress *atomic.Int64) error {
 	if err := checkApart(source, target); err != nil {
 		return err
 	}
@@ -31,7 +32,10 @@ func Copy(source, target *tree.Dir, progress *atomic.Int64) error {
 	if err := removeAttributes(target); err != nil {
 		return err
 	}
-	c := &copier{root: target, target: target, progress: progress, linked: map[tree.FileID]firstLink{}}
+	if err := checkInodes(target, size); err != nil {
+		return err
+	}
+	c := &copier{root: target, target: target, unchecked: size.FileBytes, progress: progress, linked: map[tree.FileID]firstLink{}}
 	err := tree.Walk(source, c)
 	if c.target != target {
 		c.target.Close()
@@ -43,6 +47,14 @@ func Copy(source, target *tree.Dir, progress *atomic.Int64) error {
 		return err
 	}
 	return target.SyncFilesystem()
+}
+
+// Discard frees the space of a copy that has failed.
+func Discard(source, target *tree.Dir) error {
+	if checkApart(source, target) != nil {
+		return nil //nolint:nilerr // Then nothing was copied, and what the target holds is the source's.
+	}
+	return tree.Clear(target)
 }
 
 // checkApart compares files rather than paths, since the source is reached through a mount of its own.
@@ -73,6 +85,8 @@ type copier struct {
 	root, target *tree.Dir
 	progress     *atomic.Int64
 	linked       map[tree.FileID]firstLink
+	// unchecked is the size of the data until the first file shows whether it takes any space, and then 0.
+	unchecked int64
 }
 
 func (c *copier) Enter(parent *tree.Dir, name string) (*tree.Dir, error) {

@@ -20,6 +20,7 @@ import (
 
 	"local-path-provisioner/internal/tree"
 	tt "local-path-provisioner/internal/tree/treetest"
+	"local-path-provisioner/internal/usage"
 )
 
 func copyPaths(t *testing.T, from, to string) (int64, error) {
@@ -31,7 +32,7 @@ func copyPaths(t *testing.T, from, to string) (int64, error) {
 	tt.Must(t, err)
 	defer target.Close()
 	var progress atomic.Int64
-	err = Copy(source, target, &progress)
+	err = Copy(source, target, usage.Size{}, &progress)
 	return progress.Load(), err
 }
 

@@ -87,9 +87,19 @@ func (c *copier) copyRegular(source int, name string, size int64) (err error) {
 	}
 	to := os.NewFile(uintptr(fd), "the copy")
 	defer func() { err = errors.Join(err, to.Close()) }()
+	if size == 0 {
+		return nil
+	}
+	need := c.unchecked
+	c.unchecked = 0
 	if unix.IoctlFileClone(fd, int(from.Fd())) == nil {
 		c.progress.Add(size)
 		return nil
+	}
+	if need > 0 {
+		if err := checkBytes(c.root, need); err != nil {
+			return err
+		}
 	}
 	if err := c.copyData(from, to, size); err != nil {
 		return err

@@ -6,8 +6,6 @@ import (
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	storageinformers "k8s.io/client-go/informers/storage/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -19,7 +17,7 @@ import (
 type Cache struct {
 	Provisioner string
 
-	Claims  Watched[*corev1.PersistentVolumeClaim]
+	Claims  Claims
 	Classes Watched[*storagev1.StorageClass]
 	Volumes Volumes
 	Nodes   Nodes
@@ -31,18 +29,11 @@ func New(client kubernetes.Interface, log logrus.FieldLogger, namespace, provisi
 	sizes := newSizes()
 	return &Cache{
 		Provisioner: provisioner,
-		Claims: watch(log, coreinformers.NewPersistentVolumeClaimInformer(client, metav1.NamespaceAll, 0, cache.Indexers{}),
-			func(claim *corev1.PersistentVolumeClaim) {
-				// The library writes an unbound claim back whole, so that one must keep all that it has.
-				if claim.Spec.VolumeName != "" {
-					claim.Annotations, claim.Labels, claim.OwnerReferences = nil, nil, nil
-					claim.Spec.Resources.Requests, claim.Status.Capacity = sizes.share(claim.Spec.Resources.Requests), sizes.share(claim.Status.Capacity)
-				}
-			}),
-		Classes: watch(log, storageinformers.NewStorageClassInformer(client, 0, cache.Indexers{}), func(*storagev1.StorageClass) {}),
-		Volumes: newVolumes(client, log, sizes),
-		Nodes:   NewNodes(client, log),
-		Helpers: NewHelpers(client, log, namespace, provisioner),
+		Claims:      newClaims(client, log, sizes),
+		Classes:     watch(log, storageinformers.NewStorageClassInformer(client, 0, cache.Indexers{}), func(*storagev1.StorageClass) {}),
+		Volumes:     newVolumes(client, log, sizes),
+		Nodes:       NewNodes(client, log),
+		Helpers:     NewHelpers(client, log, namespace, provisioner),
 	}
 }
 

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -14,14 +15,13 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"local-path-provisioner/internal/podspec"
-	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/task"
 )
 
 const (
 	indexSubject = "subject"
 	indexNode    = "node"
-	indexSource  = "source"
+	indexAction  = "action"
 )
 
 // Helper is a helper pod and what it says of itself.
@@ -50,11 +50,13 @@ func NewHelpers(client kubernetes.Interface, log logrus.FieldLogger, namespace, 
 		})
 	}
 	informer := coreinformers.NewFilteredPodInformer(client, namespace, 0, cache.Indexers{
-		indexNode:     indexBy(func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }),
-		indexSubject:  byNote(func(n podspec.Note) []string { return []string{n.Subject} }),
-		indexSource:   byNote(func(n podspec.Note) []string { return []string{n.Volume.Making.Source.PV} }),
-		indexPath:     byNote(func(n podspec.Note) []string { return []string{n.Volume.Path} }),
-		indexAncestor: byNote(func(n podspec.Note) []string { return ancestors(n.Volume.Path) }),
+		indexNode:    indexBy(func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }),
+		indexSubject: byNote(func(n podspec.Note) []string { return []string{n.Subject} }),
+		indexAction:  indexBy(func(pod *corev1.Pod) []string { return []string{pod.Labels[podspec.LabelAction]} }),
+		indexPath:    byNote(func(n podspec.Note) []string { return []string{n.Volume.Path, n.Volume.Making.Source.Path} }),
+		indexAncestor: byNote(func(n podspec.Note) []string {
+			return append(ancestors(n.Volume.Path), ancestors(n.Volume.Making.Source.Path)...)
+		}),
 	}, func(options *metav1.ListOptions) { options.LabelSelector = podspec.Selector(provisioner).String() })
 
 	return Helpers{watch(log, informer, func(pod *corev1.Pod) {
@@ -108,13 +110,18 @@ func (h Helpers) Find(action task.Action, subject string) (Helper, bool) {
 }
 
 // On returns the helpers of a node.
-func (h Helpers) On(node string) []Helper { return withNotes(h.PodsOn(node)) }
+func (h Helpers) On(node string) []Helper { return withNotes(h.byIndex(indexNode, node)) }
 
-// PodsOn is On without the cost of reading the notes.
-func (h Helpers) PodsOn(node string) []*corev1.Pod { return h.byIndex(indexNode, node) }
+// UnfinishedOn returns the helpers that take a slot on a node.
+func (h Helpers) UnfinishedOn(node string) []Helper {
+	return withNotes(slices.DeleteFunc(h.byIndex(indexNode, node), podspec.Terminal))
+}
 
-// Copying returns the helpers that clone a PV.
-func (h Helpers) Copying(source string) []Helper { return withNotes(h.byIndex(indexSource, source)) }
+// Creating returns the create helpers, but for those of the PVs that known accepts.
+func (h Helpers) Creating(known func(pv string) bool) []Helper {
+	pods := h.byIndex(indexAction, string(task.Create))
+	return withNotes(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return known(pod.Labels[podspec.LabelPV]) }))
+}
 
-// Overlapping returns the helpers, of any node, whose directory equals, holds or lies in the volume's.
-func (h Helpers) Overlapping(v record.Volume) []Helper { return withNotes(h.overlapping(v.Path)) }
+// Overlapping returns the helpers, of any node, whose directory or whose copy's source equals, holds or lies in dir.
+func (h Helpers) Overlapping(dir string) []Helper { return withNotes(h.overlapping(dir)) }

@@ -48,6 +48,16 @@ func indexBy[T any](keys func(T) []string) cache.IndexFunc {
 	}
 }
 
+// indexIf indexes only the objects that key accepts and gives a key, which keeps an index of rare ones small.
+func indexIf[T any](key func(T) (string, bool)) cache.IndexFunc {
+	return indexBy(func(object T) []string {
+		if key, ok := key(object); ok && key != "" {
+			return []string{key}
+		}
+		return nil
+	})
+}
+
 // Get returns the object with this name, or namespace/name.
 func (w Watched[T]) Get(key string) (T, bool) {
 	object, _, _ := w.Informer.GetStore().GetByKey(key)

@@ -61,8 +61,11 @@ func (n Nodes) IsReady(name string) bool {
 // Locate returns the node that today holds what was made on the recorded one.
 func (n Nodes) Locate(was record.Node) (*corev1.Node, error) {
 	named, _ := n.Get(was.Name)
-	return locate(was, named, func() []*corev1.Node { return n.byIndex(indexLabel, was.Label()) })
+	return locate(was, named, func() []*corev1.Node { return n.Labelled(was) })
 }
+
+// Labelled returns the nodes that have the recorded node's label.
+func (n Nodes) Labelled(was record.Node) []*corev1.Node { return n.byIndex(indexLabel, was.Label()) }
 
 // locate goes by the label, as the scheduler does. A label's value is never taken for a name.
 func locate(was record.Node, named *corev1.Node, withLabel func() []*corev1.Node) (*corev1.Node, error) {

@@ -17,6 +17,7 @@ const (
 	indexPath     = "path"
 	indexAncestor = "ancestor"
 	indexPlace    = "place"
+	indexReleased = "released"
 
 	// placeShared can be neither a node's name nor a label.
 	placeShared = "/shared"
@@ -32,6 +33,12 @@ func newVolumes(client kubernetes.Interface, log logrus.FieldLogger, sizes sizes
 		indexPath:     indexBy(func(pv *corev1.PersistentVolume) []string { return []string{record.PathOf(pv)} }),
 		indexAncestor: indexBy(func(pv *corev1.PersistentVolume) []string { return ancestors(record.PathOf(pv)) }),
 		indexPlace:    indexBy(placeOf),
+		indexReleased: indexIf(func(pv *corev1.PersistentVolume) (string, bool) {
+			if ref := pv.Spec.ClaimRef; ref != nil && pv.Status.Phase == corev1.VolumeReleased {
+				return ref.Namespace + "/" + ref.Name, true
+			}
+			return "", false
+		}),
 	})
 	return Volumes{watch(log, informer, func(pv *corev1.PersistentVolume) {
 		delete(pv.Annotations, corev1.LastAppliedConfigAnnotation)
@@ -68,6 +75,11 @@ func (w Watched[T]) overlapping(dir string) []T {
 		found = append(found, w.byIndex(indexPath, above)...)
 	}
 	return found
+}
+
+// ReleasedBy returns the Released PVs of the claims that had this namespace/name.
+func (v Volumes) ReleasedBy(claim string) []*corev1.PersistentVolume {
+	return v.byIndex(indexReleased, claim)
 }
 
 // Near returns the PVs that have the node's name or one of its labels or, for nil, the shared ones.

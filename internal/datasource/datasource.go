@@ -4,6 +4,7 @@ package datasource
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -55,23 +56,41 @@ func Resolve(cache *cluster.Cache, claim *corev1.PersistentVolumeClaim) (*record
 	}
 
 	key := ref.namespace + "/" + ref.name
-	source, ok := cache.Claims.Get(key)
-	switch {
-	case !ok:
-		return nil, task.BlockedOn(key, "the dataSource claim %s does not exist", key)
-	case source.DeletionTimestamp != nil:
-		return nil, fmt.Errorf("the dataSource claim %s is being deleted", key)
-	case source.Status.Phase != corev1.ClaimBound:
-		return nil, task.BlockedOn(key, "the dataSource claim %s is %s, and must be Bound", key, source.Status.Phase)
+	pv, err := volumeOf(cache, claim, key)
+	if err != nil {
+		return nil, err
 	}
-	pv, ok := cache.OurVolume(source.Spec.VolumeName)
-	if !ok || record.PathOf(pv) == "" || record.FromPV(pv).Claim.UID != source.UID {
+	if pv == nil || !record.MadeBy(pv, cache.Provisioner) || record.PathOf(pv) == "" {
 		return nil, fmt.Errorf("the dataSource claim %s does not have a volume of provisioner %s", key, cache.Provisioner)
 	}
 	if has, wants := pv.Spec.Capacity.Storage(), claim.Spec.Resources.Requests.Storage(); has.Cmp(*wants) > 0 {
 		return nil, fmt.Errorf("the dataSource claim %s has %s, more than the %s requested; request at least as much", key, has, wants)
 	}
 	return new(record.FromPV(pv)), nil
+}
+
+// volumeOf returns the PV of the source claim, or nil. If that claim was deleted after the clone was asked for,
+// it is the PV that the claim has left, also where a new claim has its name by now.
+func volumeOf(cache *cluster.Cache, clone *corev1.PersistentVolumeClaim, key string) (*corev1.PersistentVolume, error) {
+	source, exists := cache.Claims.Get(key)
+	if !exists || clone.CreationTimestamp.Before(&source.CreationTimestamp) {
+		left := slices.DeleteFunc(cache.Volumes.ReleasedBy(key), func(pv *corev1.PersistentVolume) bool { return !record.AskedInTime(clone, pv) })
+		if len(left) > 0 {
+			return slices.MinFunc(left, func(a, b *corev1.PersistentVolume) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }), nil
+		}
+	}
+	switch {
+	case !exists:
+		return nil, task.BlockedOn(key, "the dataSource claim %s does not exist", key)
+	case source.DeletionTimestamp.Before(&clone.CreationTimestamp):
+		return nil, fmt.Errorf("the dataSource claim %s is being deleted", key)
+	case source.Status.Phase != corev1.ClaimBound:
+		return nil, task.BlockedOn(key, "the dataSource claim %s is %s, and must be Bound", key, source.Status.Phase)
+	}
+	if pv, ok := cache.Volumes.Get(source.Spec.VolumeName); ok && record.FromPV(pv).Claim.UID == source.UID {
+		return pv, nil
+	}
+	return nil, nil //nolint:nilnil // The caller words it.
 }
 
 // Elsewhere is the error for a clone that was sent to another node than its source's.

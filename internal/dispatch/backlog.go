@@ -39,6 +39,8 @@ type entry struct {
 	notBefore time.Time
 	// causes are the nodes and PVs whose change may end the failure.
 	causes []string
+	// toldQueued says that its object has been told that it waits for its turn.
+	toldQueued bool
 }
 
 // ticket is an operation as it asks for a turn.
@@ -47,6 +49,9 @@ type ticket struct {
 	route route
 	// made is when its object was created.
 	made time.Time
+	// queued, if set, is called once if the operation has to wait for its turn and is older than quietFor.
+	queued   func()
+	quietFor time.Duration
 }
 
 func newBacklog(wake func(string), retries int) *backlog {
@@ -56,7 +61,14 @@ func newBacklog(wake func(string), retries int) *backlog {
 // offer notes the operation, and reports whether it may be tried now. It parks it if its lane is full.
 func (b *backlog) offer(t ticket) bool {
 	at, due := b.note(t)
-	return due && b.lanes.offer(t.key, t.route, at)
+	if !due {
+		return false
+	}
+	ok := b.lanes.offer(t.key, t.route, at)
+	if !ok {
+		b.tellQueued(t)
+	}
+	return ok
 }
 
 // enter is offer that also takes a place in the lane.
@@ -65,7 +77,19 @@ func (b *backlog) enter(t ticket) (leave func(), ok bool) {
 	if !due {
 		return nil, false
 	}
-	return b.lanes.enter(t.key, t.route, at)
+	if leave, ok = b.lanes.enter(t.key, t.route, at); !ok {
+		b.tellQueued(t)
+	}
+	return leave, ok
+}
+
+func (b *backlog) tellQueued(t ticket) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if e := b.entries[t.key]; e != nil && t.queued != nil && !e.toldQueued && time.Since(e.since) >= t.quietFor {
+		e.toldQueued = true
+		t.queued()
+	}
 }
 
 // note returns the operation's rank, and whether its backoff has ended. A failure sends it to the back of its lane.
@@ -132,11 +156,15 @@ func (b *backlog) retry(cause string) {
 	}
 }
 
-// oldest also drops the entries that a worker made just as their objects went.
-func (b *backlog) oldest(unfinished func(key string) bool) time.Duration {
+func (b *backlog) prune(unfinished func(key string) bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	maps.DeleteFunc(b.entries, func(key string, _ *entry) bool { return !unfinished(key) })
+}
+
+func (b *backlog) oldest() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	var oldest time.Duration
 	for _, e := range b.entries {
 		oldest = max(oldest, time.Since(e.since))

@@ -23,6 +23,8 @@ type Provisioner interface {
 	// Wants reports whether Provision has anything to do for a claim of our class.
 	Wants(*corev1.PersistentVolumeClaim) bool
 	Provision(context.Context, controller.ProvisionOptions) (*corev1.PersistentVolume, error)
+	// Refused hears that a PV from Provision will never be stored, and that its claim has no use for it.
+	Refused(pv string)
 	Delete(context.Context, *corev1.PersistentVolume) error
 }
 
@@ -59,6 +61,7 @@ type Dispatcher struct {
 
 	claims, volumes  *lentInformer
 	creates, deletes *backlog
+	workers          workers
 }
 
 // New returns a dispatcher that wakes failed work as soon as the cache shows that its cause may have passed.
@@ -85,8 +88,8 @@ func (d *Dispatcher) route(kind, node string, eighths int) route {
 
 func (d *Dispatcher) claimRoute(claim *corev1.PersistentVolumeClaim) route {
 	node := claim.Annotations[record.AnnSelectedNode]
-	if claim.Spec.DataSource != nil {
-		if source, ok := d.cache.Claims.Get(claim.Namespace + "/" + claim.Spec.DataSource.Name); ok {
+	if key := record.CloneSource(claim); key != "" {
+		if source, ok := d.cache.Claims.Get(key); ok {
 			if pv, ok := d.cache.Volumes.Get(source.Spec.VolumeName); ok {
 				node = record.FromPV(pv).Node.String()
 			}
@@ -96,12 +99,24 @@ func (d *Dispatcher) claimRoute(claim *corev1.PersistentVolumeClaim) route {
 	return d.route("create", node, 8)
 }
 
+// quietFor is how long a create or a delete waits for its turn before an event says so. A burst is over by then.
+const quietFor = 2 * time.Minute
+
 func (d *Dispatcher) claimTicket(claim *corev1.PersistentVolumeClaim) ticket {
-	return ticket{key: claimKey(claim), route: d.claimRoute(claim), made: claim.CreationTimestamp.Time}
+	t := ticket{key: claimKey(claim), route: d.claimRoute(claim), made: claim.CreationTimestamp.Time, quietFor: quietFor}
+	ahead := "other volumes of its node to be made"
+	if record.CloneSource(claim) != "" {
+		t.quietFor, ahead = 0, "another copy on its node to end"
+	}
+	t.queued = func() { d.events.Tell(claim, events.Queued, "waiting for "+ahead) }
+	return t
 }
 
 func (d *Dispatcher) volumeTicket(pv *corev1.PersistentVolume) ticket {
-	return ticket{key: pv.Name, route: d.route("delete", record.FromPV(pv).Node.String(), 6), made: pv.CreationTimestamp.Time}
+	return ticket{
+		key: pv.Name, route: d.route("delete", record.FromPV(pv).Node.String(), 6), made: pv.CreationTimestamp.Time, quietFor: quietFor,
+		queued: func() { d.events.Tell(pv, events.Queued, "waiting for other volumes of its node to be deleted") },
+	}
 }
 
 func claimKey(claim *corev1.PersistentVolumeClaim) string {
@@ -109,8 +124,8 @@ func claimKey(claim *corev1.PersistentVolumeClaim) string {
 }
 
 // ShouldProvision implements controller.Qualifier. The library asks it of every unbound claim, before it raises any event.
-func (d *Dispatcher) ShouldProvision(_ context.Context, claim *corev1.PersistentVolumeClaim) bool {
-	if !d.Provisioner.Wants(claim) {
+func (d *Dispatcher) ShouldProvision(ctx context.Context, claim *corev1.PersistentVolumeClaim) bool {
+	if ctx.Err() != nil || !d.Provisioner.Wants(claim) {
 		d.creates.drop(claimKey(claim))
 		return false
 	}
@@ -169,6 +184,10 @@ type operation struct {
 }
 
 func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) error {
+	if !d.workers.enter(ctx) {
+		return &controller.IgnoredError{Reason: "stopping"}
+	}
+	defer d.workers.Done()
 	leave, ok := op.backlog.enter(op.ticket)
 	if !ok {
 		return &controller.IgnoredError{Reason: "waiting for its turn on the node"}
@@ -203,13 +222,20 @@ func (d *Dispatcher) Parked() int { return d.creates.lanes.parked() + d.deletes.
 
 // Oldest returns the age of the oldest unfinished create or delete.
 func (d *Dispatcher) Oldest(action task.Action) time.Duration {
+	d.prune()
 	if action == task.Create {
-		return d.creates.oldest(func(key string) bool {
-			claim, ok := d.cache.Claims.Get(key)
-			return ok && claim.Spec.VolumeName == ""
-		})
+		return d.creates.oldest()
 	}
-	return d.deletes.oldest(func(key string) bool {
+	return d.deletes.oldest()
+}
+
+// prune drops the entries that a worker made just as their objects went.
+func (d *Dispatcher) prune() {
+	d.creates.prune(func(key string) bool {
+		claim, ok := d.cache.Claims.Get(key)
+		return ok && claim.Spec.VolumeName == ""
+	})
+	d.deletes.prune(func(key string) bool {
 		pv, ok := d.cache.Volumes.Get(key)
 		return ok && record.Doomed(pv)
 	})

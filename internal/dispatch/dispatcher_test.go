@@ -30,6 +30,7 @@ type stuckOn struct {
 }
 
 func (stuckOn) Wants(*corev1.PersistentVolumeClaim) bool               { return true }
+func (stuckOn) Refused(string)                                         {}
 func (stuckOn) Delete(context.Context, *corev1.PersistentVolume) error { return nil }
 
 func (s stuckOn) Provision(_ context.Context, options controller.ProvisionOptions) (*corev1.PersistentVolume, error) {

@@ -3,27 +3,30 @@ package dispatch
 
 import (
 	"context"
+	"reflect"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
-	"local-path-provisioner/internal/events"
 	"local-path-provisioner/internal/reconcile"
-	"local-path-provisioner/internal/record"
 )
 
+// longestSaveDelay is short, since a refused PV is given up only at a try, and a claim of the same name waits for that.
+const longestSaveDelay = 10 * time.Second
+
 // Prepare builds the library's controller, which must happen before the cache starts. The function that it returns
-// is to be called once, when the cache is filled, and works until its context ends.
+// is to be called once, when the cache is filled. It works until its context ends, and leaves nothing running.
 func (d *Dispatcher) Prepare(ctx context.Context, client kubernetes.Interface) func(context.Context) {
-	return controller.NewProvisionController(klog.FromContext(ctx), reportingClient{client, d}, d.cache.Provisioner, d,
+	save := func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) { return d.save(ctx, client, pv) }
+	library := controller.NewProvisionController(klog.FromContext(ctx), savingClient{client, save}, d.cache.Provisioner, d,
 		controller.LeaderElection(false),
 		controller.AddFinalizer(true),
 		controller.ResyncPeriod(0),
@@ -32,12 +35,53 @@ func (d *Dispatcher) Prepare(ctx context.Context, client kubernetes.Interface) f
 		controller.FailedProvisionThreshold(0),
 		controller.FailedDeleteThreshold(0),
 		// The default store would wipe a volume after five failed saves, whatever its reclaim policy.
-		controller.CreateProvisionedPVLimiter(reconcile.Backoff[any]()),
+		controller.CreateProvisionedPVLimiter(workqueue.NewTypedItemExponentialFailureRateLimiter[any](time.Second, longestSaveDelay)),
 		controller.ClaimsInformer(d.claims),
 		controller.VolumesInformer(d.volumes),
 		controller.ClassesInformer(d.cache.Classes.Informer),
 		controller.NodesLister(corelisters.NewNodeLister(d.cache.Nodes.Informer.GetIndexer())),
-	).Run
+	)
+	return func(ctx context.Context) {
+		var resyncing sync.WaitGroup
+		resyncing.Go(func() { wait.UntilWithContext(ctx, d.resync, resyncPeriod) })
+		library.Run(ctx)
+		resyncing.Wait()
+		d.workers.wait()
+		stopEvents(library)
+	}
+}
+
+// workers counts the library's workers that are in our code, since the library does not wait for them.
+type workers struct {
+	sync.WaitGroup
+	mu sync.Mutex
+}
+
+// enter counts a worker in, unless ctx has ended.
+func (w *workers) enter(ctx context.Context) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if ctx.Err() != nil {
+		return false
+	}
+	w.Add(1)
+	return true
+}
+
+// wait is for when the workers' context has ended.
+func (w *workers) wait() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.Wait()
+}
+
+// stopEvents ends the three goroutines of the library's event broadcaster, to which it gives no access.
+// The library's version is fixed, and a test sees that none is left.
+func stopEvents(library *controller.ProvisionController) {
+	field := reflect.ValueOf(library).Elem().FieldByName("eventRecorder")
+	if recorder, ok := reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem().Interface().(interface{ Shutdown() }); ok {
+		recorder.Shutdown()
+	}
 }
 
 // lentInformer is a cache as the library gets it. It keeps the library's handler, which is the only way to have
@@ -65,35 +109,3 @@ type readOnlyStore struct{ cache.Store }
 
 func (readOnlyStore) Add(any) error    { return nil }
 func (readOnlyStore) Update(any) error { return nil }
-
-// reportingClient tells a claim why its PV cannot be stored, which the library only logs.
-type reportingClient struct {
-	kubernetes.Interface
-	d *Dispatcher
-}
-
-func (c reportingClient) CoreV1() typedcorev1.CoreV1Interface {
-	return reportingCore{c.Interface.CoreV1(), c.d}
-}
-
-type reportingCore struct {
-	typedcorev1.CoreV1Interface
-	d *Dispatcher
-}
-
-func (c reportingCore) PersistentVolumes() typedcorev1.PersistentVolumeInterface {
-	return reportingVolumes{c.CoreV1Interface.PersistentVolumes(), c.d}
-}
-
-type reportingVolumes struct {
-	typedcorev1.PersistentVolumeInterface
-	d *Dispatcher
-}
-
-func (v reportingVolumes) Create(ctx context.Context, pv *corev1.PersistentVolume, options metav1.CreateOptions) (*corev1.PersistentVolume, error) {
-	stored, err := v.PersistentVolumeInterface.Create(ctx, pv, options)
-	if claim, ok := v.d.cache.Claim(record.FromPV(pv).Claim); ok && err != nil && !apierrors.IsAlreadyExists(err) {
-		v.d.events.Warn(claim, events.ProvisioningFailed, "the directory is ready, but its PV cannot be stored: "+err.Error())
-	}
-	return stored, err
-}

@@ -1,7 +1,9 @@
 package dispatch
 
 import (
+	"context"
 	"maps"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -23,6 +25,24 @@ func (d *Dispatcher) Retry(cause string) {
 	d.deletes.retry(cause)
 }
 
+// resyncPeriod bounds the delay after a wake-up that was lost.
+const resyncPeriod = 30 * time.Second
+
+// resync has every unbound claim and every PV that is due looked at. Those that failed keep to their backoff.
+func (d *Dispatcher) resync(context.Context) {
+	d.prune()
+	for _, claim := range d.cache.Claims.List() {
+		if claim.Spec.VolumeName == "" {
+			d.claims.wake(claimKey(claim))
+		}
+	}
+	for _, pv := range d.cache.Volumes.List() {
+		if record.Due(pv) {
+			d.volumes.wake(pv.Name)
+		}
+	}
+}
+
 func (d *Dispatcher) watchCauses() {
 	d.cache.Claims.OnChange(d.claimChanged)
 	d.cache.Volumes.OnChange(d.volumeChanged)
@@ -36,6 +56,15 @@ func (d *Dispatcher) claimChanged(change cluster.Change[*corev1.PersistentVolume
 	replaced := change.Old != nil && change.Old.UID != claim.UID
 	if change.Gone || replaced || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
 		d.creates.drop(claimKey(claim))
+		// It may have held back the teardown of the PV that it names, or of the source that it was to copy.
+		if record.CloneSource(claim) != "" {
+			d.deletes.retry(record.PVName(claim))
+		}
+		for _, named := range []*corev1.PersistentVolumeClaim{change.Old, claim} {
+			if named != nil && (change.Gone || replaced || named.Status.Phase != corev1.ClaimBound) {
+				d.deletes.hurry(named.Spec.VolumeName)
+			}
+		}
 	}
 	if change.Old == nil {
 		return
@@ -53,6 +82,10 @@ func (d *Dispatcher) volumeChanged(change cluster.Change[*corev1.PersistentVolum
 	if change.Gone || change.Old != nil {
 		d.deletes.hurry(change.Object.Name)
 		d.Retry(change.Object.Name)
+	}
+	if change.Object.Status.Phase == corev1.VolumeReleased {
+		// A clone whose source claim has gone can go on from the PV.
+		d.creates.retry(record.FromPV(change.Object).Claim.String())
 	}
 }
 

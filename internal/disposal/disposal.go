@@ -20,6 +20,7 @@ import (
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/nodeloss"
+	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/task"
 )
@@ -75,36 +76,60 @@ func (d Disposer) Decide(ctx context.Context, pv *corev1.PersistentVolume, cfg c
 	case err != nil:
 		return v, fmt.Errorf("refusing to wipe this PV: %w; its files stay, and deleting the PV leaves them as they are", err)
 	}
+	if err := d.checkClaim(pv, v); err != nil {
+		return v, err
+	}
 	v.Base = base
-
-	node, err := d.Cache.Nodes.Host(v)
-	if errors.Is(err, cluster.ErrNodeGone) {
-		return v, d.outwait(ctx, v)
-	}
-	if err != nil {
-		return v, fmt.Errorf("%w; %s", err, wayOut)
-	}
-	keeper, err := d.Ledger.Release(v)
-	if keeper != "" {
-		return v, spared(v, "volume %s has that directory too", keeper)
-	}
+	node, err := d.host(ctx, v)
 	return v.On(node), err
 }
 
-// outwait spares the data of a node that has been gone for the grace period.
-func (d Disposer) outwait(ctx context.Context, v record.Volume) error {
-	if remaining := d.Absence.Remaining(v.Node); remaining > 0 {
-		time.AfterFunc(remaining, func() { d.Wake(v.PV) })
-		return fmt.Errorf("node %s no longer exists; if it stays gone for %s, the PV goes without its data being wiped", v.Node, d.Absence.Grace)
+// checkClaim keeps a PV that was saved and applied again, whether its claim has been applied too or is still to come.
+func (d Disposer) checkClaim(pv *corev1.PersistentVolume, v record.Volume) error {
+	if _, named := d.Cache.Claims.Naming(v); named || !d.appliedAgain(pv) {
+		return nil
 	}
-	if err := d.Absence.Confirm(ctx, v.Node); err != nil {
-		return err
+	const why = "this PV was created from a saved copy, and has had no claim since"
+	if pv.DeletionTimestamp != nil {
+		return spared(v, why)
 	}
-	return spared(v, "the node has been gone for %s", d.Absence.Grace)
+	return fmt.Errorf("the data at %s is kept, since %s; create its claim with volumeName %s, and the next event says how to bind the two; "+
+		"deleting the PV leaves the data as it is", v.Where(), why, pv.Name)
 }
 
-// Dispose wipes or archives the volume that Decide returned.
+// Dispose wipes or archives the volume that Decide returned. It returns SparedError if the PV is to go without that.
 func (d Disposer) Dispose(ctx context.Context, pv *corev1.PersistentVolume, v record.Volume) error {
+	var result task.Result
+	err := d.release(ctx, v)
+	if err == nil {
+		result, err = d.Runner.Run(ctx, d.task(pv, v))
+	}
+	switch held, isHeld := errors.AsType[*ledger.HeldError](err); {
+	case isHeld:
+		return d.yield(ctx, pv, v, held)
+	case errors.Is(err, task.ErrOtherVolume):
+		return spared(v, "%v", err)
+	case err != nil:
+		return err
+	case result.NothingFound:
+		return SparedError(fmt.Sprintf("nothing was found at %s, so nothing was wiped or archived; "+
+			"either it was removed before, or its disk is not mounted and still holds the data", v.Where()))
+	case v.Archive:
+		return d.Archive.Record(ctx, pv, v)
+	}
+	return nil
+}
+
+// release asks whether the directory may be destroyed, under every name that it has.
+func (d Disposer) release(ctx context.Context, v record.Volume) error {
+	directory, err := d.Ledger.FindAliases(ctx, d.Runner, ledger.Directory{Volume: v})
+	if err != nil {
+		return err
+	}
+	return d.Ledger.Release(directory)
+}
+
+func (d Disposer) task(pv *corev1.PersistentVolume, v record.Volume) task.Task {
 	if v.LimitID != "" && !v.Archive && !d.AllowQuotas {
 		d.Events.Warn(pv, events.LimitNotCleared, fmt.Sprintf("limit %s stays on %s, since the controller runs without --allow-quotas", v.LimitID, v.Node))
 		v.LimitID = ""
@@ -118,10 +143,13 @@ func (d Disposer) Dispose(ctx context.Context, pv *corev1.PersistentVolume, v re
 		if now, ok := d.Cache.Volumes.Get(pv.Name); !ok || !due(now, pv) {
 			return dispatch.ErrSkip
 		}
-		return nil
+		return d.Ledger.Release(ledger.Directory{Volume: v})
 	}
 	read := time.Now()
 	t.Confirm = func(ctx context.Context) error {
+		if err := d.release(ctx, v); err != nil {
+			return err
+		}
 		// After a wait for a slot, what Current saw is no longer live.
 		if time.Since(read) < time.Second {
 			return t.Wanted()
@@ -129,8 +157,29 @@ func (d Disposer) Dispose(ctx context.Context, pv *corev1.PersistentVolume, v re
 		_, err := d.Current(ctx, pv)
 		return err
 	}
-	if _, err := d.Runner.Run(ctx, t); err != nil || !v.Archive {
+	return t
+}
+
+// yield leaves the directory to whoever holds it.
+func (d Disposer) yield(ctx context.Context, pv *corev1.PersistentVolume, v record.Volume, held *ledger.HeldError) error {
+	switch {
+	case held.Claim != nil && held.Claim.UID == v.Claim.UID:
+		// The cache is behind, and may also lack a clone that was asked for just before the claim went.
+		return dispatch.ErrSkip
+	case held.Claim != nil:
+		err := fmt.Errorf("the data at %s is kept, since %w; %s", v.Where(), held, howToRebind(pv.Name, held.Claim))
+		d.Events.Warn(held.Claim, events.VolumeFailedDelete, err.Error())
 		return err
+	case held.Keeper == "":
+		return held
 	}
-	return d.Archive.Record(ctx, pv, v)
+	// A PV that we did not make has no metadata file, and neither has any where our binary cannot run.
+	if record.FromPV(pv).Base != "" {
+		disown := task.On(task.Disown, v, nodework.Disown)
+		disown.Notify = d.Events.Notices(pv)
+		if _, err := d.Runner.Run(ctx, disown); err != nil && !errors.Is(err, task.ErrNoBinary) {
+			return fmt.Errorf("leaving the directory to volume %s: %w", held.Keeper, err)
+		}
+	}
+	return spared(v, "%v", held)
 }

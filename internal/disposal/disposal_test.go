@@ -3,6 +3,7 @@ package disposal
 import (
 	"errors"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +11,9 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/clustertest"
 	"local-path-provisioner/internal/dispatch"
+	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/nodeloss"
+	"local-path-provisioner/internal/podspec"
 )
 
 func TestStaleCacheWipesNothing(t *testing.T) {
@@ -37,10 +40,37 @@ func TestNodeThatOnlyTheCacheLacksIsNotGone(t *testing.T) {
 	pv := clustertest.PV(clustertest.Volume("db", "n", "x"), corev1.VolumeReleased)
 	cache := clustertest.Cache(t, pv)
 	for node, want := range map[string]bool{"n": false, "other": true} {
-		d := Disposer{Cache: cache, Absence: nodeloss.NewAbsence(clustertest.Client(clustertest.Node(node, node)), cache.Nodes, 0)}
+		d := Disposer{Cache: cache, Ledger: ledger.New(cache), Absence: nodeloss.NewAbsence(clustertest.Client(clustertest.Node(node, node)), cache.Nodes, 0)}
 		_, err := d.Decide(t.Context(), pv, config.Config{})
 		if _, goes := errors.AsType[SparedError](err); err == nil || goes != want {
 			t.Errorf("with node %s: %v", node, err)
+		}
+	}
+}
+
+func TestOnlyASavedPVThatHasHadNoClaimIsKept(t *testing.T) {
+	created := metav1.Now()
+	rancher := func(pv *corev1.PersistentVolume) { pv.Annotations, pv.Spec.ClaimRef.ResourceVersion = nil, "1" }
+	for name, c := range map[string]struct {
+		edit func(*corev1.PersistentVolume)
+		kept bool
+	}{
+		"ours":                      {func(*corev1.PersistentVolume) {}, true},
+		"the Rancher provisioner's": {rancher, true},
+		"on Kubernetes 1.28":        {func(pv *corev1.PersistentVolume) { pv.Status.LastPhaseTransitionTime = nil }, true},
+		"made by hand":              {func(pv *corev1.PersistentVolume) { pv.Annotations = nil }, false},
+		"stored by the controller":  {func(pv *corev1.PersistentVolume) { pv.ManagedFields[0].Manager = podspec.Binary }, false},
+		"only edited by kubectl": {func(pv *corev1.PersistentVolume) {
+			pv.ManagedFields[0].FieldsV1 = metav1.NewFieldsV1(`{"f:local.path.provisioner/x":{}}`)
+		}, false},
+		"released an hour afterwards": {func(pv *corev1.PersistentVolume) { pv.CreationTimestamp.Time = created.Add(-time.Hour) }, false},
+	} {
+		pv := clustertest.PV(clustertest.Volume("db", "n", "x"), corev1.VolumeReleased)
+		pv.CreationTimestamp, pv.Status.LastPhaseTransitionTime = created, &created
+		pv.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubectl-create", FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:local":{}}}`)}}
+		c.edit(pv)
+		if kept := (Disposer{Ledger: ledger.Over(nil)}).appliedAgain(pv); kept != c.kept {
+			t.Errorf("%s: kept is %t", name, kept)
 		}
 	}
 }

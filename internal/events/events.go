@@ -35,6 +35,7 @@ const (
 	LimitNotCleared  = "LimitNotCleared"
 	NodeLost         = "NodeLost"
 	NotRolledBack    = "NotRolledBack"
+	Queued           = "Queued"
 	VolumeArchived   = "VolumeArchived"
 	VolumeNearlyFull = "VolumeNearlyFull"
 )

@@ -1,124 +1,107 @@
 package ledger
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"local-path-provisioner/internal/cluster"
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/task"
 )
 
-// Reserve gives a draft its directory, unless another volume stands in the way or its source is going.
-func (l *Ledger) Reserve(draft Draft) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err := mayTake(draft.Volume, l.holders(draft.Volume)); err != nil {
-		return err
-	}
-	// From here on, a clone holds its source's teardown back.
-	if source := draft.Making.Source.PV; source != "" {
-		if pv, ok := l.cache.Volumes.Get(source); !ok || record.Doomed(pv) {
-			return task.BlockedOn(source, "the source volume %s is being deleted", source)
-		}
-	}
-	l.drafts[draft.PV] = draft
-	return nil
+// holder is a volume whose directory equals, holds or lies in the one in question.
+type holder struct {
+	record.Volume
+	// making has no stored PV yet.
+	making bool
+	// retained keeps its data when its claim goes.
+	retained bool
+	// going is due to be deleted.
+	going bool
+	// leaving is going, and can no longer be counted on to wipe the directory.
+	leaving bool
+	// pod is the helper pod that is at work there, if the volume has no PV.
+	pod string
 }
 
-// Release decides the fate of a doomed PV's directory. It returns the PV that keeps it, or "" if it is to be wiped.
-func (l *Ledger) Release(v record.Volume) (keeper string, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if reader := l.reader(v.PV); reader != "" {
-		return "", task.BlockedOn(reader, "%s is being copied to %s, and is deleted once that ends", v.Where(), reader)
+func (h holder) String() string {
+	if h.pod != "" {
+		return "helper pod " + h.pod
 	}
-	keeper, err = mayWipe(v, l.holders(v))
-	if keeper != "" {
-		l.leaving.Insert(v.UID)
-	}
-	return keeper, err
+	return "PV " + h.PV
 }
 
-// Withdraw begins a draft's rollback. It returns another volume that has the directory, and so must keep it, or "".
-func (l *Ledger) Withdraw(draft Draft) (sharer string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	draft.Withdrawn = true
-	l.drafts[draft.PV] = draft
-	for _, other := range l.holders(draft.Volume) {
-		if !other.leaving {
-			return other.PV
-		}
-	}
-	return ""
-}
-
-// reader returns a clone of the PV that is not finished, or "".
-func (l *Ledger) reader(pv string) string {
-	for _, draft := range l.drafts {
-		if draft.Making.Source.PV == pv && !draft.Saving {
-			return draft.PV
-		}
-	}
-	for _, helper := range l.cache.Helpers.Copying(pv) {
-		if helper.Action == task.Create {
-			return helper.Subject
-		}
-	}
-	return ""
-}
-
-// holders returns the other volumes on v's disk whose directories overlap its own.
-func (l *Ledger) holders(v record.Volume) []holder {
+// holders returns the other volumes on the directory's disk whose directories overlap it, with their paths spelt as its own is.
+func (l *Ledger) holders(d Directory) []holder {
+	// Of what is known of one volume, the later here outranks the earlier.
 	found := map[string]holder{}
-	helpers := l.cache.Helpers.Overlapping(v)
+	note := func(name string, other holder) {
+		if other.Path = d.Aliases.respell(other.Path); layout.Overlap(other.Path, d.Path) && l.MayShareDisk(d, other.Volume) {
+			found[name] = other
+		}
+	}
+	var helpers []cluster.Helper
+	var pvs []*corev1.PersistentVolume
+	for _, name := range d.names() {
+		helpers, pvs = append(helpers, l.cache.Helpers.Overlapping(name)...), append(pvs, l.cache.Volumes.Overlapping(name)...)
+	}
 	for _, helper := range helpers {
 		if helper.Action == task.Create {
-			found[helper.Subject] = holder{Volume: helper.Volume, making: true}
+			note(helper.Subject, holder{Volume: helper.Volume, making: true, pod: helper.Pod.Name})
 		}
 	}
 	for _, draft := range l.drafts {
-		if layout.Overlap(draft.Path, v.Path) {
-			found[draft.PV] = holder{Volume: draft.Volume, making: true, going: draft.Withdrawn, leaving: draft.Withdrawn}
+		note(draft.PV, holder{Volume: draft.Volume, making: true, going: draft.Withdrawn, leaving: draft.Withdrawn})
+	}
+	for _, helper := range helpers {
+		if helper.Action != task.Create && !helper.Verdict().State.Ended() {
+			note(helper.Subject, holder{Volume: helper.Volume, going: true, leaving: true, pod: helper.Pod.Name})
 		}
 	}
-	for _, pv := range l.cache.Volumes.Overlapping(v.Path) {
-		other := record.FromPV(pv)
-		// A hand-made PV of the base, or of /, is a view of the disk and not a volume that ours would be part of.
-		if other.Base != "" || layout.Below(v.Root(), other.Path) {
-			found[pv.Name] = holder{
+	for _, pv := range pvs {
+		if other := record.FromPV(pv); counts(d, other, pv) {
+			note(pv.Name, holder{
 				Volume: other, going: record.Doomed(pv), leaving: record.Doomed(pv) && l.leaving.Has(pv.UID),
 				retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
-			}
+			})
 		}
 	}
-	for _, helper := range helpers {
-		other, held := found[helper.Subject]
-		if (!held || other.making) && helper.Action != task.Create && !helper.Verdict().State.Ended() {
-			found[helper.Subject] = holder{Volume: helper.Volume, going: true, leaving: true}
-		}
+	if !d.Orphan {
+		delete(found, d.PV)
 	}
-	delete(found, v.PV)
-
-	all := slices.DeleteFunc(slices.Collect(maps.Values(found)), func(other holder) bool { return !l.sameDisk(v, other.Volume) })
-	slices.SortFunc(all, func(a, b holder) int { return strings.Compare(a.PV, b.PV) })
-	return all
+	return slices.SortedFunc(maps.Values(found), func(a, b holder) int { return cmp.Or(cmp.Compare(a.PV, b.PV), cmp.Compare(a.pod, b.pod)) })
 }
 
-// sameDisk errs towards yes, which only ever keeps data.
-func (l *Ledger) sameDisk(a, b record.Volume) bool {
-	if a.Shared || b.Shared || a.Node == (record.Node{}) || b.Node == (record.Node{}) {
+// counts says whether a PV that overlaps the directory holds it.
+func counts(d Directory, other record.Volume, pv *corev1.PersistentVolume) bool {
+	if d.Orphan {
+		// Whoever removes or restores an archive calls its purge off first.
+		return !record.TimesAnArchive(pv)
+	}
+	// A hand-made PV of the base, or of /, is a view of the disk and not a volume that ours would be part of.
+	return other.Base != "" || layout.Below(d.Root(), d.Aliases.respell(other.Path))
+}
+
+// MayShareDisk reports whether another volume may be on the directory's disk.
+// It errs towards yes, which only ever keeps data. It errs further for an orphan, since no PV says whose that is.
+func (l *Ledger) MayShareDisk(d Directory, other record.Volume) bool {
+	a, b := d.Node, other.Node
+	if d.Shared || other.Shared || a == (record.Node{}) || b == (record.Node{}) {
 		return true
 	}
-	nodeA, errA := l.cache.Nodes.Locate(a.Node)
-	nodeB, errB := l.cache.Nodes.Locate(b.Node)
-	if errA == nil && errB == nil && nodeA.Name == nodeB.Name {
+	nodeA, errA := l.cache.Nodes.Locate(a)
+	nodeB, errB := l.cache.Nodes.Locate(b)
+	switch {
+	case errA == nil && errB == nil && nodeA.Name == nodeB.Name:
 		return true
+	case d.Orphan:
+		// A path with its PV's name is that PV's on every node: a base may be one network filesystem that the config takes for many disks.
+		return errB != nil || other.PV != "" && strings.Contains(other.Path, other.PV) || errA == nil && b.LabelKey != "" && nodeA.Labels[b.LabelKey] == b.LabelValue
 	}
-	return a.Node.Label() != "" && a.Node.Label() == b.Node.Label() ||
-		(errA != nil || errB != nil) && a.Node.Name != "" && a.Node.Name == b.Node.Name
+	return a.Label() != "" && a.Label() == b.Label() || (errA != nil || errB != nil) && a.Name != "" && a.Name == b.Name
 }

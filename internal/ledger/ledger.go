@@ -2,6 +2,8 @@
 package ledger
 
 import (
+	"maps"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,20 +46,43 @@ type Ledger struct {
 	busy   sets.Set[string]
 	// leaving are the PVs that go without wiping, since another holds their directory.
 	leaving sets.Set[types.UID]
+	// wiping are the PVs whose teardown has been allowed, and bound those that this controller has seen Bound.
+	wiping, bound sets.Set[types.UID]
 }
 
-// New returns a ledger over the cache.
+// New returns a ledger that follows the cache.
 func New(cache *cluster.Cache) *Ledger {
-	l := &Ledger{cache: cache, drafts: map[string]Draft{}, busy: sets.New[string](), leaving: sets.New[types.UID]()}
+	l := Over(cache)
 	cache.Volumes.OnChange(func(change cluster.Change[*corev1.PersistentVolume]) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		delete(l.drafts, change.Object.Name)
 		if change.Gone || !record.Doomed(change.Object) {
 			l.leaving.Delete(change.Object.UID)
+			l.wiping.Delete(change.Object.UID)
+		}
+		if change.Gone {
+			l.bound.Delete(change.Object.UID)
+		} else if change.Object.Status.Phase == corev1.VolumeBound {
+			l.bound.Insert(change.Object.UID)
 		}
 	})
 	return l
+}
+
+// Over returns a ledger over a cache that does not change.
+func Over(cache *cluster.Cache) *Ledger {
+	return &Ledger{
+		cache: cache, drafts: map[string]Draft{}, busy: sets.New[string](),
+		leaving: sets.New[types.UID](), wiping: sets.New[types.UID](), bound: sets.New[types.UID](),
+	}
+}
+
+// SeenBound reports whether this controller has seen that very PV Bound.
+func (l *Ledger) SeenBound(pv *corev1.PersistentVolume) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.bound.Has(pv.UID)
 }
 
 // Begin takes the sole right to work on a PV's directory, unless someone has it.
@@ -96,6 +121,21 @@ func (l *Ledger) Update(draft Draft) {
 	if _, stored := l.cache.Volumes.Get(draft.PV); !stored {
 		l.drafts[draft.PV] = draft
 	}
+}
+
+// Withdraw begins a draft's rollback. From then on nobody may come to share its directory.
+func (l *Ledger) Withdraw(draft Draft) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	draft.Withdrawn = true
+	l.drafts[draft.PV] = draft
+}
+
+// Drafts returns the PV names of the drafts that are in memory.
+func (l *Ledger) Drafts() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.drafts))
 }
 
 // FailRollback notes that a withdrawn draft's rollback has failed, and returns how many have.

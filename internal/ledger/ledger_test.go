@@ -68,11 +68,11 @@ func TestDraftHoldsItsDirectoryAndItsSource(t *testing.T) {
 		t.Fatal(err)
 	}
 	rival := ledger.Draft{Volume: clustertest.Volume("b", "n", "dir/x")}
-	if _, err := l.Release(record.FromPV(sourcePV)); err == nil || l.Reserve(rival) == nil {
+	if err := l.Release(of(sourcePV)); err == nil || l.Reserve(rival) == nil {
 		t.Fatal("the draft held nothing back")
 	}
 	l.Forget(clone.PV)
-	if _, err := l.Release(record.FromPV(sourcePV)); err != nil || l.Reserve(rival) != nil {
+	if err := l.Release(of(sourcePV)); err != nil || l.Reserve(rival) != nil {
 		t.Fatal("the forgotten draft still holds something back")
 	}
 }
@@ -83,17 +83,6 @@ func TestSourceThatIsGoingCannotBeCloned(t *testing.T) {
 	clone.Making.Source.PV = source.Name
 	if newLedger(t, source).Reserve(ledger.Draft{Volume: clone}) == nil {
 		t.Fatal("it was reserved")
-	}
-}
-
-func TestOfSharersReleasedTogetherExactlyOneWipes(t *testing.T) {
-	a := clustertest.PV(clustertest.Volume("a", "n", "dir"), corev1.VolumeReleased)
-	b := clustertest.PV(clustertest.Volume("b", "n", "dir"), corev1.VolumeReleased)
-	l := newLedger(t, a, b)
-	first, _ := l.Release(record.FromPV(a))
-	second, err := l.Release(record.FromPV(b))
-	if first != b.Name || second != "" || err != nil {
-		t.Fatalf("the keepers are %q and %q, %v", first, second, err)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"local-path-provisioner/internal/nodework"
 )
@@ -26,12 +27,12 @@ func Command() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(
-		scriptCommand("create", "Make a volume's directory, as the default setup script does", createHelp, create),
-		scriptCommand("delete", "Remove a volume's directory, as the default teardown script does", deleteHelp, remove),
+		scriptCommand("create", "Make a volume's directory, as the default setup script does", createHelp, step.create),
+		scriptCommand("delete", "Remove a volume's directory, as the default teardown script does", deleteHelp, step.delete),
 	)
 	for _, verb := range []nodework.Verb{
 		nodework.Check, nodework.Prepare, nodework.Limit, nodework.Unlimit, nodework.Subpaths, nodework.Copy,
-		nodework.Rollback, nodework.Move, nodework.Remove, nodework.Survey, nodework.Scan,
+		nodework.Rollback, nodework.Move, nodework.Remove, nodework.Adopt, nodework.Disown, nodework.Survey, nodework.Scan,
 	} {
 		cmd.AddCommand(stepCommand(verb))
 	}
@@ -41,13 +42,28 @@ func Command() *cobra.Command {
 // step is one run of a built-in verb.
 type step struct {
 	nodework.Request
-	messageFile, sourceRoot, hostRoot string
-	out                               io.Writer
+	requestFile, messageFile, sourceRoot, hostRoot string
+	out                                            io.Writer
+}
+
+func (s *step) defineFiles(flags *pflag.FlagSet) {
+	flags.StringVar(&s.requestFile, "request", nodework.RequestFile, "file that holds the controller's request")
+	flags.StringVar(&s.messageFile, "message-file", nodework.MessageFile, "file that gets the result for the controller")
+}
+
+func (s *step) readRequest() error {
+	data, err := os.ReadFile(s.requestFile)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, &s.Request); err != nil {
+		return fmt.Errorf("read %s: %w", s.requestFile, err)
+	}
+	return nil
 }
 
 func stepCommand(verb nodework.Verb) *cobra.Command {
 	var s step
-	var requestFile string
 	cmd := &cobra.Command{
 		Use:          string(verb),
 		Short:        "Run a built-in step of a helper pod",
@@ -55,20 +71,15 @@ func stepCommand(verb nodework.Verb) *cobra.Command {
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			data, err := os.ReadFile(requestFile)
-			if err != nil {
+			if err := s.readRequest(); err != nil {
 				return err
-			}
-			if err := json.Unmarshal(data, &s.Request); err != nil {
-				return fmt.Errorf("read %s: %w", requestFile, err)
 			}
 			s.out = cmd.OutOrStdout()
 			return s.run(verb)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&requestFile, "request", nodework.RequestFile, "file that holds the request")
-	flags.StringVar(&s.messageFile, "message-file", nodework.MessageFile, "file that gets a limit's ID")
+	s.defineFiles(flags)
 	flags.StringVar(&s.sourceRoot, "source-root", nodework.SourceRoot, "base directory of a copy's source")
 	flags.StringVar(&s.hostRoot, "host-root", nodework.HostRoot, "the node's root directory")
 	return cmd

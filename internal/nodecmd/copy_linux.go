@@ -2,6 +2,7 @@ package nodecmd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"local-path-provisioner/internal/clone"
 	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/tree"
 	"local-path-provisioner/internal/usage"
 	"local-path-provisioner/internal/volume"
 )
@@ -19,11 +21,20 @@ import (
 const progressInterval = 3 * time.Second
 
 func (s step) copy(place volume.Place) error {
+	if err := s.record(place); err != nil {
+		return err
+	}
+	if s.Metadata != nil {
+		// A workload may have a finished copy by now, so a late helper does not start it over.
+		if own, err := volume.Metadata(place); err != nil || !own.UnfinishedCopy {
+			return err
+		}
+	}
 	sourcePlace, err := volume.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
 	if err != nil {
 		return err
 	}
-	source, err := sourcePlace.Open()
+	source, err := sourcePlace.OpenOrMount()
 	if err != nil {
 		return fmt.Errorf("source of the copy: %w", err)
 	}
@@ -33,19 +44,42 @@ func (s step) copy(place volume.Place) error {
 		return err
 	}
 	defer target.Close()
+
+	err = s.copyWhole(sourcePlace, source, target)
+	if err == nil {
+		// The copy has replaced the ones that setup made.
+		err = volume.MakeSubpaths(place, s.Subpaths)
+	}
+	if err == nil && s.Metadata != nil {
+		err = volume.FinishCopy(place)
+	}
+	if err != nil {
+		return errors.Join(err, s.discard(place, source, target))
+	}
+	return nil
+}
+
+func (s step) copyWhole(sourcePlace volume.Place, source, target *tree.Dir) error {
 	size, err := usage.Measure(context.Background(), source)
 	if err != nil {
 		return err
 	}
 	var copied atomic.Int64
 	stop := reportProgress(s.out, progressInterval, &copied, size.Bytes)
-	err = clone.Copy(source, target, &copied)
+	err = clone.Copy(source, target, size, &copied)
 	stop()
 	if err != nil {
 		return err
 	}
-	// The copy has replaced the ones that setup made.
-	return volume.MakeSubpaths(place, s.Subpaths)
+	return clone.CheckSource(sourcePlace, source, size)
+}
+
+// discard empties a failed copy, unless another helper has finished it meanwhile.
+func (s step) discard(place volume.Place, source, target *tree.Dir) error {
+	if own, _ := volume.Metadata(place); s.Metadata != nil && !own.UnfinishedCopy {
+		return nil
+	}
+	return clone.Discard(source, target)
 }
 
 // reportProgress prints a line at once and then at every interval, until stop is called.

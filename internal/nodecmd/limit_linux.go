@@ -11,6 +11,9 @@ import (
 )
 
 func (s step) limit(place volume.Place) error {
+	if err := s.record(place); err != nil {
+		return err
+	}
 	id, err := s.setOrRaise(place)
 	if err != nil {
 		return err

@@ -17,6 +17,8 @@ func withMend(err error) error {
 		mend = "unmount it on the node"
 	case errors.Is(err, tree.ErrSymlink):
 		mend = "symlinks below the base path are not followed, so remove it or put a directory there"
+	case errors.Is(err, tree.ErrSnapshot):
+		mend = "move it out of the volume, or run `btrfs subvolume delete` on it on the node"
 	case errors.Is(err, unix.ENOTDIR):
 		mend = "move that file out of the way"
 	case errors.Is(err, unix.EROFS):

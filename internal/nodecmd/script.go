@@ -2,12 +2,16 @@ package nodecmd
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"local-path-provisioner/internal/nodework"
 )
@@ -28,7 +32,8 @@ Variables:
   VOL_BASE  the directory that it must lie below (default: its parent)`
 
 // scriptCommand builds a command that can stand in for a setup or teardown script, so it takes their arguments.
-func scriptCommand(action, short, long string, run func(base, dir string) error) *cobra.Command {
+func scriptCommand(action, short, long string, run func(step) error) *cobra.Command {
+	var s step
 	var dir, mode, askedAction string
 	cmd := &cobra.Command{
 		Use:          action,
@@ -47,13 +52,37 @@ func scriptCommand(action, short, long string, run func(base, dir string) error)
 			case mode != "" && !strings.EqualFold(mode, "Filesystem"):
 				return fmt.Errorf("volume mode %q is not supported; use Filesystem", mode)
 			}
-			return run(cmp.Or(os.Getenv(nodework.EnvBase), path.Dir(path.Clean(dir))), dir)
+			if err := s.aimAt(cmp.Or(os.Getenv(nodework.EnvBase), path.Dir(path.Clean(dir))), dir); err != nil {
+				return err
+			}
+			return run(s)
 		},
 	}
 	flags := cmd.Flags()
+	s.defineFiles(flags)
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
 	flags.StringVarP(&dir, "path", "p", "", "the directory, in place of "+nodework.EnvDir)
 	flags.StringP("size", "s", "", "the size in bytes; accepted and unused")
 	flags.StringVarP(&mode, "mode", "m", "", "the volume mode; only Filesystem")
 	flags.StringVarP(&askedAction, "action", "a", action, "must match the command")
 	return cmd
+}
+
+// aimAt takes from the helper pod's request whose directory this is. That does not apply outside a helper pod,
+// nor where a script calls us for some other directory. A template may have mounted the base elsewhere.
+func (s *step) aimAt(base, dir string) error {
+	if err := s.readRequest(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	below := func(base, dir string) []string {
+		names := nodework.Names(dir)
+		return names[min(len(nodework.Names(base)), len(names)):]
+	}
+	asked := nodework.Request{Base: base, Path: dir}
+	if slices.Equal(below(base, dir), below(s.Base, s.Path)) {
+		asked.Owner, asked.Metadata, asked.MissingOK = s.Owner, s.Metadata, s.MissingOK
+		asked.RequireEmpty, asked.InUse, asked.Shared = s.RequireEmpty, s.InUse, s.Shared
+	}
+	s.Request = asked
+	return nil
 }

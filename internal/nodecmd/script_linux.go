@@ -10,8 +10,8 @@ import (
 	"local-path-provisioner/internal/volume"
 )
 
-func create(base, dir string) error {
-	place, placeErr := volume.At(base, dir)
+func (s step) create() error {
+	place, placeErr := volume.At(s.Base, s.Path)
 	access := volume.DefaultAccess()
 	subpaths := strings.FieldsFunc(os.Getenv(nodework.EnvSubpaths), func(r rune) bool { return r == '\n' || r == '\r' })
 	err := errors.Join(
@@ -23,6 +23,9 @@ func create(base, dir string) error {
 	)
 	if err != nil {
 		return err
+	}
+	if err := s.record(place); err != nil {
+		return withMend(err)
 	}
 	if err := volume.Create(place, access); err != nil {
 		return withMend(err)
@@ -44,10 +47,4 @@ func parseVariable[T any](name string, parse func(string) (T, error), value *T) 
 	return nil
 }
 
-func remove(base, dir string) error {
-	place, err := volume.AtOrArchived(base, dir)
-	if err != nil {
-		return err
-	}
-	return withMend(volume.Delete(place))
-}
+func (s step) delete() error { return s.at(volume.AtOrArchived, s.remove) }

@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/usage"
@@ -18,9 +21,9 @@ func (s step) run(verb nodework.Verb) error {
 	case nodework.Scan:
 		return s.report(usage.Scan(context.Background(), s.hostRoot, s.Bases))
 	case nodework.Check:
-		return s.at(volume.AtOrArchived, volume.Check)
+		return s.at(volume.AtOrArchived, check)
 	case nodework.Prepare:
-		return s.at(volume.At, func(p volume.Place) error { return volume.Prepare(p, s.RequireEmpty) })
+		return s.at(volume.At, s.prepare)
 	case nodework.Limit:
 		return s.at(volume.At, s.limit)
 	case nodework.Unlimit:
@@ -34,7 +37,11 @@ func (s step) run(verb nodework.Verb) error {
 	case nodework.Move:
 		return s.at(volume.AtOrArchived, s.move)
 	case nodework.Remove:
-		return s.at(volume.AtOrArchived, func(p volume.Place) error { return s.removeWithLimit(p, volume.Delete) })
+		return s.at(volume.AtOrArchived, s.remove)
+	case nodework.Adopt:
+		return s.at(volume.At, s.adopt)
+	case nodework.Disown:
+		return s.at(volume.AtOrArchived, volume.Disown)
 	}
 	return fmt.Errorf("unknown step %q", verb)
 }
@@ -45,19 +52,84 @@ func (s step) at(locate func(base, dir string) (volume.Place, error), work func(
 	if err != nil {
 		return err
 	}
-	return withMend(work(place))
+	place = place.For(volume.Owner{PV: s.Owner, Orphan: s.Orphan, Seen: s.SeenOwners})
+	err = work(place)
+	if errors.Is(err, volume.ErrOtherVolume) {
+		// The volume gives up the directory, and its file would stand in the other's way.
+		err = errors.Join(err, volume.Disown(place))
+	}
+	return withMend(err)
+}
+
+// record writes the new volume's metadata file, if it is to have one.
+func (s step) record(place volume.Place) error {
+	if s.Metadata == nil {
+		return nil
+	}
+	return volume.Record(place, *s.Metadata, volume.Arrival{RequireEmpty: s.RequireEmpty, InUse: s.InUse, Shared: s.Shared})
+}
+
+func (s step) prepare(place volume.Place) error {
+	if err := s.record(place); err != nil {
+		return err
+	}
+	// A metadata file is written only for an empty directory, so what that holds now is this volume's own copy.
+	return volume.Prepare(place, s.RequireEmpty && s.Metadata == nil)
+}
+
+func (s step) adopt(place volume.Place) error {
+	if s.Metadata == nil {
+		return errors.New("the request has no metadata")
+	}
+	return volume.Adopt(place, *s.Metadata)
+}
+
+func check(place volume.Place) error {
+	if err := volume.Check(place); err != nil {
+		return err
+	}
+	return volume.Surrender(place)
+}
+
+func (s step) remove(place volume.Place) error {
+	// Whatever keeps this from looking, the removal reports.
+	if exists, err := place.Exists(); err == nil && !exists {
+		if err := s.foundNothing(); err != nil {
+			return err
+		}
+	}
+	return s.removeWithLimit(place, volume.Delete)
+}
+
+// foundNothing tells the controller, whose event must not say that data was wiped or archived.
+func (s step) foundNothing() error {
+	if !s.MissingOK {
+		return nil
+	}
+	err := os.WriteFile(s.messageFile, []byte(nodework.NothingFound), 0o600)
+	if errors.Is(err, unix.ENOSPC) {
+		return nil // A full disk must not stop a delete.
+	}
+	return err
 }
 
 func (s step) rollback(place volume.Place) error {
+	discard := s.OwnCopy
+	if own, err := volume.Metadata(place); err == nil {
+		discard = own.UnfinishedCopy || s.OwnCopy && s.NeverBound
+	}
 	remove := func(p volume.Place) error { return volume.Rollback(p, s.Subpaths) }
-	if s.OwnCopy {
+	if discard {
 		remove = volume.Delete
 	}
 	err := s.removeWithLimit(place, remove)
 	if errors.Is(err, volume.ErrHoldsData) {
-		_, err = fmt.Fprintf(s.out, "kept %q: it holds data\n", place)
+		err = fmt.Errorf("%q: it %w", place, err)
+	} else if !errors.Is(err, volume.ErrOtherVolume) {
+		return err
 	}
-	return err
+	_, err = fmt.Fprintf(s.out, "%s%v\n", nodework.KeptPrefix, err)
+	return errors.Join(err, volume.Disown(place))
 }
 
 func (s step) move(from volume.Place) error {
@@ -65,9 +137,9 @@ func (s step) move(from volume.Place) error {
 	if err != nil {
 		return err
 	}
-	err = volume.Move(from, to)
+	err = volume.Move(from, to, s.Metadata)
 	if s.MissingOK && errors.Is(err, volume.ErrNothingToMove) {
-		_, err = fmt.Fprintln(s.out, err)
+		return s.foundNothing()
 	}
 	return err
 }
@@ -79,7 +151,11 @@ func (s step) survey() error {
 		ctx, cancel = context.WithTimeout(ctx, s.Budget)
 		defer cancel()
 	}
-	return s.report(usage.Survey(ctx, s.hostRoot, s.Bases))
+	report := usage.Survey(ctx, s.hostRoot, s.Bases)
+	if len(s.Others) > 0 {
+		report.Others = usage.Respell(s.hostRoot, s.Path, s.Others)
+	}
+	return s.report(report)
 }
 
 func (s step) report(report nodework.Report) error {

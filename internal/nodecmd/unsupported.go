@@ -10,8 +10,8 @@ import (
 
 var errNeedsLinux = errors.New("the volume commands run on a node and need Linux")
 
-func create(_, _ string) error { return errNeedsLinux }
+func (step) create() error { return errNeedsLinux }
 
-func remove(_, _ string) error { return errNeedsLinux }
+func (step) delete() error { return errNeedsLinux }
 
 func (step) run(nodework.Verb) error { return errNeedsLinux }

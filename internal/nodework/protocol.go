@@ -21,7 +21,7 @@ const (
 
 // Places inside a helper pod.
 const (
-	// RequestFile holds the JSON Request that all built-in steps of one pod share.
+	// RequestFile holds the JSON Request that all built-in steps of one pod share, as do `volume create` and `volume delete`.
 	RequestFile = "/script/request"
 	// MessageFile is the container's termination message.
 	MessageFile = "/dev/termination-log"
@@ -45,13 +45,22 @@ const (
 	KeptPrefix = "kept "
 )
 
+// Texts by which the controller knows how a step ended.
+const (
+	// NothingFound is the termination message of a removal or a move that found no directory.
+	NothingFound = "nothing found"
+	// OtherVolume is in the error of a step that leaves a directory alone because of its metadata files.
+	OtherVolume = "belongs to another volume"
+)
+
 // Verb is a built-in step, run as `local-path-provisioner volume <verb>`. Every one can be repeated.
 type Verb string
 
 const (
-	// Check fails if the way from Base to Path passes a symlink. It changes nothing; a missing Path is fine.
+	// Check comes before a teardown script that is not ours. It fails if the way from Base to Path passes a symlink,
+	// or if Path is not Owner's. Otherwise it removes the metadata files, which the script would leave behind.
 	Check Verb = "check"
-	// Prepare does Check and makes Path's parents. With RequireEmpty it fails if Path holds anything.
+	// Prepare makes Path's parents, and fails at a symlink. With RequireEmpty it fails if Path holds others' data.
 	Prepare Verb = "prepare"
 	// Limit makes Path if need be, sets or raises its hard limit to Bytes, sees that it is enforced,
 	// and writes the limit's ID to MessageFile. Given a LimitID it is an expansion, and Path must exist.
@@ -62,7 +71,7 @@ const (
 	Subpaths Verb = "subpaths"
 	// Copy makes Path an exact, synced copy of Source, discarding what an earlier try left in it.
 	Copy Verb = "copy"
-	// Rollback removes Path if it holds nothing but empty Subpaths, or whatever it holds if OwnCopy,
+	// Rollback removes Path if it holds nothing but empty Subpaths, or a copy that no workload can have had,
 	// then its empty parents and, if Limited, its limit. It succeeds and says so when it keeps data.
 	Rollback Verb = "rollback"
 	// Move renames Path to Target, never over anything, and prunes Path's empty parents.
@@ -70,7 +79,11 @@ const (
 	Move Verb = "move"
 	// Remove deletes Path as `volume delete` does and, if Limited, the limit that it finds on it.
 	Remove Verb = "remove"
-	// Survey reports the filesystem of each of Bases and the usage of each of its Volumes.
+	// Adopt writes Metadata for a directory that exists, in place of the volumes that had it before.
+	Adopt Verb = "adopt"
+	// Disown removes Owner's metadata file, and leaves Path to the other volumes that have it.
+	Disown Verb = "disown"
+	// Survey reports the filesystem of each of Bases, the usage of each of its Volumes, and how Others relate to Path.
 	Survey Verb = "survey"
 	// Scan reports the archives of each of Bases, and the topmost directories that neither are nor hold its Volumes.
 	Scan Verb = "scan"
@@ -90,8 +103,25 @@ type Request struct {
 	// Source is relative to SourceRoot.
 	Source string `json:"source,omitempty"`
 	// Target lies below Base.
-	Target    string `json:"target,omitempty"`
-	MissingOK bool   `json:"missingOK,omitempty"`
+	Target string `json:"target,omitempty"`
+	// MissingOK has a removal or a move that finds no directory write NothingFound to MessageFile.
+	MissingOK bool `json:"missingOK,omitempty"`
+
+	// Owner is the PV for which Path is removed or moved. The step fails if the metadata names a later volume.
+	Owner string `json:"owner,omitempty"`
+	// Orphan says that Path has no PV. It is removed or moved only while Found.Owners would still be SeenOwners.
+	Orphan     bool   `json:"orphan,omitempty"`
+	SeenOwners string `json:"seenOwners,omitempty"`
+	// Metadata is written by the first of our steps that makes a volume, and by Move for Target.
+	Metadata *Metadata `json:"metadata,omitempty"`
+	// InUse says that another PV has Path too, and Shared that Path is on a shared filesystem.
+	InUse  bool `json:"inUse,omitempty"`
+	Shared bool `json:"shared,omitempty"`
+	// NeverBound says that the volume is known never to have had a PV, so that Rollback may remove even a finished copy.
+	NeverBound bool `json:"neverBound,omitempty"`
+
+	// Others are paths that may be other names for Path, or for a directory in or around it.
+	Others []string `json:"others,omitempty"`
 
 	Bases []Base `json:"bases,omitempty"`
 	// Budget bounds the time that Survey spends walking. Zero means no bound.
@@ -115,6 +145,8 @@ type Volume struct {
 // Report is the result of Survey and Scan, in the order of Request.Bases.
 type Report struct {
 	Bases []BaseReport `json:"bases"`
+	// Others has each of Request.Others as it is spelt on the way to Request.Path, so that they compare as text.
+	Others []string `json:"others,omitempty"`
 }
 
 // BaseReport describes one base directory.
@@ -141,4 +173,9 @@ type Found struct {
 	Bytes   int64     `json:"bytes"`
 	Changed time.Time `json:"changed"`
 	LimitID string    `json:"limitID,omitempty"`
+	// Owners is a digest of which volumes have metadata files for the directory or in it. It is empty if none has.
+	Owners         string `json:"owners,omitempty"`
+	UnfinishedCopy bool   `json:"unfinishedCopy,omitempty"`
+	// Metadata is that of the last volume to have the directory. It is reported only for a directory in Base.Only.
+	Metadata *Metadata `json:"metadata,omitempty"`
 }

@@ -24,14 +24,16 @@ type Drafter struct {
 	Cache  *cluster.Cache
 	Ledger *ledger.Ledger
 	Placer *placement.Placer
+	Runner task.Runner
 }
 
 // Draft returns the directory that an earlier try gave the claim, or else chooses and reserves one.
 func (d Drafter) Draft(ctx context.Context, o Order) (ledger.Draft, error) {
 	pv := record.PVName(o.Claim)
 	if rollback, ok := d.Cache.Helpers.Find(task.Rollback, pv); ok && !rollback.Verdict().State.Ended() {
-		// One on a node that the claim has left cannot reach the new directory.
-		if !rollback.Volume.MovedBy(o.Claim) {
+		// One on a node or in a base that the claim has left cannot reach the new directory.
+		node, _ := d.Cache.Nodes.Get(rollback.Volume.Node.Name)
+		if !rollback.Volume.MovedBy(o.Claim) && o.offers(rollback.Volume, node) {
 			return ledger.Draft{}, task.BlockedOn(pv, "waiting for helper pod %s to roll an earlier try back", rollback.Pod.Name)
 		}
 	}
@@ -57,6 +59,21 @@ func (d Drafter) Draft(ctx context.Context, o Order) (ledger.Draft, error) {
 	})
 	if _, full := errors.AsType[*placement.NoRoomError](err); full && !o.shared() {
 		err = o.handBack(err)
+	}
+	if err != nil {
+		return draft, err
+	}
+	return d.confirm(ctx, draft)
+}
+
+// confirm reserves the directory under the other names that its base path may have. That can take a pod, which placement cannot wait for.
+func (d Drafter) confirm(ctx context.Context, draft ledger.Draft) (ledger.Draft, error) {
+	directory, err := d.Ledger.FindAliases(ctx, d.Runner, ledger.Directory{Volume: draft.Volume})
+	if err == nil {
+		draft, err = d.Ledger.ReserveUnder(draft, directory.Aliases)
+	}
+	if err != nil {
+		d.Ledger.Forget(draft.PV)
 	}
 	return draft, err
 }

@@ -57,7 +57,15 @@ func (in Install) Build(version *config.Version, t task.Task) (*corev1.Pod, erro
 	b := builder{Install: in, version: version, task: t, template: template.Spec.Containers[0]}
 	pod := &corev1.Pod{ObjectMeta: b.metadata(template), Spec: template.Spec}
 
-	note := Note{Action: t.Action, Subject: t.Subject, Volume: t.Volume, Asked: asked(t)}
+	if b.script() != "" && !b.ourScript() {
+		// A script of the user's may call `volume delete` after it has moved the data away itself.
+		b.task.Request.MissingOK = false
+	}
+	if b.OwnImage == "" {
+		// No step of ours is sure to run at the teardown, and remove the file.
+		b.task.Request.Metadata = nil
+	}
+	note := Note{Action: t.Action, Subject: t.Subject, Volume: t.Volume, Asked: asked(t), Limit: t.Limit}
 	var containers []corev1.Container
 	for _, step := range t.Steps {
 		if !b.needs(step) {
@@ -108,20 +116,27 @@ func (b builder) script() task.Script {
 
 func (b builder) scriptImage() string { return cmp.Or(b.template.Image, b.HelperImage, b.OwnImage) }
 
-func (b builder) needs(step task.Step) bool {
-	ourScript := b.version.DefaultSetup()
+// ourScript reports whether the task's script is the one that we ship.
+func (b builder) ourScript() bool {
 	if b.script() == task.Teardown {
-		ourScript = b.version.DefaultTeardown()
+		return b.version.DefaultTeardown()
 	}
-	known := b.OwnImage != ""
+	return b.version.DefaultSetup()
+}
+
+func (b builder) needs(step task.Step) bool {
+	ourScript, known := b.ourScript(), b.OwnImage != ""
 	native := ourScript && known && b.scriptImage() == b.OwnImage
+	replaced := !native && known && ourScript && b.script() == task.Teardown
 	switch step.Need {
 	case task.ForOtherScripts:
 		return !native
 	case task.AsGuard:
-		return !native && known
+		return !native && known && !replaced
 	case task.ForFallback:
-		return !native && known && ourScript
+		return replaced
+	case task.UnlessReplaced:
+		return !replaced
 	default:
 		return true
 	}

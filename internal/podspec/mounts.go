@@ -76,9 +76,7 @@ func (b builder) files(annotations map[string]string) corev1.Volume {
 		add(string(task.Setup), b.version.Setup)
 		add(string(task.Teardown), b.version.Teardown)
 	}
-	if slices.ContainsFunc(b.task.Steps, func(step task.Step) bool { return step.Verb != "" && b.needs(step) }) {
-		add(path.Base(nodework.RequestFile), encode(b.task.Request))
-	}
+	add(path.Base(nodework.RequestFile), encode(b.task.Request))
 	return corev1.Volume{Name: scriptVolume, VolumeSource: corev1.VolumeSource{DownwardAPI: source}}
 }
 

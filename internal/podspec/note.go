@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -22,6 +23,8 @@ type Note struct {
 	// Asked is a digest of the request of a task that is not durable.
 	Asked string `json:"asked,omitempty"`
 	Steps []Step `json:"steps"`
+	// Limit is the task's.
+	Limit time.Duration `json:"limit,omitempty"`
 }
 
 // Step says which container runs a step.

@@ -3,6 +3,7 @@ package podspec
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -101,6 +102,7 @@ func judgeSteps(pod *corev1.Pod, note Note) Verdict {
 			v.State, v.Err = Failed, stepFailure(pod, note, v.Step, state.Terminated)
 			return v
 		}
+		v.Result.NothingFound = v.Result.NothingFound || state.Terminated.Message == nodework.NothingFound
 		switch nodework.Verb(v.Step.Name) { //nolint:exhaustive // Only these two leave something to note.
 		case nodework.Prepare:
 			v.Result.Prepared = true
@@ -150,6 +152,9 @@ func CannotStart(pod *corev1.Pod, note Note, cause string) error {
 	return fmt.Errorf("the %s helper cannot start%s: %s", note.Action, place(pod, note), cause)
 }
 
+// otherVolume matches a node's refusal, and not an error about a workload's file that has those words in its name.
+var otherVolume = regexp.MustCompile(`(?m)^"/(\\.|[^"\\])*" ` + nodework.OtherVolume)
+
 func stepFailure(pod *corev1.Pod, note Note, step Step, exit *corev1.ContainerStateTerminated) error {
 	how := fmt.Sprintf("exit %d", exit.ExitCode)
 	if exit.Reason != "" && exit.Reason != "Error" {
@@ -161,6 +166,9 @@ func stepFailure(pod *corev1.Pod, note Note, step Step, exit *corev1.ContainerSt
 	err := fmt.Errorf("%s failed%s (%s): %s", step.Name, place(pod, note), how, cmp.Or(LastLines(exit.Message), "no output"))
 	if exit.Reason == "StartError" && strings.Contains(exit.Message, `"`+Binary+`": executable file not found`) {
 		return fmt.Errorf("%w; %w", err, task.ErrNoBinary)
+	}
+	if otherVolume.MatchString(exit.Message) {
+		return fmt.Errorf("%w; %w", err, task.ErrOtherVolume)
 	}
 	return err
 }

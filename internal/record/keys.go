@@ -27,6 +27,7 @@ const (
 // Keys of Kubernetes and of the provisioner library.
 const (
 	AnnProvisionedBy = "pv.kubernetes.io/provisioned-by"
+	AnnBindCompleted = "pv.kubernetes.io/bind-completed"
 	AnnSelectedNode  = "volume.kubernetes.io/selected-node"
 	Finalizer        = "external-provisioner.volume.kubernetes.io/finalizer"
 )

@@ -3,6 +3,7 @@ package record
 import (
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -108,12 +109,14 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	notes := pv.Annotations
 	// An unreadable period keeps the archive for ever.
 	archiveFor, _ := time.ParseDuration(notes[AnnArchiveFor])
+	// A size that is too large for a number counts as the largest.
+	bytes, _ := Bytes(*pv.Spec.Capacity.Storage())
 	v := Volume{
 		PV: pv.Name, UID: pv.UID, Class: pv.Spec.StorageClassName,
 		Node:    Node{Name: notes[AnnNode], UID: types.UID(notes[AnnNodeUID])},
 		Base:    notes[AnnBase],
 		Path:    PathOf(pv),
-		Bytes:   pv.Spec.Capacity.Storage().Value(),
+		Bytes:   bytes,
 		LimitID: notes[AnnLimit],
 		Choices: Choices{
 			RequireBase: notes[AnnRequireBase] == "true",
@@ -185,6 +188,11 @@ func PVName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string
 
 // ArchivePVName is the name of the PV that stands for a deleted volume's archive until it is purged.
 func ArchivePVName(pv string) string { return "archive-" + pv }
+
+// TimesAnArchive reports whether the PV only stands for an archive until its purge.
+func TimesAnArchive(pv *corev1.PersistentVolume) bool {
+	return strings.HasPrefix(pv.Name, ArchivePVName("")) && pv.Status.Phase != corev1.VolumeBound && FromPV(pv).IsArchive()
+}
 
 // MovedBy reports whether the claim has been sent to another node than the one where its volume was begun.
 func (v Volume) MovedBy(claim *corev1.PersistentVolumeClaim) bool {

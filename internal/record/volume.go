@@ -51,6 +51,10 @@ type Making struct {
 	Source   Source   `json:"source,omitzero"`
 	// OwnCopy says that the directory holds nothing but our copy of Source, so that it may be emptied.
 	OwnCopy bool `json:"ownCopy,omitempty"`
+	// InUse says that the volume takes over or shares the directory of another PV.
+	InUse bool `json:"inUse,omitempty"`
+	// NeverBound says that the API server refused its PV, so that no workload can have had even a finished copy.
+	NeverBound bool `json:"neverBound,omitempty"`
 }
 
 // Source is the volume that a clone copies.

@@ -92,7 +92,11 @@ func (r Resizer) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if has := *pv.Spec.Capacity.Storage(); has.Cmp(size) >= 0 {
 		return has, r.updateClaim(ctx, claim, has)
 	}
-	if err := r.growDirectory(ctx, claim, record.FromPV(pv), size.Value()); err != nil {
+	bytes, err := record.Bytes(size)
+	if err != nil {
+		return size, err
+	}
+	if err := r.growDirectory(ctx, claim, record.FromPV(pv), bytes); err != nil {
 		return size, err
 	}
 	if err := r.updateVolume(ctx, pv, size); err != nil {

@@ -2,6 +2,7 @@
 package rollback
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ import (
 )
 
 const (
-	workers = 16
+	workers = 64
 	// patientTries is how often a rollback is tried while its claim waits for another directory.
 	patientTries = 3
 )
@@ -47,6 +48,8 @@ type Winder struct {
 	Remove func(context.Context, cluster.Helper, sweep.Reason) error
 	// Freed hears that a draft no longer holds its directory or its claim back.
 	Freed func(record.Volume)
+
+	progress progress
 }
 
 // Run works until ctx ends.
@@ -54,6 +57,7 @@ func (w *Winder) Run(ctx context.Context) {
 	w.Cache.Nodes.OnChange(func(change cluster.Change[*corev1.Node]) {
 		if change.Gone || cluster.Ready(change.Object) != cluster.Ready(change.Old) {
 			for _, pv := range w.Ledger.DraftsOn(change.Object.Name) {
+				w.progress.reset(pv)
 				w.Queue.Forget(pv)
 				w.Consider(pv)
 			}
@@ -80,6 +84,7 @@ func (w *Winder) judge(pv string) (ledger.Draft, sweep.Reason) {
 func (w *Winder) windUp(ctx context.Context, pv string) error {
 	was, reason := w.judge(pv)
 	if reason == sweep.Keep {
+		w.progress.reset(pv)
 		return nil
 	}
 	end, ok := w.Ledger.Begin(pv)
@@ -93,6 +98,7 @@ func (w *Winder) windUp(ctx context.Context, pv string) error {
 	}
 	end()
 	if done {
+		w.progress.reset(pv)
 		// Also when there was nothing to do after all: Provision may have been turned away meanwhile.
 		w.Freed(was.Volume)
 	}
@@ -121,10 +127,19 @@ func (w *Winder) drop(ctx context.Context, draft ledger.Draft, reason sweep.Reas
 
 // undo reports whether the draft may now be dropped. If not, and with no error, a change to its helper brings it back.
 func (w *Winder) undo(ctx context.Context, draft ledger.Draft, reason sweep.Reason) (done bool, err error) {
+	v := draft.Volume
+	overdue := w.tellIfSlow(v) >= patience && reason == sweep.Moved
+	leave := w.progress.enter(v.Node.Name)
+	if leave != nil {
+		defer leave()
+	} else if draft.Withdrawn && !overdue {
+		// Nothing is left to do but the rollback itself, so it waits for its turn without calling the API server.
+		w.Queue.AddAfter(v.PV, time.Second)
+		return false, nil
+	}
 	if err := w.confirm(ctx, draft, reason); err != nil {
 		return false, err
 	}
-	v := draft.Volume
 	node, err := w.Cache.Nodes.Host(v)
 	if reason == sweep.Moved && !v.Shared && !cluster.Ready(node) && !w.awaitsSameNode(v) {
 		w.report(v, "its node is not Ready, and the claim has moved on")
@@ -132,6 +147,10 @@ func (w *Winder) undo(ctx context.Context, draft ledger.Draft, reason sweep.Reas
 	}
 	if err != nil {
 		return false, err
+	}
+	if overdue && (v.Shared || cluster.Ready(node)) {
+		w.report(v, fmt.Sprintf("its rollback has not ended after %s, so its disk may hang, and the claim goes on without it", patience))
+		return true, nil
 	}
 	if helper, ok := w.Cache.Helpers.Find(task.Create, v.PV); ok {
 		verdict := helper.Verdict()
@@ -143,13 +162,56 @@ func (w *Winder) undo(ctx context.Context, draft ledger.Draft, reason sweep.Reas
 			return false, w.Pods.Stop(ctx, helper.Pod)
 		}
 		// A finished copy may have had a PV, and a workload, since.
-		v.Making.OwnCopy = v.Making.OwnCopy && !verdict.Completed
+		v.Making.OwnCopy = v.Making.OwnCopy && (!verdict.Completed || v.Making.NeverBound)
 	}
-	if sharer := w.Ledger.Withdraw(draft); sharer != "" {
-		w.Log.WithFields(logrus.Fields{"at": v.Where(), "holder": sharer}).Info("Nothing to roll back: another volume has the directory")
-		return true, nil
+	w.Ledger.Withdraw(draft)
+	if leave == nil {
+		w.Queue.AddAfter(v.PV, time.Second)
+		return false, nil
 	}
-	return w.rollBack(ctx, v.On(node), reason)
+	return w.rollBack(ctx, draft, v.On(node), reason)
+}
+
+// tellIfSlow returns how long the rollback has taken.
+func (w *Winder) tellIfSlow(v record.Volume) time.Duration {
+	age, news := w.progress.age(v.PV)
+	if news {
+		w.Events.Warn(claimOf(v), events.HelperSlow, fmt.Sprintf("the half-made volume at %s is still not rolled back after %s: "+
+			"the node is busy or down, or its disk hangs", v.Where(), age.Round(time.Second)))
+	}
+	return age
+}
+
+// run removes the directory or, if another volume has it, only this one's metadata file.
+func (w *Winder) run(ctx context.Context, draft ledger.Draft, v record.Volume, reason sweep.Reason) (task.Result, error) {
+	mayDestroy := func(ctx context.Context) error {
+		directory, err := w.Ledger.FindAliases(ctx, w.Runner, ledger.Directory{Volume: v})
+		return cmp.Or(err, w.Ledger.MayDestroy(directory))
+	}
+	run := func(t task.Task) (task.Result, error) {
+		t = t.Within(patience)
+		inTime := t.Wanted
+		t.Wanted = func() error {
+			w.tellIfSlow(v)
+			return inTime()
+		}
+		return w.Runner.Run(ctx, t)
+	}
+	var result task.Result
+	err := mayDestroy(ctx)
+	if err == nil {
+		t := task.On(task.Rollback, v, nodework.Rollback)
+		t.Confirm = func(ctx context.Context) error { return cmp.Or(mayDestroy(ctx), w.confirm(ctx, draft, reason)) }
+		result, err = run(t)
+	}
+	if !ledger.IsHeld(err) {
+		return result, err
+	}
+	w.Log.WithFields(logrus.Fields{"at": v.Where(), "cause": err}).Info("The directory stays with another volume")
+	if _, err := run(task.On(task.Disown, v, nodework.Disown)); !errors.Is(err, task.ErrNoBinary) {
+		return task.Result{}, err
+	}
+	return task.Result{}, nil
 }
 
 // awaitsSameNode reports whether the claim only changes its directory, so that it cannot go on without the node either.
@@ -158,9 +220,9 @@ func (w *Winder) awaitsSameNode(v record.Volume) bool {
 	return ok && claim.Annotations[record.AnnSelectedNode] == v.Node.Name
 }
 
-func (w *Winder) rollBack(ctx context.Context, v record.Volume, reason sweep.Reason) (done bool, err error) {
+func (w *Winder) rollBack(ctx context.Context, draft ledger.Draft, v record.Volume, reason sweep.Reason) (done bool, err error) {
 	start := time.Now()
-	result, err := w.Runner.Run(ctx, task.On(task.Rollback, v, nodework.Rollback))
+	result, err := w.run(ctx, draft, v, reason)
 	if ctx.Err() != nil {
 		return false, ctx.Err()
 	}
@@ -203,7 +265,10 @@ func (w *Winder) confirm(ctx context.Context, draft ledger.Draft, reason sweep.R
 	return nil
 }
 
+func claimOf(v record.Volume) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.Claim.Namespace, Name: v.Claim.Name, UID: v.Claim.UID}
+}
+
 func (w *Winder) report(v record.Volume, why string) {
-	claim := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.Claim.Namespace, Name: v.Claim.Name, UID: v.Claim.UID}
-	w.Events.Warn(claim, events.NotRolledBack, fmt.Sprintf("the half-made volume at %s may remain: %s", v.Where(), why))
+	w.Events.Warn(claimOf(v), events.NotRolledBack, fmt.Sprintf("the half-made volume at %s may remain: %s", v.Where(), why))
 }

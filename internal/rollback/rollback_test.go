@@ -1,19 +1,29 @@
 package rollback
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	eventrecord "k8s.io/client-go/tools/record"
 
 	"local-path-provisioner/internal/clustertest"
+	"local-path-provisioner/internal/events"
 	"local-path-provisioner/internal/helperapi"
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/ledger"
 	"local-path-provisioner/internal/metrics"
 	"local-path-provisioner/internal/podspec"
+	"local-path-provisioner/internal/reconcile"
 	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/sweep"
 	"local-path-provisioner/internal/task"
@@ -27,6 +37,9 @@ type spy struct {
 func (s *spy) Run(_ context.Context, t task.Task) (task.Result, error) {
 	if s.did = "empty only"; t.Request.OwnCopy {
 		s.did = "whole copy"
+	}
+	if t.Action == task.Disown {
+		s.did = "metadata only"
 	}
 	return task.Result{}, s.failure
 }
@@ -67,7 +80,7 @@ func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
 		"copy still running":            {cached: objects{helper(done, clustertest.Running)}},
 		"claim only the API shows":      {live: objects{clustertest.Claim(v)}},
 		"PV only the API shows":         {live: objects{clustertest.PV(v, corev1.VolumeReleased)}},
-		"another volume has it":         {cached: objects{clustertest.PV(clustertest.Volume("other", "n", "pvc-db"), corev1.VolumeBound)}, dropped: true},
+		"another volume has it":         {cached: objects{clustertest.PV(clustertest.Volume("other", "n", "pvc-db"), corev1.VolumeBound)}, want: "metadata only", dropped: true},
 		"rollback fails":                {failure: errors.New("read-only"), want: "whole copy"},
 		"rollback can never run":        {failure: task.ErrNoBinary, want: "whole copy", dropped: true},
 	} {
@@ -115,4 +128,63 @@ func TestRollbackIsGivenUpOnlyWhereThatFreesItsClaim(t *testing.T) {
 			}
 		})
 	}
+}
+
+// hung is a runner whose tasks never end on the node "hung".
+type hung struct{ working atomic.Int32 }
+
+func (h *hung) Run(ctx context.Context, t task.Task) (task.Result, error) {
+	if t.Volume.Node.Name != "hung" {
+		return task.Result{}, nil
+	}
+	h.working.Add(1)
+	defer h.working.Add(-1)
+	for {
+		if err := cmp.Or(ctx.Err(), t.Wanted()); err != nil {
+			return task.Result{}, err
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func TestHungDiskHoldsFewWorkersAndNoMovedClaimForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		moved := clustertest.Volume("moved", "hung", "moved")
+		claim := clustertest.Claim(moved)
+		claim.Annotations[record.AnnSelectedNode] = "well"
+		runner := &hung{}
+		w := newWinder(t, runner, objects{clustertest.Node("hung", "hung"), clustertest.Node("well", "well"), claim}, objects{claim})
+		sink := eventrecord.NewFakeRecorder(1000)
+		w.Events, w.Queue, w.Freed = events.To(sink, w.Log), reconcile.NewQueue(w.Log), func(record.Volume) {}
+		go w.Run(t.Context())
+		begin := func(v record.Volume) {
+			w.Ledger.Update(ledger.Draft{Volume: v, Started: true})
+			w.Consider(v.PV)
+			synctest.Wait()
+		}
+		waits := func(v record.Volume) bool {
+			_, ok := w.Ledger.Draft(v.PV)
+			return ok
+		}
+		for i := range 2 * workers {
+			begin(clustertest.Volume(fmt.Sprint("stuck-", i), "hung", fmt.Sprint(i)))
+		}
+		begin(moved)
+		elsewhere := clustertest.Volume("elsewhere", "well", "x")
+		if begin(elsewhere); waits(elsewhere) || runner.working.Load() != perNode {
+			t.Fatalf("%d rollbacks wait for the hung disk, and another node's waits: %t", runner.working.Load(), waits(elsewhere))
+		}
+
+		time.Sleep(2 * patience)
+		var told []string
+		for len(sink.Events) > 0 {
+			if event := <-sink.Events; strings.Contains(event, moved.Path) {
+				told = append(told, strings.Fields(event)[1])
+			}
+		}
+		if waits(moved) || !slices.Equal(told, []string{events.HelperSlow, events.NotRolledBack}) {
+			t.Errorf("the moved claim waits: %t; it was told %q", waits(moved), told)
+		}
+		t.Cleanup(func() { time.Sleep(time.Minute) })
+	})
 }

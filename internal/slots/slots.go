@@ -3,16 +3,43 @@
 package slots
 
 import (
+	"maps"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/cluster"
 	"local-path-provisioner/internal/podspec"
 	"local-path-provisioner/internal/reconcile"
+	"local-path-provisioner/internal/record"
 	"local-path-provisioner/internal/task"
 )
+
+// Kind sorts helpers by how long they can hold a slot.
+type Kind int
+
+const (
+	// Create makes a volume that is no clone, and has a timeout.
+	Create Kind = iota
+	// Long is all other work that changes a disk. It may take hours.
+	Long
+	// Reading only looks. It does not wait for a slot, and never keeps the last one from other work.
+	Reading
+)
+
+// KindOf returns the kind of an action on a volume.
+func KindOf(action task.Action, v record.Volume) Kind {
+	switch {
+	case v.Path == "":
+		return Reading
+	case action == task.Create && !v.IsClone():
+		return Create
+	}
+	return Long
+}
+
+// byNode holds, for each node, some pods' names and kinds.
+type byNode map[string]map[string]Kind
 
 // Slots counts pods, not operations, so that the bound also holds for helpers that an earlier controller started.
 type Slots struct {
@@ -23,15 +50,13 @@ type Slots struct {
 	perNode int
 
 	mu sync.Mutex
-	// starting names, by node, the pods that the cache may not show yet.
-	starting map[string]sets.Set[string]
-	// preferred names, by node, the pods for which the next free slots are kept.
-	preferred map[string]sets.Set[string]
+	// starting are the pods that the cache may not show yet, and preferred those for which the next free slots are kept.
+	starting, preferred byNode
 }
 
 // New returns slots for perNode helpers on each node.
 func New(helpers cluster.Helpers, perNode int) *Slots {
-	s := &Slots{helpers: helpers, perNode: perNode, starting: map[string]sets.Set[string]{}, preferred: map[string]sets.Set[string]{}}
+	s := &Slots{helpers: helpers, perNode: perNode, starting: byNode{}, preferred: byNode{}}
 	helpers.OnChange(func(change cluster.Change[*corev1.Pod]) {
 		if change.Gone || podspec.Terminal(change.Object) {
 			s.Freed.Notify(change.Object.Spec.NodeName)
@@ -42,47 +67,56 @@ func New(helpers cluster.Helpers, perNode int) *Slots {
 
 // Take holds a slot for a pod until release, which is due once the cache shows the pod or it was not created.
 // It returns nil if none is free. A pod that is to be replaced by this one does not count.
-func (s *Slots) Take(node, pod string) (release func()) {
+func (s *Slots) Take(node, pod string, kind Kind) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	taken, surveys := s.starting[node].Clone(), 0
-	if !s.preferred[node].Has(pod) {
-		taken = taken.Union(s.preferred[node])
+	taken := map[string]Kind{}
+	maps.Copy(taken, s.starting[node])
+	if _, preferred := s.preferred[node][pod]; !preferred {
+		maps.Copy(taken, s.preferred[node])
 	}
-	for _, helper := range s.helpers.PodsOn(node) {
-		if podspec.Terminal(helper) || helper.Name == pod {
-			continue
-		}
-		taken.Insert(helper.Name)
-		if helper.Labels[podspec.LabelAction] == string(task.Survey) {
-			surveys++
+	for _, helper := range s.helpers.UnfinishedOn(node) {
+		if helper.Pod.Name != pod {
+			taken[helper.Pod.Name] = KindOf(helper.Action, helper.Volume)
 		}
 	}
-	// A survey never takes the last slot from real work.
-	if len(taken) >= max(s.perNode, surveys+1) {
+	if !s.fits(kind, taken) {
 		return nil
 	}
-	return s.enter(s.starting, node, pod)
+	return s.enter(s.starting, node, pod, kind)
+}
+
+// fits keeps one of a node's slots for creates, if it has more than one.
+func (s *Slots) fits(kind Kind, taken map[string]Kind) bool {
+	count := map[Kind]int{}
+	for _, other := range taken {
+		count[other]++
+	}
+	free := len(taken) < s.perNode || count[Reading] == len(taken)
+	if kind == Create {
+		return free || s.perNode > 1 && count[Create] == 0
+	}
+	return free && count[Long] < max(1, s.perNode-1)
 }
 
 // Prefer keeps the node's next free slot for the pod, until done.
-func (s *Slots) Prefer(node, pod string) (done func()) {
+func (s *Slots) Prefer(node, pod string, kind Kind) (done func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.enter(s.preferred, node, pod)
+	return s.enter(s.preferred, node, pod, kind)
 }
 
 // enter needs the lock, and leave takes it.
-func (s *Slots) enter(byNode map[string]sets.Set[string], node, pod string) (leave func()) {
-	if byNode[node] == nil {
-		byNode[node] = sets.New[string]()
+func (s *Slots) enter(pods byNode, node, pod string, kind Kind) (leave func()) {
+	if pods[node] == nil {
+		pods[node] = map[string]Kind{}
 	}
-	byNode[node].Insert(pod)
+	pods[node][pod] = kind
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if byNode[node].Delete(pod); len(byNode[node]) == 0 {
-			delete(byNode, node)
+		if delete(pods[node], pod); len(pods[node]) == 0 {
+			delete(pods, node)
 		}
 		s.Freed.Notify(node)
 	}

@@ -2,6 +2,7 @@
 package sweep
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,8 @@ const (
 	// collectWithin is the time that whoever started a task without a record has to read its result.
 	collectWithin = 30 * time.Second
 	startWithin   = 10 * time.Minute
+	// readWithin bounds a helper that only reads, where its task had no limit of its own.
+	readWithin = 2 * time.Hour
 )
 
 // Facts are what the cluster says about a volume.
@@ -41,6 +44,8 @@ type Facts struct {
 	Claim *corev1.PersistentVolumeClaim
 	// NodeGone says that the helper was sent to a node that no longer exists.
 	NodeGone bool
+	// Held says that the directory of a Released PV may not be destroyed.
+	Held bool
 }
 
 // Pod says why a helper can be removed with nothing to undo, given how long it has been in its present state.
@@ -52,10 +57,12 @@ func Pod(helper cluster.Helper, facts Facts, unchanged time.Duration) Reason {
 	case helper.Action == task.Create:
 		return createPod(helper, state, facts)
 	case helper.Action.Durable():
-		return deletePod(helper, state, facts.PV)
+		return deletePod(helper, state, facts)
 	case helper.Action == task.Rollback && facts.PV != nil:
 		return Cancelled
 	case state.Ended() && unchanged >= collectWithin, state != podspec.Running && unchanged >= startWithin:
+		return Expired
+	case helper.Volume.Path == "" && unchanged >= cmp.Or(helper.Limit, readWithin)+collectWithin:
 		return Expired
 	}
 	return Keep
@@ -74,14 +81,15 @@ func createPod(helper cluster.Helper, state podspec.State, facts Facts) Reason {
 	return Cancelled
 }
 
-func deletePod(helper cluster.Helper, state podspec.State, pv *corev1.PersistentVolume) Reason {
-	switch {
+func deletePod(helper cluster.Helper, state podspec.State, facts Facts) Reason {
+	switch pv := facts.PV; {
 	case pv == nil && state.Ended():
 		return Finished
 	case pv == nil && (state == podspec.Running || state == podspec.Stopping):
 		// Half a volume is of use to nobody, and the pod keeps others out of the directory until it ends.
 		return Keep
-	case pv == nil || pv.UID != helper.Volume.UID || !record.Doomed(pv) || record.FromPV(pv).Claim != helper.Volume.Claim:
+	case pv == nil || pv.UID != helper.Volume.UID || !record.Doomed(pv) || record.FromPV(pv).Claim != helper.Volume.Claim,
+		facts.Held && !state.Ended():
 		return Cancelled
 	}
 	return Keep

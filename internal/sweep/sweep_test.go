@@ -54,6 +54,10 @@ func TestPod(t *testing.T) {
 		"survey that nobody read":     {survey(done), Facts{}, time.Minute, Expired},
 		"survey that never started":   {survey(clustertest.Waiting), Facts{}, time.Hour, Expired},
 		"long survey":                 {survey(clustertest.Running), Facts{}, time.Hour, Keep},
+		"survey that hangs":           {survey(clustertest.Running), Facts{}, 3 * time.Hour, Expired},
+		"probe past its own limit":    {in(task.Locate(v))(clustertest.Running), Facts{}, 2 * time.Minute, Expired},
+		"long removal of an orphan":   {in(task.On("remove", v, nodework.Remove))(clustertest.Running), Facts{}, 24 * time.Hour, Keep},
+		"teardown, directory held":    {teardown(clustertest.Waiting), Facts{PV: released, Held: true}, 0, Cancelled},
 	} {
 		if got := Pod(c.helper, c.facts, c.age); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -1,10 +1,12 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
 
+	"local-path-provisioner/config"
 	"local-path-provisioner/internal/layout"
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/record"
@@ -15,6 +17,7 @@ func On(action Action, v record.Volume, verbs ...nodework.Verb) Task {
 	t := Task{Action: action, Subject: v.PV, Volume: v, Request: nodework.Request{
 		Base: v.Root(), Path: v.Path, Bytes: v.Bytes, LimitID: v.LimitID, Limited: v.EnforceSize,
 		Subpaths: v.Making.Subpaths, OwnCopy: v.Making.OwnCopy,
+		Owner: v.Owner(), InUse: v.Making.InUse, Shared: v.Shared, NeverBound: v.Making.NeverBound,
 	}}
 	for _, verb := range verbs {
 		t.add(true, Step{Verb: verb})
@@ -50,14 +53,23 @@ func ForCreate(v record.Volume, owner layout.Owner) Task {
 	return t
 }
 
+// WithMetadata returns a create that writes the metadata file, if a step of ours will be there to remove it again.
+// With a plain path and a teardown script that is not ours, none is.
+func (t Task) WithMetadata(version *config.Version, metadata *nodework.Metadata) Task {
+	if patterned(t.Volume) || t.Volume.Archive || version.DefaultTeardown() {
+		t.Request.Metadata = metadata
+	}
+	return t
+}
+
 // ForDelete returns the task that wipes a volume, and clears its limit if it has one.
 func ForDelete(v record.Volume) Task {
 	t := On(Delete, v)
 	// The limit is cleared by its ID, in a step of its own.
-	t.Request.Limited = false
+	t.Request.Limited, t.Request.MissingOK = false, true
 	t.add(patterned(v), Step{Verb: nodework.Check, Need: AsGuard})
 	t.add(true, Step{Verb: nodework.Remove, Need: ForFallback})
-	t.add(true, Step{Script: Teardown})
+	t.add(true, Step{Script: Teardown, Need: UnlessReplaced})
 	t.add(v.LimitID != "", Step{Verb: nodework.Unlimit})
 	return t
 }
@@ -83,9 +95,20 @@ func Observe(action Action, verb nodework.Verb, node string, bases []nodework.Ba
 	return t
 }
 
+// locateTimeout is ample for a pod that only looks at a few paths.
+const locateTimeout = time.Minute
+
+// Locate returns a task that looks whether a volume's directory is on its node. Its report has that as its only base.
+func Locate(v record.Volume) Task {
+	t := Observe(Find, nodework.Survey, v.Node.Name, []nodework.Base{{Path: v.Path}}, 0)
+	t.Subject, t.Request.Path = cmp.Or(v.PV, t.Subject), v.Path
+	return t.Within(locateTimeout)
+}
+
 // Within returns the task, to be given up if it has not ended after limit.
 func (t Task) Within(limit time.Duration) Task {
 	start := time.Now()
+	t.Limit = limit
 	t.Wanted = func() error {
 		if time.Since(start) < limit {
 			return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/layout"
@@ -30,6 +31,8 @@ const (
 	Resize   Action = "resize"
 	Survey   Action = "survey"
 	Probe    Action = "probe"
+	Disown   Action = "disown"
+	Find     Action = "find"
 )
 
 // Durable reports whether a finished task stays on record until the PV shows its outcome.
@@ -48,6 +51,9 @@ type Task struct {
 	Request nodework.Request
 	// Config, if set, is the version by which the task was planned, and so gives its template and scripts. Else the latest does.
 	Config *config.Version
+
+	// Limit, if set, is the time after which nobody waits for the task any more.
+	Limit time.Duration
 
 	// Touched says that an earlier try reached the disk, so that a record of the task must stay however this one ends.
 	Touched bool
@@ -81,7 +87,7 @@ type Step struct {
 // Name is the script's or the verb's.
 func (s Step) Name() string { return string(s.Script) + string(s.Verb) }
 
-// Need says when a built-in step runs. Our own script in our own image already does what the later three do.
+// Need says when a step runs. Our own script in our own image does the work of several built-in steps.
 type Need int
 
 const (
@@ -89,10 +95,12 @@ const (
 	Always Need = iota
 	// ForOtherScripts runs unless the script is ours in our image.
 	ForOtherScripts
-	// AsGuard is like ForOtherScripts, but is left out where our image is unknown.
+	// AsGuard is like ForOtherScripts, but is left out where our image is unknown or a step ForFallback runs.
 	AsGuard
-	// ForFallback runs, if our image is known, where our script would have to fall back on rm.
+	// ForFallback runs, if our image is known, in place of our script where that would have to fall back on rm.
 	ForFallback
+	// UnlessReplaced is left out where a step ForFallback runs.
+	UnlessReplaced
 )
 
 // Result is what a task found, and how far it got.
@@ -101,8 +109,10 @@ type Result struct {
 	Started bool
 	// Prepared says that the step nodework.Prepare passed.
 	Prepared bool
-	LimitID  string
-	Report   nodework.Report
+	// NothingFound says that a removal or a move found no directory.
+	NothingFound bool
+	LimitID      string
+	Report       nodework.Report
 	// Kept is what a rollback said of data that it left in place.
 	Kept string
 }
@@ -118,6 +128,9 @@ var ErrNoBinary = errors.New("built-in work needs an image that holds local-path
 
 // ErrDeleted says that someone else deleted the task's pod.
 var ErrDeleted = errors.New("was deleted before it finished")
+
+// ErrOtherVolume says that the node left a directory alone, since its metadata names another volume.
+var ErrOtherVolume = errors.New("the node has left it as it is")
 
 // MissingBase is the failure of work that may not make its base path. where is the path, and may name its node.
 func MissingBase(where string) error {

@@ -19,6 +19,8 @@ var (
 	ErrMount   = errors.New("is a mount point")
 	ErrSymlink = errors.New("is a symlink")
 	ErrMoved   = errors.New("was moved meanwhile")
+	// ErrSnapshot stands for a subvolume that is read-only on a filesystem that is not.
+	ErrSnapshot = errors.New("is a read-only btrfs snapshot")
 )
 
 const (
@@ -148,6 +150,13 @@ func (d *Dir) Stat() (unix.Stat_t, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(d.fd, &stat)
 	return stat, d.Fail("stat", "", err)
+}
+
+// Same reports whether the two are known to be one directory.
+func (d *Dir) Same(other *Dir) bool {
+	one, errOne := d.Stat()
+	two, errTwo := other.Stat()
+	return errOne == nil && errTwo == nil && IDOf(&one) == IDOf(&two)
 }
 
 // Lstat describes an entry.

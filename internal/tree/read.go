@@ -94,9 +94,10 @@ func (d *Dir) Empty() (bool, error) {
 	return err == nil && len(l.files)+len(l.dirs) == 0, err
 }
 
-// Subdirectories returns the sorted names of the directories in d.
-func (d *Dir) Subdirectories() ([]string, error) {
+// Entries returns the sorted names of the directories in d, and of all else.
+func (d *Dir) Entries() (files, dirs []string, err error) {
 	l, err := d.list(math.MaxInt)
+	slices.Sort(l.files)
 	slices.Sort(l.dirs)
-	return l.dirs, err
+	return l.files, l.dirs, err
 }

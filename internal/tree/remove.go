@@ -37,6 +37,10 @@ func Clear(root *Dir) error {
 // ChildToClear is Child, but first gives a directory that shuts its owner out a mode that does not.
 func (d *Dir) ChildToClear(name string) (*Dir, error) {
 	child, err := d.Child(name)
+	if err == nil && d.holdsSnapshot(child) {
+		child.Close()
+		return nil, d.Fail("empty", name, ErrSnapshot)
+	}
 	if !errors.Is(err, unix.EACCES) {
 		return child, err
 	}
@@ -50,6 +54,17 @@ func (d *Dir) ChildToClear(name string) (*Dir, error) {
 	return d.Child(name)
 }
 
+// holdsSnapshot reports whether child is a read-only subvolume with something in it. An empty one can be removed.
+func (d *Dir) holdsSnapshot(child *Dir) bool {
+	const subvolumeInode = 256
+	readOnly := func(dir *Dir) bool { return errors.Is(unix.Access(FDPath(dir.fd), unix.W_OK), unix.EROFS) }
+	if stat, err := child.Stat(); err != nil || stat.Ino != subvolumeInode || !readOnly(child) || readOnly(d) {
+		return false
+	}
+	empty, _ := child.Empty()
+	return !empty
+}
+
 // makeWritable serves helpers without CAP_DAC_OVERRIDE. If it fails and that matters, unlinking says so.
 func makeWritable(dir *Dir) {
 	if stat, err := dir.Stat(); err == nil && stat.Mode&unix.S_IRWXU != unix.S_IRWXU {
@@ -61,6 +76,9 @@ func makeWritable(dir *Dir) {
 func (d *Dir) Rmdir(name string) error {
 	return d.unlink(name, unix.AT_REMOVEDIR)
 }
+
+// Unlink removes an entry that is no directory, unless it is gone already.
+func (d *Dir) Unlink(name string) error { return d.unlink(name, 0) }
 
 func (d *Dir) unlink(name string, flags int) error {
 	err := unix.Unlinkat(d.fd, name, flags)
@@ -96,7 +114,7 @@ func (remover) Files(dir *Dir, names []string) error {
 
 func unlinkFiles(dir *Dir, names []string) error {
 	for _, name := range names {
-		if err := dir.unlink(name, 0); err != nil && !errors.Is(err, unix.EISDIR) {
+		if err := dir.Unlink(name); err != nil && !errors.Is(err, unix.EISDIR) {
 			return err
 		}
 	}

@@ -20,6 +20,9 @@ const statBlockBytes = 512
 type Size struct {
 	// Bytes is the room on disk, in which a file with several links counts once.
 	Bytes int64
+	// FileBytes is the part of Bytes that is not in directories.
+	FileBytes int64
+	Inodes    int64
 	// Changed is the last change of any file's content or metadata.
 	Changed time.Time
 }
@@ -58,6 +61,7 @@ func (m *meter) Files(dir *tree.Dir, names []string) error {
 			m.linked[tree.IDOf(&stat)] = true
 		}
 		m.add(&stat)
+		m.FileBytes += stat.Blocks * statBlockBytes
 	}
 	return nil
 }
@@ -80,6 +84,7 @@ func (m *meter) Leave(_, dir *tree.Dir) error {
 }
 
 func (m *meter) add(stat *unix.Stat_t) {
+	m.Inodes++
 	m.Bytes += stat.Blocks * statBlockBytes
 	if changed := time.Unix(stat.Ctim.Unix()).UTC(); changed.After(m.Changed) {
 		m.Changed = changed

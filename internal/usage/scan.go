@@ -17,6 +17,7 @@ import (
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/quota"
 	"local-path-provisioner/internal/tree"
+	"local-path-provisioner/internal/volume"
 )
 
 // Scan reports the archives of each base, and the topmost directories that neither are nor hold a volume or a base.
@@ -82,7 +83,7 @@ func (s scanner) scanBase(ctx context.Context, b *base) error {
 }
 
 func (s scanner) scanDir(ctx context.Context, b *base, dir *tree.Dir, relative string) error {
-	names, err := dir.Subdirectories()
+	_, names, err := dir.Entries()
 	if err != nil {
 		return err
 	}
@@ -107,7 +108,7 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *tree.Dir, relat
 		return err
 	}
 	switch holds := s.holders.has(local, &stat); {
-	case s.taken.has(local, &stat) || archive && holds || name == "lost+found":
+	case s.taken.has(local, &stat) || archive && holds || name == "lost+found" || name == nodework.MetadataDir:
 		return nil
 	case !archive && (holds || relative == nodework.ArchiveDir || leadsToAsked):
 		dir, err := parent.ChildOrMount(name)
@@ -130,7 +131,18 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *tree.Dir, relat
 	if err != nil {
 		return err
 	}
-	b.report.Found = append(b.report.Found,
-		nodework.Found{Dir: relative, Archive: archive, Bytes: size.Bytes, Changed: size.Changed, LimitID: limit.String()})
+	found := nodework.Found{Dir: relative, Archive: archive, Bytes: size.Bytes, Changed: size.Changed, LimitID: limit.String()}
+	// A path that cannot be a volume's has no metadata.
+	if place, err := volume.AtOrArchived(b.local, local); err == nil {
+		seen, err := volume.Inspect(place)
+		if err != nil {
+			return err
+		}
+		found.Owners, found.UnfinishedCopy = seen.Owners, seen.Last != nil && seen.Last.UnfinishedCopy
+		if len(b.Only) > 0 {
+			found.Metadata = seen.Last
+		}
+	}
+	b.report.Found = append(b.report.Found, found)
 	return nil
 }

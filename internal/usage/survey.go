@@ -59,7 +59,7 @@ func (s surveyed) record(measure func(parent, dir *tree.Dir) (int64, bool)) bool
 		return false
 	}
 	defer parent.Close()
-	dir, err := parent.Child(place.Name())
+	dir, err := parent.ChildOrMount(place.Name())
 	if err != nil {
 		return false
 	}

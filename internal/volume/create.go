@@ -65,18 +65,25 @@ func Create(p Place, access Access) error {
 
 // Prepare makes the place's parents. With requireEmpty it fails if the directory holds anything.
 func Prepare(p Place, requireEmpty bool) error {
-	return p.WithParent(func(parent *tree.Dir) error {
-		dir, err := parent.Child(p.Name())
-		if err != nil {
-			return unlessMissing(err)
+	return p.WithParent(func(*tree.Dir) error {
+		if requireEmpty {
+			return checkEmpty(p)
 		}
-		defer dir.Close()
-		empty, err := dir.Empty()
-		if err == nil && requireEmpty && !empty {
-			return fmt.Errorf("%q already holds data; move it away or give the claim another path", p)
-		}
-		return err
+		return Check(p)
 	})
+}
+
+func checkEmpty(p Place) error {
+	dir, err := p.Open()
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer dir.Close()
+	empty, err := dir.Empty()
+	if err == nil && !empty {
+		return fmt.Errorf("%q already holds data; move it away or give the claim another path", p)
+	}
+	return err
 }
 
 // MakeChild opens a subdirectory, after making it for its owner alone if it is missing.
@@ -117,11 +124,11 @@ func (p Place) tryWithParent(fill func(parent *tree.Dir) error) error {
 	}
 	defer base.Close()
 	tighten(base)
-	return makeAlong(base, p.parents(), fill)
+	return p.makeAlong(base, p.parents(), fill)
 }
 
 // makeAlong syncs on the way back, so that the time in which a parent is empty stays short.
-func makeAlong(dir *tree.Dir, names []string, fill func(parent *tree.Dir) error) error {
+func (p Place) makeAlong(dir *tree.Dir, names []string, fill func(parent *tree.Dir) error) error {
 	if len(names) == 0 {
 		if err := fill(dir); err != nil {
 			return err
@@ -140,10 +147,22 @@ func makeAlong(dir *tree.Dir, names []string, fill func(parent *tree.Dir) error)
 		return err
 	}
 	defer child.Close()
-	if err := makeAlong(child, names[1:], fill); err != nil {
+	if p.names[0] == nodework.MetadataDir {
+		inherit(dir, child)
+	}
+	if err := p.makeAlong(child, names[1:], fill); err != nil {
 		return err
 	}
 	return dir.Sync()
+}
+
+// inherit gives child its parent's owner and mode, as far as this helper may. Whoever can make and remove
+// volumes in a base can then do the same with their metadata files, also after a step that ran as root.
+func inherit(parent, child *tree.Dir) {
+	if stat, err := parent.Stat(); err == nil {
+		_ = unix.Fchown(child.FD(), int(stat.Uid), int(stat.Gid))
+		_ = unix.Fchmod(child.FD(), stat.Mode&permBits)
+	}
 }
 
 // tighten keeps the host's users out of volumes that anyone may write. A base with content or another owner

@@ -9,7 +9,7 @@ import (
 	"local-path-provisioner/internal/tree"
 )
 
-// Delete removes the directory with everything in it, and then its empty parents.
+// Delete removes the directory with everything in it, and then its empty parents and its metadata files.
 func Delete(p Place) error {
 	return p.remove(tree.Clear)
 }
@@ -22,7 +22,7 @@ func (p Place) remove(empty func(*tree.Dir) error) error {
 	}
 	defer parent.Close()
 	if depth == len(p.parents()) {
-		if err := removeChild(parent, p.Name(), empty); err != nil {
+		if err := p.removeFrom(parent, empty); err != nil {
 			return err
 		}
 	}
@@ -30,19 +30,31 @@ func (p Place) remove(empty func(*tree.Dir) error) error {
 	if err := parent.Sync(); err != nil {
 		return err
 	}
-	return p.prune()
+	if err := p.prune(); err != nil {
+		return err
+	}
+	return p.forget()
 }
 
-func removeChild(parent *tree.Dir, name string, empty func(*tree.Dir) error) error {
-	dir, err := parent.ChildToClear(name)
+// removeFrom opens the directory before it checks the owner. A volume writes its metadata file before it makes
+// its directory, so however long this helper is frozen, the one that it holds open is not a later volume's.
+func (p Place) removeFrom(parent *tree.Dir, empty func(*tree.Dir) error) error {
+	dir, err := parent.ChildToClear(p.Name())
 	if err != nil {
 		return unlessMissing(err)
 	}
 	defer dir.Close()
+	if _, err := p.checkOwner(); err != nil {
+		return err
+	}
 	if err := empty(dir); err != nil {
 		return err
 	}
-	return parent.Rmdir(name)
+	// This goes by name, and the name may have passed to a new, empty volume meanwhile.
+	if _, err := p.checkOwner(); err != nil {
+		return err
+	}
+	return parent.Rmdir(p.Name())
 }
 
 // prune removes the place's parents up to the base, as far as they are empty and no mount points.

@@ -3,12 +3,14 @@
 package volume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
 
+	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/tree"
 )
 
@@ -16,18 +18,15 @@ import (
 var ErrNothingToMove = errors.New("does not exist")
 
 // Move renames a directory, never over anything, and prunes the parents that it leaves empty.
-// It succeeds if the move has happened already.
-func Move(from, to Place) error {
+// It succeeds if the move has happened already. The metadata file follows, unless next describes a new volume.
+func Move(from, to Place, next *nodework.Metadata) error {
 	present, err := from.Exists()
 	if err != nil {
 		return err
 	}
-	if !present {
-		if moved, err := to.Exists(); err != nil {
-			return err
-		} else if !moved {
-			return fmt.Errorf("%q %w", from, ErrNothingToMove)
-		}
+	moved, _ := to.Exists() // Whatever else has the name, the rename refuses it.
+	if !present && !moved {
+		return cmp.Or(from.forget(), fmt.Errorf("%q %w", from, ErrNothingToMove))
 	}
 	if err := to.WithParent(func(target *tree.Dir) error { return moveInto(from, target, to.Name()) }); err != nil {
 		return errors.Join(err, to.prune())
@@ -40,7 +39,10 @@ func Move(from, to Place) error {
 	if err := source.Sync(); err != nil {
 		return err
 	}
-	return from.prune()
+	if err := from.prune(); err != nil {
+		return err
+	}
+	return carryMetadata(from, to, next)
 }
 
 func moveInto(from Place, target *tree.Dir, name string) error {
@@ -52,6 +54,9 @@ func moveInto(from Place, target *tree.Dir, name string) error {
 	if errors.Is(err, fs.ErrNotExist) { // An earlier or overlapping try moved it.
 		_, err = target.Lstat(name)
 		return err
+	}
+	if err == nil {
+		_, err = from.checkOwner()
 	}
 	if err != nil {
 		return err

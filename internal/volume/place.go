@@ -20,6 +20,7 @@ import (
 type Place struct {
 	base  string
 	names []string
+	owner Owner
 }
 
 // At returns the place of a volume, which is never in the archive.
@@ -45,6 +46,9 @@ func AtOrArchived(base, dir string) (Place, error) {
 	names := dirNames[len(baseNames):]
 	if slices.Contains(names[1:], nodework.ArchiveDir) || names[0] == nodework.ArchiveDir && len(names) != 2 {
 		return Place{}, reserved(dir)
+	}
+	if slices.Contains(dirNames, nodework.MetadataDir) {
+		return Place{}, fmt.Errorf("%q cannot be a volume: %s is reserved for metadata files", dir, nodework.MetadataDir)
 	}
 	return Place{base: path.Clean(base), names: names}, nil
 }
@@ -97,13 +101,18 @@ func (p Place) Parent() (*tree.Dir, error) {
 }
 
 // Open opens the directory.
-func (p Place) Open() (*tree.Dir, error) {
+func (p Place) Open() (*tree.Dir, error) { return p.open((*tree.Dir).Child) }
+
+// OpenOrMount is Open for work that removes nothing, and so does no harm to a dataset that a setup script mounted there.
+func (p Place) OpenOrMount() (*tree.Dir, error) { return p.open((*tree.Dir).ChildOrMount) }
+
+func (p Place) open(child func(*tree.Dir, string) (*tree.Dir, error)) (*tree.Dir, error) {
 	parent, err := p.Parent()
 	if err != nil {
 		return nil, err
 	}
 	defer parent.Close()
-	return parent.Child(p.Name())
+	return child(parent, p.Name())
 }
 
 // Exists says whether the directory is there.
@@ -116,10 +125,13 @@ func (p Place) Exists() (bool, error) {
 	return true, nil
 }
 
-// Check fails if the way to the place passes a symlink, or if it is a mount point. It need not exist.
+// Check fails if the way to the place passes a symlink. It need not exist, and may be a mount point.
 func Check(p Place) error {
-	_, err := p.Exists()
-	return err
+	dir, err := p.OpenOrMount()
+	if err == nil {
+		dir.Close()
+	}
+	return unlessMissing(err)
 }
 
 func unlessMissing(err error) error {

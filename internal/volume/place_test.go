@@ -32,6 +32,7 @@ func TestWhichPathsMayBeAddressed(t *testing.T) {
 		{"/base", "/base/.archive", false, false},
 		{"/base", "/base/.archive/v/inner", false, false},
 		{"/base", "/base/ns/.archive", false, false},
+		{"/base", "/base/.local-path-metadata/v", false, false},
 		{"/base", "/base", false, false},
 		{"/base", "/base/.", false, false},
 		{"/base", "/base2/v", false, false},
@@ -81,7 +82,7 @@ var operations = map[string]func(Place) error{
 	"subpaths": func(p Place) error { return MakeSubpaths(p, []string{"sub"}) },
 	"rollback": func(p Place) error { return Rollback(p, nil) },
 	"delete":   Delete,
-	"move":     func(p Place) error { return Move(p, Place{base: p.base, names: []string{"moved"}}) },
+	"move":     func(p Place) error { return Move(p, Place{base: p.base, names: []string{"moved"}}, nil) },
 }
 
 func TestNoOperationFollowsASymlinkBelowTheBase(t *testing.T) {
@@ -99,16 +100,20 @@ func TestNoOperationFollowsASymlinkBelowTheBase(t *testing.T) {
 	})
 }
 
-func TestNoOperationTouchesAVolumeThatIsAMountPoint(t *testing.T) {
+func TestOnlyHarmlessOperationsTouchAVolumeThatIsAMountPoint(t *testing.T) {
 	tt.WithMounts(t, func(t *testing.T) {
 		root := tt.New(t, "base/v/", "outside/data")
 		tt.Bind(t, root+"/outside", root+"/base/v")
-		for name, operation := range operations {
-			if err := operation(at(t, root+"/base", "v")); !errors.Is(err, tree.ErrMount) && !errors.Is(err, ErrHoldsData) {
+		for _, name := range []string{"create", "rollback", "delete", "move"} {
+			if err := operations[name](at(t, root+"/base", "v")); !errors.Is(err, tree.ErrMount) && !errors.Is(err, ErrHoldsData) {
 				t.Errorf("%s: got %v, want %v", name, err, tree.ErrMount)
 			}
 			tt.Want(t, root, "base/v/data", "outside/data")
 		}
+		for _, name := range []string{"check", "prepare", "subpaths"} {
+			tt.Must(t, operations[name](at(t, root+"/base", "v")))
+		}
+		tt.Want(t, root+"/outside", "data", "sub/")
 	})
 }
 

@@ -28,7 +28,7 @@ func Rollback(p Place, subpaths []string) error {
 		}
 		return tree.Walk(dir, &skeleton{expected: []nameTree{ours}, remove: true})
 	})
-	if errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, tree.ErrMount) {
+	if errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, tree.ErrMount) || errors.Is(err, tree.ErrSnapshot) {
 		return ErrHoldsData
 	}
 	return err

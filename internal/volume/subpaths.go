@@ -26,7 +26,7 @@ func MakeSubpaths(p Place, subpaths []string) error {
 	if err := CheckSubpaths(subpaths); err != nil || len(subpaths) == 0 {
 		return err
 	}
-	root, err := p.Open()
+	root, err := p.OpenOrMount()
 	if err != nil {
 		return err
 	}

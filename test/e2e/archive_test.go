@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"local-path-provisioner/test/kit"
 )
 
@@ -37,4 +39,25 @@ func TestArchiveIsKeptAndPurgedOnTime(t *testing.T) {
 	e.AwaitPVGone("archive-" + pv.Name)
 	wantFile(e, kit.Node2, e.Base+"/.teardowns", archive)
 	wantFile(e, kit.Node2, e.Base+"/.archive/"+path.Base(kit.DirOf(forever))+"/f", "forever")
+}
+
+func TestArchiveIsFoundAfterItsBaseHasLeftTheConfig(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	pv := e.Provision("db", kit.Node2, kit.OfClass(e.CreateClass(map[string]string{"onDelete": "archive"})))
+	e.WriteFile(kit.Node2, kit.DirOf(pv)+"/f", "data")
+	e.Reconfigure(map[string]string{"config.json": kit.PathsConfig(e.Dir + "/other")})
+	deleteVolume(e, kit.Node2, pv)
+	archive := e.Base + "/.archive/" + path.Base(kit.DirOf(pv))
+
+	adminWant(e, 0, []string{"restore", archive, "--class", e.Class, "--dry-run"})
+	adminWant(e, 0, []string{"orphans", "--base", e.Base}, archive)
+	adminWant(e, 0, []string{"restore", archive, "--class", e.Class})
+	restored := e.AwaitBound("db")
+	wantFile(e, kit.Node2, kit.DirOf(restored)+"/f", "data")
+	awaitFile(e, metadataFile(e.Base, restored))
+	setPolicy(e, restored.Name, corev1.PersistentVolumeReclaimDelete)
+	deleteVolume(e, kit.Node2, restored)
+	if left := e.List(kit.Node2, e.Base); len(left) > 0 {
+		t.Errorf("the base holds %q", left)
+	}
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -12,7 +13,7 @@ import (
 )
 
 func cloneOfSource(claim *corev1.PersistentVolumeClaim) {
-	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "source"}
+	cloneOf("source")(claim)
 }
 
 // fillVolume writes one of each thing that a copy must keep.
@@ -114,4 +115,105 @@ func holdFile(e *kit.Env, file string) (release func()) {
 	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
 	e.Must(err)
 	return func() { e.Must(unix.Close(fd)) }
+}
+
+func cloneOf(source string) kit.ClaimOption {
+	return func(claim *corev1.PersistentVolumeClaim) {
+		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: source}
+	}
+}
+
+func TestWaitingCloneKeepsItsSource(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+"case $VOL_DIR in *_ahead) "+gateLine+"esac"))
+	e.CreateClaim("other", kit.On(kit.Node2))
+	source := e.Provision("source", kit.Node2)
+	e.AwaitBound("other")
+	e.WriteFile(kit.Node2, kit.DirOf(source)+"/f", "data")
+	awaitFile(e, usualDir(e, e.CreateClaim("ahead", cloneOf("other"), kit.On(kit.Node2))))
+	e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node2))
+	e.CreateClaim("unscheduled", cloneOfSource)
+	e.DeleteClaim("source")
+	e.AwaitEvent(source.Name, "waits to become a copy")
+	e.AwaitEvent("copy", "Normal Queued", "another copy")
+
+	// Neither a restart nor a new claim with the source's name changes what is copied.
+	e.KillController()
+	e.StartController()
+	e.Provision("source", kit.Node2)
+	openGate(e, kit.Node2)
+	wantFile(e, kit.Node2, kit.DirOf(e.AwaitBound("copy"))+"/f", "data")
+	wantFile(e, kit.Node2, kit.DirOf(source)+"/f", "data")
+	e.DeleteClaim("unscheduled")
+	e.AwaitPVGone(source.Name)
+}
+
+func TestSourceOfARunningCopyIsNoOrphanAndFailsTheCopyIfItVanishes(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	source := e.Provision("source", kit.Node2, kit.OfClass(e.CreateClass(nil, kit.Retain)))
+	e.WriteFile(kit.Node2, kit.DirOf(source)+"/later/f", "data")
+	release := holdFile(e, kit.DirOf(source)+"/held")
+	claim := e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node2))
+	e.AwaitEvent("copy", "Normal Copying")
+	e.DeleteClaim("source")
+	deletePV(e, source.Name)
+	e.AwaitPVGone(source.Name)
+	if result := admin(e, "", "orphans", "remove", kit.DirOf(source), "--yes"); !strings.Contains(result.Stderr, "is being copied to "+pvNameOf(claim)) {
+		t.Errorf("the removal said: %s", result.Output())
+	}
+
+	e.OnNode(kit.Node2, `rm -rf "$1"`, kit.DirOf(source))
+	release()
+	e.AwaitEvent("copy", "Warning", "the source was removed during the copy")
+	wantPending(e, "copy")
+	wantNoVolumes(e, usualDir(e, claim))
+}
+
+func TestCopyThatLostItsHelperStartsOverAndIsNotInherited(t *testing.T) {
+	for _, next := range []string{"the same clone", "a plain claim"} {
+		t.Run(next, func(t *testing.T) {
+			e := kit.Parallel(t).Install(kit.WithoutLeaderElection())
+			source, class, dir := e.Provision("source", kit.Node2), withPattern(e, byClaimName), e.Base+"/"+e.Namespace+"/copy"
+			release := holdFile(e, kit.DirOf(source)+"/held")
+			e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node2), class)
+			e.AwaitEvent("copy", "Normal Copying")
+			// As when the provisioner's namespace is deleted, the controller and its helper go together.
+			e.KillController()
+			e.Kubectl("-n", e.System, "delete", "pods", "--selector", kit.ActionLabel)
+			e.WriteFile(kit.Node2, dir+"/part", "junk")
+			release()
+
+			want := "held"
+			if next == "a plain claim" {
+				e.DeleteClaim("copy")
+				e.AwaitClaimGone("copy")
+				e.CreateClaim("copy", kit.On(kit.Node2), class)
+				want = ""
+			}
+			e.StartController()
+			pv := e.AwaitBound("copy")
+			wantText(e, "what the volume holds", strings.Join(e.List(kit.Node2, dir), " "), want)
+			deleteVolume(e, kit.Node2, pv)
+		})
+	}
+}
+
+func TestCloneThatCannotFitLeavesTheDiskItsSpace(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	e.MountDisk(kit.Node2, e.Base, kit.Tmpfs, "40M")
+	source := e.Provision("source", kit.Node2)
+	e.OnNode(kit.Node2, `head -c 28M /dev/zero >"$1/f"`, kit.DirOf(source))
+	claim := e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node2))
+	e.AwaitEvent("copy", "Warning", "the copy needs 28 MiB, and 12 MiB are free")
+	wantText(e, "the bytes of the copy", e.OnNode(kit.Node2, `du -s "$1" | cut -f1`, usualDir(e, claim)), "0")
+	e.OnNode(kit.Node2, `truncate -s 8M "$1/f"`, kit.DirOf(source))
+	e.AwaitBound("copy")
+}
+
+func TestCloneThatSharesBlocksNeedsNoSpace(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	e.MountDisk(kit.Node2, e.Base, kit.Btrfs, "256M")
+	source := e.Provision("source", kit.Node2)
+	e.OnNode(kit.Node2, `head -c 100M /dev/zero >"$1/f" && sync -f "$1" && [ "$(df -m --output=avail "$1" | tail -1)" -lt 100 ]`, kit.DirOf(source))
+	pv := e.Provision("copy", kit.Node2, cloneOfSource)
+	e.OnNode(kit.Node2, `cmp "$1/f" "$2/f"`, kit.DirOf(source), kit.DirOf(pv))
 }

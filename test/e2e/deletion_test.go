@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -213,4 +214,25 @@ func TestSlowTeardownIsReportedAndLeftToFinish(t *testing.T) {
 	e.AwaitPVGone(pv.Name)
 	wantFile(e, kit.Node2, e.Base+"/.runs", "ran")
 	wantNoVolumes(e, e.Base)
+}
+
+func TestReadOnlySnapshotInAVolumeIsNamed(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	e.MountDisk(kit.Node2, e.Base, kit.Btrfs, "128M")
+	pv := e.Provision("db", kit.Node2)
+	snapshot := kit.DirOf(pv) + "/nightly"
+	e.OnNode(kit.Node2, `btrfs subvolume snapshot -r "$1" "$2"`, e.Base, snapshot)
+	e.DeleteClaim("db")
+	e.AwaitEvent(pv.Name, "Warning", snapshot+`": is a read-only btrfs snapshot`, "btrfs subvolume delete")
+	e.OnNode(kit.Node2, `btrfs subvolume delete "$1"`, snapshot)
+	e.AwaitPVGone(pv.Name)
+}
+
+func TestVolumesAreDeletedFromADiskWithNoBytesOrInodesFree(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	e.MountDisk(kit.Node2, e.Base, kit.Ext4, "4M")
+	pv := e.Provision("db", kit.Node2, withPattern(e, byClaimName))
+	e.OnNode(kit.Node2, `cd "$1" && ! seq 100000 | xargs touch 2>/dev/null && ! cat /dev/zero >1 && ! echo last >2 && ! touch one-more`, kit.DirOf(pv))
+	deleteVolume(e, kit.Node2, pv)
+	wantText(e, "what the disk holds", strings.Join(e.List(kit.Node2, e.Base), " "), "lost+found")
 }

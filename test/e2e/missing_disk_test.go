@@ -41,3 +41,21 @@ func TestRequiredBasePathIsNeverMade(t *testing.T) {
 		})
 	}
 }
+
+func TestDeleteThatFindsNothingSaysSo(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	e.BindMount(kit.Node2, e.Dir+"/platter", e.Base)
+	e.CreateClaim("wiped", kit.On(kit.Node2))
+	archived := e.Provision("archived", kit.Node2, kit.OfClass(e.CreateClass(map[string]string{"onDelete": "archive", "archiveFor": "1h"})))
+	wiped := e.AwaitBound("wiped")
+	e.Unmount(kit.Node2, e.Base)
+	e.Kubectl("delete", "pvc", "--all")
+	e.AwaitPVGone(archived.Name)
+	e.AwaitPVGone(wiped.Name)
+	if pvs := e.PVs(); len(pvs) > 0 {
+		t.Fatalf("PV %s stands for an archive that was never made", pvs[0].Name)
+	}
+	e.AwaitEvent(archived.Name, "Warning DataNotWiped", "nothing was found", "not mounted")
+	e.AwaitEvent(wiped.Name, "Warning DataNotWiped", "nothing was found", "not mounted")
+	wantNoEvent(e, archived.Name, "VolumeArchived")
+}

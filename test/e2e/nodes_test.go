@@ -123,3 +123,21 @@ func TestDeadNodeHoldsNobodyElseUpAndResumes(t *testing.T) {
 	e.AwaitRemoved(kit.Node2, kit.DirOf(wiped))
 	wantFile(e, kit.Node2, kit.DirOf(rescued)+"/f", "data")
 }
+
+func TestAnotherNodeOfTheZoneDoesNotStandInForALostOne(t *testing.T) {
+	e := kit.Exclusive(t).Install(kit.WithEnv("NODE_GONE_GRACE", "3s"))
+	e.LabelNode(kit.Node1, corev1.LabelTopologyZone, "zone")
+	e.LabelNode(kit.Node2, corev1.LabelTopologyZone, "zone")
+	class := kit.OfClass(e.CreateClass(map[string]string{"nodeAffinityKey": corev1.LabelTopologyZone}))
+	e.CreateClaim("mirrored", kit.On(kit.Node2), class)
+	lost, mirrored := e.Provision("lost", kit.Node2, class), e.AwaitBound("mirrored")
+	// This one stands for a filesystem that the whole zone mounts.
+	e.WriteFile(kit.Node1, kit.DirOf(mirrored)+"/f", "data")
+	e.DeleteNode(kit.Node2)
+
+	e.DeleteClaim("lost")
+	deleteVolume(e, kit.Node1, mirrored)
+	e.AwaitPVGone(lost.Name)
+	e.AwaitEvent(lost.Name, "node node2 no longer exists")
+	e.AwaitEvent(lost.Name, "DataNotWiped", "has been gone for 3s")
+}

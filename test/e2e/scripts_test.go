@@ -82,3 +82,18 @@ func TestDefaultScriptsWorkInAnImageWithoutOurBinary(t *testing.T) {
 		t.Error("teardown removed the wrong thing")
 	}
 }
+
+func TestScriptsMayMountADatasetOnTheVolumesDirectory(t *testing.T) {
+	e := kit.Parallel(t).Install(
+		kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"),
+		kit.WithConfig("helperPod.yaml", helperTemplate(corev1.Container{
+			Image: kit.Busybox, SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
+			VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPropagation: new(corev1.MountPropagationBidirectional)}},
+		})),
+		// The first try fails after it has mounted, so that setup is repeated.
+		kit.WithConfig("setup", `[ -e "$VOL_DIR/mounted" ] || { mkdir -p "$VOL_DIR" && mount -t tmpfs dataset "$VOL_DIR" && touch "$VOL_DIR/mounted"; exit 1; }`),
+		kit.WithConfig("teardown", `umount "$VOL_DIR" && rmdir "$VOL_DIR"`))
+	pv := e.Provision("db", kit.Node2, withPattern(e, byClaimName), kit.Annotated("local.path.provisioner/subpaths", "sub"))
+	wantText(e, "the mount and its content", e.OnNode(kit.Node2, `findmnt -no SOURCE "$1" && ls "$1"`, kit.DirOf(pv)), "dataset\nmounted\nsub")
+	deleteVolume(e, kit.Node2, pv)
+}

@@ -59,11 +59,28 @@ func wantFile(e *kit.Env, node, file, want string) {
 	wantText(e, file+" on "+node, e.ReadFile(node, file), want)
 }
 
+const metadataDir = ".local-path-metadata"
+
+// volumesIn lists a base path without its metadata folder.
+func volumesIn(e *kit.Env, node, dir string) []string {
+	e.T.Helper()
+	return slices.DeleteFunc(e.List(node, dir), func(name string) bool { return name == metadataDir })
+}
+
 // wantNoVolumes looks at node2. It ignores the files whose names begin with a dot, which tests use as signals.
 func wantNoVolumes(e *kit.Env, dir string) {
 	e.T.Helper()
 	if left := slices.DeleteFunc(e.List(kit.Node2, dir), func(name string) bool { return name[0] == '.' }); len(left) > 0 {
 		e.T.Fatalf("%s holds %q", dir, left)
+	}
+}
+
+func wantNoEvent(e *kit.Env, object, reason string) {
+	e.T.Helper()
+	for _, event := range e.Events(object) {
+		if event.Reason == reason {
+			e.T.Errorf("%s has the event %s: %s", object, reason, event.Message)
+		}
 	}
 }
 

@@ -1,0 +1,118 @@
+//go:build linux
+
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"local-path-provisioner/internal/nodework"
+)
+
+// Arrival is what the controller knows of the directory to which a new volume comes.
+type Arrival struct {
+	// RequireEmpty refuses a directory that holds anything.
+	RequireEmpty bool
+	// InUse says that another PV has the directory, so that nothing in it is a leftover.
+	InUse bool
+	// Shared says that the filesystem is shared, where a helper may run long after another node did its work.
+	Shared bool
+}
+
+// Record writes a new volume's metadata file, unless an earlier try has. It comes before the directory is made,
+// and first discards an unfinished copy that another volume left there.
+func Record(p Place, m nodework.Metadata, arrival Arrival) error {
+	own := metadataFile{dir: p, pv: m.PV}
+	if _, err := own.read(); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := Check(p); err != nil {
+		return err
+	}
+	files, err := p.overlappingFiles()
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := succeed(file, m, arrival); err != nil {
+			return err
+		}
+	}
+	if arrival.RequireEmpty {
+		if err := checkEmpty(p); err != nil {
+			return err
+		}
+	}
+	return Adopt(p, m)
+}
+
+// succeed deals with another volume's file that a new volume finds.
+func succeed(file metadataFile, m nodework.Metadata, arrival Arrival) error {
+	// A file that cannot be read says nothing, which keeps the data.
+	other, _ := file.read()
+	switch {
+	case file.pv == m.PV:
+		return nil
+	case arrival.Shared && other.Claim.Namespace == m.Claim.Namespace && other.Claim.Name == m.Claim.Name && other.Claim.Created.After(m.Claim.Created):
+		return fmt.Errorf("%q was given to a later claim of this name, with the volume %.100q; if that claim is gone, remove %q", file.dir, file.pv, file.place())
+	case !other.UnfinishedCopy:
+		return nil
+	case arrival.InUse:
+		return file.remove()
+	}
+	if err := Delete(file.dir.For(Owner{PV: file.pv})); !errors.Is(err, ErrOtherVolume) {
+		return err
+	}
+	return nil
+}
+
+// Adopt writes the volume's metadata file, with every volume that has one there as its predecessor.
+func Adopt(p Place, m nodework.Metadata) error {
+	files, err := p.overlappingFiles()
+	if err != nil {
+		return err
+	}
+	m.Predecessors = nil
+	for _, file := range files {
+		if file.pv != m.PV && len(file.dir.names) <= len(p.names) {
+			m.Predecessors = append(m.Predecessors, file.pv)
+		}
+	}
+	slices.Sort(m.Predecessors)
+	return metadataFile{dir: p, pv: m.PV}.write(m)
+}
+
+// Metadata returns the content of the owner's file. The error is fs.ErrNotExist if it has none.
+func Metadata(p Place) (nodework.Metadata, error) { return p.ownFile().read() }
+
+// FinishCopy notes that the owner's copy is complete and on disk.
+func FinishCopy(p Place) error {
+	m, err := Metadata(p)
+	if err != nil {
+		return err
+	}
+	m.UnfinishedCopy = false
+	return p.ownFile().write(m)
+}
+
+// carryMetadata follows the move of a directory. next is its new volume, or nil if that stays the same.
+// A full disk does not stop a move: the file is then renamed as it is or, failing that, left out.
+func carryMetadata(from, to Place, next *nodework.Metadata) error {
+	full := func(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+	var err error
+	if next != nil {
+		err = Adopt(to, *next)
+	} else if own, readErr := Metadata(from); readErr == nil {
+		if err = Adopt(to, own); full(err) {
+			err = metadataFile{dir: to, pv: from.owner.PV}.renameFrom(from.ownFile())
+		}
+	}
+	if err != nil && !full(err) {
+		return err
+	}
+	return from.forget()
+}

@@ -35,10 +35,11 @@ func renderChecked[T any](s Subject, name, pattern string, parse func(string) (T
 	if pattern == "" {
 		return "", nil
 	}
-	value, err := s.render(name, pattern, missingIsError)
-	if err != nil || value == "" {
+	r, err := s.render(name, pattern)
+	if err != nil || r.result() == "" {
 		return "", err
 	}
+	value := r.result()
 	if _, err := parse(value); err != nil {
 		return "", fmt.Errorf("%s: %w", name, err)
 	}

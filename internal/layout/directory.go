@@ -21,10 +21,14 @@ func (s Subject) Directory(pattern string, shareable bool) (string, error) {
 	if pattern == "" {
 		return defaultName(s.PVName, s.PVC.Namespace, s.PVC.Name), nil
 	}
-	rendered, err := s.render("pathPattern", pattern, missingIsAllowed)
+	r, err := s.render("pathPattern", pattern)
+	if err == nil {
+		err = s.checkGaps(r)
+	}
 	if err != nil {
 		return "", err
 	}
+	rendered := r.result()
 	if strings.HasPrefix(pattern, "/") {
 		// The class's own slash, not the claim's, and it means "from the base".
 		rendered = strings.TrimLeft(rendered, "/")
@@ -35,7 +39,8 @@ func (s Subject) Directory(pattern string, shareable bool) (string, error) {
 	dir := path.Clean(rendered)
 	if !shareable && !s.owns(dir) {
 		return "", fmt.Errorf("pathPattern gives %q, which another claim could get too: include {{ .PVName }}, "+
-			"begin with the claim's namespace and name joined by / or _, or set allowUnsafePathPattern", dir)
+			"or begin with the claim's namespace and name joined by / or _ and follow the name with / or _ or nothing, "+
+			"or set allowUnsafePathPattern", dir)
 	}
 	return dir, nil
 }
@@ -52,8 +57,6 @@ func confined(dir string) error {
 	switch {
 	case path.IsAbs(dir):
 		return errors.New("is an absolute path")
-	case strings.Contains(dir, noValue):
-		return errors.New("uses a label or annotation that the claim lacks")
 	case strings.Contains(dir, "$("):
 		return errors.New("holds a $(NAME) expansion")
 	case !utf8.ValidString(dir) || strings.ContainsFunc(dir, unicode.IsControl):
@@ -65,6 +68,8 @@ func confined(dir string) error {
 			return errors.New(`holds ".."`)
 		case strings.EqualFold(name, nodework.ArchiveDir):
 			return fmt.Errorf("holds %q, the name of the archive folder", name)
+		case strings.EqualFold(name, nodework.MetadataDir):
+			return fmt.Errorf("holds %q, the name of the metadata folder", name)
 		case len(name) > nodework.MaxNameBytes:
 			return fmt.Errorf("holds a name of more than %d bytes", nodework.MaxNameBytes)
 		}
@@ -76,10 +81,13 @@ func confined(dir string) error {
 }
 
 func (s Subject) owns(dir string) bool {
-	return strings.Contains(dir, s.PVName) ||
-		strings.HasPrefix(dir, s.PVC.Namespace+"/"+s.PVC.Name) ||
-		strings.HasPrefix(dir, s.PVC.Namespace+"_"+s.PVC.Name)
+	return strings.Contains(dir, s.PVName) || strings.HasPrefix(separated(dir), s.separatedName())
 }
+
+// separated puts a slash wherever a name must begin or end, since no namespace's or claim's name holds / or _.
+func separated(dir string) string { return "/" + strings.ReplaceAll(dir, "_", "/") + "/" }
+
+func (s Subject) separatedName() string { return separated(s.PVC.Namespace + "/" + s.PVC.Name) }
 
 // Join returns dir's path in base. A base may lie inside another, and a volume never takes one in.
 func Join(base, dir string, bases []string) (string, error) {

@@ -3,6 +3,7 @@ package layout
 import (
 	"math/rand/v2"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -53,6 +54,7 @@ func TestRefusedPatternsNameTheCause(t *testing.T) {
 func TestNoTextOfAClaimLeavesItsPlace(t *testing.T) {
 	pieces := []string{"..", ".", "/", "/", "a", "shop", "db", "_", "$(", "HOME)", "$", " ", "\n", "\x00", "\xff", ".archive", ".ARCHIVE", "pvc-1", "é"}
 	patterns := []string{"{{ .PVC.Annotations.x }}", "{{ .PVC.Annotations.x }}/{{ .PVName }}", "{{ .PVName }}/{{ .PVC.Annotations.x }}", "shop/db{{ .PVC.Annotations.x }}"}
+	named := regexp.MustCompile(`^shop[/_]db([/_]|$)`)
 	random, accepted := rand.New(rand.NewPCG(1, 2)), 0
 	for range 20000 {
 		var text string
@@ -68,7 +70,7 @@ func TestNoTextOfAClaimLeavesItsPlace(t *testing.T) {
 		full := path.Join("/base", dir)
 		confined := full == "/base/"+dir && !strings.ContainsAny(dir, "\n\x00") && !strings.Contains(dir, "$(") &&
 			!slices.Contains(strings.Split(strings.ToLower(dir), "/"), nodework.ArchiveDir)
-		own := shareable || strings.Contains(dir, "pvc-1") || strings.HasPrefix(dir, "shop/db") || strings.HasPrefix(dir, "shop_db")
+		own := shareable || strings.Contains(dir, "pvc-1") || named.MatchString(dir)
 		if !confined || !own {
 			t.Fatalf("%q with %q gives %q", pattern, text, dir)
 		}

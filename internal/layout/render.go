@@ -1,14 +1,14 @@
 package layout
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"text/template"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
-
-const maxRendered = 4096
 
 // Subject is what a pattern sees.
 type Subject struct {
@@ -16,38 +16,53 @@ type Subject struct {
 	PVC    metav1.ObjectMeta
 }
 
-// missingKey is text/template's option for a label or annotation that the claim lacks.
-type missingKey string
+// subjectFields is a Subject without its methods, through which a pattern could render further patterns.
+type subjectFields Subject
 
-const (
-	missingIsError missingKey = "missingkey=error"
-	// missingIsAllowed lets a pattern test for a key with `if` or `or`. Printing one gives noValue.
-	missingIsAllowed missingKey = "missingkey=default"
+// rendering is one run of one pattern.
+type rendering struct {
+	text  strings.Builder
+	funcs template.FuncMap
+	// steps and depth say how much of the limits is used.
+	steps, depth int
+	// blanks describes, by address, the values that come from a missing or empty label or annotation.
+	blanks map[any]blank
+	// lastBlank names the latest key that was missing or empty.
+	lastBlank string
+	gaps      []gap
+}
 
-	noValue = "<no value>"
-)
+// refusalError says which of our rules a pattern broke. It reads on from the pattern's name.
+type refusalError string
 
-func (s Subject) render(name, pattern string, missing missingKey) (string, error) {
-	parsed, err := template.New(name).Option(string(missing)).Parse(pattern)
+func (e refusalError) Error() string { return string(e) }
+
+func refusef(format string, args ...any) error { return refusalError(fmt.Sprintf(format, args...)) }
+
+// hookCalls matches what instrumenting adds to the text that the template package quotes in its errors.
+var hookCalls = regexp.MustCompile(` \| _hook\d+`)
+
+func (s Subject) render(name, pattern string) (*rendering, error) {
+	if len(pattern) > maxPattern {
+		return nil, fmt.Errorf("%s is longer than %d bytes", name, maxPattern)
+	}
+	parsed, err := template.New(name).Parse(pattern)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	out := boundedText{name: name}
-	if err := parsed.Execute(&out, s); err != nil {
-		return "", err
+	r := &rendering{blanks: map[any]blank{}, lastBlank: "one of its actions"}
+	r.funcs = r.builtins()
+	for _, defined := range parsed.Templates() {
+		r.instrumentList(defined.Root)
 	}
-	return strings.TrimSpace(out.text.String()), nil
+	err = parsed.Funcs(r.funcs).Execute(r, subjectFields(s))
+	if refusal, ok := errors.AsType[refusalError](err); ok {
+		return nil, fmt.Errorf("%s %w", name, refusal)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%.1000s", hookCalls.ReplaceAllString(err.Error(), ""))
+	}
+	return r, nil
 }
 
-// boundedText stops a template as soon as it has printed too much.
-type boundedText struct {
-	name string
-	text strings.Builder
-}
-
-func (b *boundedText) Write(p []byte) (int, error) {
-	if b.text.Len()+len(p) > maxRendered {
-		return 0, fmt.Errorf("%s renders to more than %d bytes", b.name, maxRendered)
-	}
-	return b.text.Write(p)
-}
+func (r *rendering) result() string { return strings.TrimSpace(r.text.String()) }

@@ -15,7 +15,7 @@ const maxPathLength = 4095
 func parseConfig(at place, f File) Config {
 	var c Config
 	before := len(at.findings.problems)
-	if !(decoder{}).file(at, f, &c) {
+	if !(decoder{maxValues: maxValues}).file(at, f, &c) {
 		return c
 	}
 	if c.CmdTimeoutSeconds < 0 {
@@ -104,7 +104,7 @@ func checkNodes(at place, entry *NodePaths) {
 	case strings.EqualFold(entry.Node, DefaultNode):
 		entry.Node = DefaultNode
 	case len(validation.IsDNS1123Subdomain(entry.Node)) > 0:
-		at.key("node").warn("no node can be named %.80q%s", entry.Node, didYouMean(entry.Node, []string{DefaultNode}))
+		at.key("node").warn("no node can be named %.80q%s", entry.Node, suggestion{entry.Node, []string{DefaultNode}})
 	}
 }
 

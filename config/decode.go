@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // decoder fills a value as encoding/json does, ignoring the case of keys. Unlike it, it goes on after a
@@ -15,11 +17,12 @@ import (
 type decoder struct {
 	// scalarsAsText takes a number or a boolean where text is due, as templates in use rely on.
 	scalarsAsText bool
+	maxValues     int
 }
 
 // file decodes the file's only document into target, and reports whether there was an object to decode.
 func (d decoder) file(at place, f File, target any) bool {
-	documents, ignored, err := f.Documents()
+	documents, ignored, err := f.split()
 	switch {
 	case err != nil:
 		at.problem("%v", err)
@@ -31,29 +34,47 @@ func (d decoder) file(at place, f File, target any) bool {
 		if ignored != "" {
 			at.warn("the text after the closing brace is ignored: %.40q", ignored)
 		}
-		d.value(at, documents[0], reflect.ValueOf(target).Elem())
+		d.document(at, documents[0], reflect.ValueOf(target).Elem())
 	}
 	return !at.hasProblem()
 }
 
-func (d decoder) value(at place, raw json.RawMessage, target reflect.Value) {
+func (d decoder) document(at place, document json.RawMessage, target reflect.Value) {
+	var counted tally
+	root, err := parseTree(document, &counted)
+	if err == nil && counted.values > d.maxValues {
+		err = tooManyValues(d.maxValues)
+	}
+	if err != nil {
+		at.problem("%v", err)
+		return
+	}
+	d.value(at, root, target)
+}
+
+// hugeQuantity matches the quantities whose parsing takes time without bound, such as "1e-999999999".
+var hugeQuantity = regexp.MustCompile(`^.{100}|[eE][-+]?\d{3}`)
+
+func (d decoder) value(at place, t *tree, target reflect.Value) {
 	_, custom := target.Addr().Interface().(json.Unmarshaler)
-	kind := target.Kind()
+	kind, raw := target.Kind(), t.raw
 	switch {
-	case string(raw) == "null":
+	case t.null():
+	case target.Type() == reflect.TypeFor[resource.Quantity]() && hugeQuantity.Match(raw):
+		at.problem("%s is too long for a quantity, or its exponent is", found(raw))
 	case custom:
 		if err := json.Unmarshal(raw, target.Addr().Interface()); err != nil {
 			at.problem("%.80q: %v", strings.Trim(string(raw), `"`), err)
 		}
 	case kind == reflect.Pointer:
 		target.Set(reflect.New(target.Type().Elem()))
-		d.value(at, raw, target.Elem())
+		d.value(at, t, target.Elem())
 	case kind == reflect.Struct && raw[0] == '{':
-		d.fields(at, raw, target)
+		d.fields(at, t, target)
 	case kind == reflect.Map && raw[0] == '{':
-		d.entries(at, raw, target)
+		d.entries(at, t, target)
 	case kind == reflect.Slice && raw[0] == '[':
-		d.items(at, raw, target)
+		d.items(at, t, target)
 	case kind == reflect.String && d.scalarsAsText && !bytes.ContainsAny(raw[:1], `"[{`):
 		target.SetString(string(raw))
 	case json.Unmarshal(raw, target.Addr().Interface()) != nil:
@@ -61,7 +82,7 @@ func (d decoder) value(at place, raw json.RawMessage, target reflect.Value) {
 	}
 }
 
-func (d decoder) fields(at place, raw json.RawMessage, target reflect.Value) {
+func (d decoder) fields(at place, object *tree, target reflect.Value) {
 	var names []string
 	var fields []reflect.Value
 	for _, field := range reflect.VisibleFields(target.Type()) {
@@ -73,10 +94,11 @@ func (d decoder) fields(at place, raw json.RawMessage, target reflect.Value) {
 		}
 	}
 	seen := map[int]bool{}
-	for key, value := range members(raw) {
+	for _, value := range object.children {
+		key := value.key
 		i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, key) })
 		if i < 0 {
-			at.key(key).warn("unknown key, ignored%s", didYouMean(key, names))
+			at.key(key).warn("unknown key, ignored%s", suggestion{key, names})
 			continue
 		}
 		if seen[i] {
@@ -88,14 +110,15 @@ func (d decoder) fields(at place, raw json.RawMessage, target reflect.Value) {
 	}
 }
 
-func (d decoder) entries(at place, raw json.RawMessage, target reflect.Value) {
+func (d decoder) entries(at place, object *tree, target reflect.Value) {
 	target.Set(reflect.MakeMap(target.Type()))
-	for name, value := range members(raw) {
+	for _, value := range object.children {
+		name := value.key
 		key, entry := reflect.ValueOf(name).Convert(target.Type().Key()), reflect.New(target.Type().Elem()).Elem()
 		if target.MapIndex(key).IsValid() {
 			at.key(name).warn("given twice; the last one counts")
 		}
-		if string(value) == "null" && entry.Kind() == reflect.String && !d.scalarsAsText {
+		if value.null() && entry.Kind() == reflect.String && !d.scalarsAsText {
 			at.key(name).problem(`has no value: give one, or "" for an empty one`)
 		}
 		d.value(at.key(name), value, entry)
@@ -103,31 +126,14 @@ func (d decoder) entries(at place, raw json.RawMessage, target reflect.Value) {
 	}
 }
 
-func (d decoder) items(at place, raw json.RawMessage, target reflect.Value) {
-	var items []json.RawMessage
-	if err := json.Unmarshal(raw, &items); err != nil {
-		at.problem("%v", err)
-	}
+func (d decoder) items(at place, list *tree, target reflect.Value) {
+	items := list.children
 	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
 	for i, item := range items {
-		if string(item) == "null" {
+		if item.null() {
 			at.index(i).problem("is null: fill it in or remove it")
 		}
 		d.value(at.index(i), item, target.Index(i))
-	}
-}
-
-// members yields the keys and values of a valid JSON object in their order, repeated keys too.
-func members(object json.RawMessage) iter.Seq2[string, json.RawMessage] {
-	return func(yield func(string, json.RawMessage) bool) {
-		tokens := json.NewDecoder(bytes.NewReader(object))
-		for _, err := tokens.Token(); err == nil && tokens.More(); {
-			var value json.RawMessage
-			key, err := tokens.Token()
-			if err != nil || tokens.Decode(&value) != nil || !yield(fmt.Sprint(key), value) {
-				return
-			}
-		}
 	}
 }
 

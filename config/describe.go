@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -17,7 +18,9 @@ type Setting struct {
 func (v *Version) Settings() []Setting {
 	settings := v.Config.common().settings("every class")
 	for _, class := range v.Config.classes() {
-		settings = append(settings, v.Config.StorageClassConfigs[class].settings(fmt.Sprintf("class %q", class))...)
+		// The name is repeated for each entry, so it is cut to the longest that a class can have, with its quotes.
+		name := fmt.Sprintf("class %.255s", strconv.Quote(class))
+		settings = append(settings, v.Config.StorageClassConfigs[class].settings(name)...)
 	}
 	image := "--helper-image, else the controller's own"
 	if named := v.Template.Spec.Containers[0].Image; named != "" {

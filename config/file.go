@@ -2,6 +2,7 @@ package config
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 
+	yamltree "go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -73,8 +75,20 @@ func (f File) text() (string, error) {
 }
 
 // Documents returns, as JSON, the file's JSON object or its YAML documents that are not empty.
-// ignored is what follows a JSON object.
+// ignored is what follows a JSON object. A file that is past one of the limits is an error.
 func (f File) Documents() (documents []json.RawMessage, ignored string, err error) {
+	documents, ignored, err = f.split()
+	var counted tally
+	for _, document := range documents {
+		if _, err := parseTree(document, &counted); err != nil {
+			return nil, "", err
+		}
+	}
+	return documents, ignored, err
+}
+
+// split is Documents, but leaves it to the caller to check the documents' depth and number of values.
+func (f File) split() (documents []json.RawMessage, ignored string, err error) {
 	text, err := f.text()
 	if err != nil {
 		return nil, "", err
@@ -97,15 +111,29 @@ func (f File) Documents() (documents []json.RawMessage, ignored string, err erro
 }
 
 func yamlDocuments(text string) ([]json.RawMessage, error) {
+	if err := checkBeforeParsing(text); err != nil {
+		return nil, err
+	}
 	var documents []json.RawMessage
+	var expanded tally
 	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
-	for {
+	for range maxDocuments + 1 {
 		source, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return documents, nil
 		}
 		if err != nil {
 			return nil, err
+		}
+		// Converting expands aliases, so a document that may have any is first measured as a tree, where they are pointers.
+		if bytes.ContainsRune(source, '&') && bytes.ContainsRune(source, '*') {
+			var root yamltree.Node
+			if err := yamltree.Unmarshal(source, &root); err != nil {
+				return nil, yamlError(err, string(source), len(documents))
+			}
+			if err := expanded.addYAML(&root, 0); err != nil {
+				return nil, err
+			}
 		}
 		document, err := yaml.YAMLToJSONStrict(source)
 		if err != nil {
@@ -115,6 +143,7 @@ func yamlDocuments(text string) ([]json.RawMessage, error) {
 			documents = append(documents, document)
 		}
 	}
+	return nil, fmt.Errorf("holds more than %d YAML documents", maxDocuments)
 }
 
 // yamlCauses explains the slips for which the parser's own message is of no help.
@@ -129,7 +158,7 @@ var yamlCauses = []struct {
 }
 
 func yamlError(err error, source string, earlier int) error {
-	message := "not valid YAML: " + strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")
+	message := "not valid YAML: " + strings.Join(strings.Fields(fmt.Sprintf("%.800s", strings.TrimPrefix(err.Error(), "yaml: "))), " ")
 	if earlier > 0 {
 		message = fmt.Sprintf("document %d: %s", earlier+1, message)
 	}

@@ -56,14 +56,14 @@ func (p place) String() string {
 }
 
 func (p place) problem(format string, args ...any) {
-	if p.hasProblem() {
+	if len(p.findings.problems) > maxFindings || p.hasProblem() {
 		return
 	}
 	if p.findings.failed == nil {
 		p.findings.failed = map[string]bool{}
 	}
 	p.findings.failed[p.String()] = true
-	p.findings.problems = append(p.findings.problems, p.String()+": "+fmt.Sprintf(format, args...))
+	p.findings.problems = p.report(p.findings.problems, "problems", format, args...)
 }
 
 func (p place) hasProblem() bool {
@@ -71,7 +71,18 @@ func (p place) hasProblem() bool {
 }
 
 func (p place) warn(format string, args ...any) {
-	p.findings.warnings = append(p.findings.warnings, p.String()+": "+fmt.Sprintf(format, args...))
+	p.findings.warnings = p.report(p.findings.warnings, "warnings", format, args...)
+}
+
+// report adds a line to a list, unless the list is full.
+func (p place) report(lines []string, kind, format string, args ...any) []string {
+	switch {
+	case len(lines) < maxFindings:
+		return append(lines, p.String()+": "+fmt.Sprintf(format, args...))
+	case len(lines) == maxFindings:
+		return append(lines, "and more "+kind)
+	}
+	return lines
 }
 
 // Nearest returns the known name that word is most likely a misspelling of, if any is close.
@@ -90,8 +101,14 @@ func Nearest(word string, known []string) (string, bool) {
 	return best, least >= 0
 }
 
-func didYouMean(word string, known []string) string {
-	if name, ok := Nearest(word, known); ok {
+// suggestion offers the nearest known name. It searches only if it is printed.
+type suggestion struct {
+	word  string
+	known []string
+}
+
+func (s suggestion) String() string {
+	if name, ok := Nearest(s.word, s.known); ok {
 		return fmt.Sprintf(" (did you mean %s?)", name)
 	}
 	return ""

@@ -124,6 +124,7 @@ func TestWatchReportsEachEditOnceAndKeepsTheLastGoodVersion(t *testing.T) {
 		edit(good)
 		edit(map[string]string{KeyConfig: shared("b"), KeySetup: "false"}, "reject true config.json: sharedFileSystemPath")
 		edit(map[string]string{KeyConfig: shared("b"), KeySetup: "false", "notes": ""})
+		edit(map[string]string{KeyConfig: "a: &a " + strings.Repeat("x", 1<<19) + "\nb: [*a, *a, *a, *a]"}, "reject true config.json: holds more than 2 MiB")
 		edit(good, "accept []")
 
 		must(t, configMaps.Delete(t.Context(), "cm", metav1.DeleteOptions{}))

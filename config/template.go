@@ -12,7 +12,7 @@ const defaultHelperName = "helper-pod"
 
 func parseTemplate(at place, f File, allowUnsafe bool) *corev1.Pod {
 	pod := &corev1.Pod{}
-	if !(decoder{scalarsAsText: true}).file(at, f, pod) {
+	if !(decoder{scalarsAsText: true, maxValues: maxTemplateValues}).file(at, f, pod) {
 		return pod
 	}
 	if pod.Kind != "" && !strings.EqualFold(pod.Kind, "Pod") {

@@ -2,15 +2,19 @@
 package validate
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
-	"text/tabwriter"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"local-path-provisioner/config"
 )
+
+// maxAligned is the length of the longest name to which the other lines are padded.
+const maxAligned = 120
 
 // Command returns the `validate` command.
 func Command() *cobra.Command {
@@ -51,9 +55,15 @@ Each file is recognised by its content; "-" is standard input. Defaults stand in
 }
 
 func printSettings(out io.Writer, version *config.Version) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, setting := range version.Settings() {
-		if _, err := fmt.Fprintf(table, "%s:\t%s\n", setting.Name, setting.Value); err != nil {
+	settings, width := version.Settings(), 0
+	for _, setting := range settings {
+		if length := utf8.RuneCountInString(setting.Name); length <= maxAligned {
+			width = max(width, length)
+		}
+	}
+	table := bufio.NewWriter(out)
+	for _, setting := range settings {
+		if _, err := fmt.Fprintf(table, "%-*s  %s\n", width+1, setting.Name+":", setting.Value); err != nil {
 			return err
 		}
 	}

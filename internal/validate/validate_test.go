@@ -66,3 +66,19 @@ func TestExamplesAreValidWithoutWarnings(t *testing.T) {
 		}
 	}
 }
+
+func TestOneLongNameDoesNotLengthenEveryLine(t *testing.T) {
+	long, entries := strings.Repeat("x", 10000), ""
+	for i := range 100 {
+		entries += fmt.Sprintf("{node: n%d},", i)
+	}
+	var out strings.Builder
+	cmd := Command()
+	cmd.SetArgs([]string{"-"})
+	cmd.SetIn(strings.NewReader(fmt.Sprintf("storageClassConfigs: {? %s : {nodePathMap: [%s {node: %[1]s}]}}", long, entries)))
+	cmd.SetOut(&out)
+	cmd.SetErr(&out)
+	if err := cmd.Execute(); err != nil || out.Len() > 100000 {
+		t.Errorf("got %v and %d bytes", err, out.Len())
+	}
+}

@@ -82,17 +82,24 @@ func (d decoder) value(at place, t *tree, target reflect.Value) {
 	}
 }
 
-func (d decoder) fields(at place, object *tree, target reflect.Value) {
-	var names []string
-	var fields []reflect.Value
-	for _, field := range reflect.VisibleFields(target.Type()) {
+// structKeys lists the keys of a struct type, and the index of each one's field.
+func structKeys(t reflect.Type) (names []string, indexes [][]int) {
+	for _, field := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		// Kubernetes types embed their metadata under a name of its own, and the rest inline.
-		promoted := len(field.Index) > 1 && !strings.HasPrefix(target.Type().Field(field.Index[0]).Tag.Get("json")+",", ",")
+		promoted := len(field.Index) > 1 && !strings.HasPrefix(t.Field(field.Index[0]).Tag.Get("json")+",", ",")
 		if name != "" && !promoted {
-			names, fields = append(names, name), append(fields, target.FieldByIndex(field.Index))
+			names, indexes = append(names, name), append(indexes, field.Index)
 		}
 	}
+	return names, indexes
+}
+
+func (d decoder) fields(at place, object *tree, target reflect.Value) {
+	if len(object.children) == 0 {
+		return
+	}
+	names, indexes := structKeys(target.Type())
 	seen := map[int]bool{}
 	for _, value := range object.children {
 		key := value.key
@@ -105,8 +112,9 @@ func (d decoder) fields(at place, object *tree, target reflect.Value) {
 			at.key(key).warn("given twice; the last one counts")
 		}
 		seen[i] = true
-		fields[i].SetZero()
-		d.value(at.key(names[i]), value, fields[i])
+		field := target.FieldByIndex(indexes[i])
+		field.SetZero()
+		d.value(at.key(names[i]), value, field)
 	}
 }
 

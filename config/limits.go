@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -14,6 +15,7 @@ const (
 	maxValues = 100_000
 	// maxTemplateValues is lower, as one value of a pod can take hundreds of bytes.
 	maxTemplateValues = 10_000
+	maxSigns          = 75_000
 	maxExpandedSize   = 2 << 20
 	maxDepth          = 100
 	maxDocuments      = 5000
@@ -51,7 +53,8 @@ func (t *tally) addYAML(node *yamltree.Node, depth int) error {
 	if node.Kind == yamltree.AliasNode {
 		node = node.Alias
 	}
-	err := t.add(len(node.Value), depth)
+	text, _ := json.Marshal(node.Value) // A string cannot fail, but it can grow sixfold.
+	err := t.add(len(text), depth)
 	for i := 0; err == nil && i < len(node.Content); i++ {
 		err = t.addYAML(node.Content[i], depth+1)
 	}
@@ -61,7 +64,7 @@ func (t *tally) addYAML(node *yamltree.Node, depth int) error {
 var tagDirective = regexp.MustCompile(`%TAG[ \t]+!`)
 
 // checkBeforeParsing refuses YAML for which even the parser's tree would be too large.
-// Each key and value needs a sign of punctuation, and one sign makes at most a few of them.
+// Each key, value and comment needs a sign of punctuation, and one sign makes at most a few of them.
 func checkBeforeParsing(text string) error {
 	if tagDirective.MatchString(text) {
 		// The parser copies the directive's prefix into each tag.
@@ -70,12 +73,13 @@ func checkBeforeParsing(text string) error {
 	signs := 0
 	for i := range len(text) {
 		startsItem := text[i] == '-' && (i+1 == len(text) || text[i+1] <= ' ' || text[i+1] > '~')
-		if startsItem || strings.IndexByte(",:?[{", text[i]) >= 0 {
+		startsComment := text[i] == '#' && (i == 0 || text[i-1] != '#')
+		if startsItem || startsComment || strings.IndexByte(",:?[{", text[i]) >= 0 {
 			signs++
 		}
 	}
-	if signs > maxValues {
-		return fmt.Errorf("holds more than %d commas, colons, brackets and list items", maxValues)
+	if signs > maxSigns {
+		return fmt.Errorf("holds more than %d commas, colons, brackets, list items and comments", maxSigns)
 	}
 	return nil
 }

@@ -19,18 +19,20 @@ func numbered(format string, n int) string {
 func TestOversizedFilesAreRefused(t *testing.T) {
 	long := "a: &a " + strings.Repeat("x", 100<<10) + "\n"
 	for name, c := range map[string]struct{ text, want string }{
-		"aliases of a long text": {long + "b: [" + strings.Repeat("*a,", 100) + "]", "2 MiB"},
-		"aliases as keys":        {long + "b: [" + strings.Repeat("{*a : 1},", 100) + "]", "2 MiB"},
-		"aliases in documents":   {strings.Repeat(long+"b: ["+strings.Repeat("*a,", 10)+"]\n---\n", 5), "2 MiB"},
-		"nested aliases":         {"a0: &a0 x\n" + numbered("a%[1]d: &a%[1]d [*a%[2]d, *a%[2]d]\n", 40), "100000"},
-		"merge keys":             {"a0: &a0 {}\n" + numbered("a%[1]d: &a%[1]d {<<: [*a%[2]d, *a%[2]d]}\n", 40), "100000"},
-		"an alias in itself":     {"a: &a [*a]", "100 levels"},
-		"tag prefixes":           {"%TAG ! long\u0085--- [!a b]", "%TAG"},
-		"many documents":         {strings.Repeat("---\n", 20000), "5000 YAML documents"},
-		"deep YAML":              {"a: " + strings.Repeat("[", 200) + strings.Repeat("]", 200), "100 levels"},
-		"deep JSON":              {strings.Repeat(`{"a":`, 200) + "1" + strings.Repeat("}", 200), "100 levels"},
-		"many YAML values":       {"a:\n" + strings.Repeat("-\n", 200000), "100000"},
-		"many JSON values":       {`{"a": [` + strings.Repeat("1,", 200000) + "1]}", "100000"},
+		"aliases of a long text":    {long + "b: [" + strings.Repeat("*a,", 100) + "]", "2 MiB"},
+		"aliases as keys":           {long + "b: [" + strings.Repeat("{*a : 1},", 100) + "]", "2 MiB"},
+		"aliases in documents":      {strings.Repeat(long+"b: ["+strings.Repeat("*a,", 10)+"]\n---\n", 5), "2 MiB"},
+		"nested aliases":            {"a0: &a0 x\n" + numbered("a%[1]d: &a%[1]d [*a%[2]d, *a%[2]d]\n", 40), "100000"},
+		"merge keys":                {"a0: &a0 {}\n" + numbered("a%[1]d: &a%[1]d {<<: [*a%[2]d, *a%[2]d]}\n", 40), "100000"},
+		"an alias in itself":        {"a: &a [*a]", "100 levels"},
+		"tag prefixes":              {"%TAG ! long\u0085--- [!a b]", "%TAG"},
+		"many documents":            {strings.Repeat("---\n", 20000), "5000 YAML documents"},
+		"deep YAML":                 {"a: " + strings.Repeat("[", 200) + strings.Repeat("]", 200), "100 levels"},
+		"deep JSON":                 {strings.Repeat(`{"a":`, 200) + "1" + strings.Repeat("}", 200), "100 levels"},
+		"many YAML values":          {"a:\n" + strings.Repeat("-\n", 200000), "75000"},
+		"many comments":             {"a: b\n" + strings.Repeat("#\n", 200000), "75000"},
+		"aliases that grow as JSON": {"a: &a " + strings.Repeat("<", 200000) + "\nb: *a", "2 MiB"},
+		"many JSON values":          {`{"a": [` + strings.Repeat("1,", 200000) + "1]}", "100000"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, files := range []Files{withConfig(c.text), withTemplate(c.text)} {

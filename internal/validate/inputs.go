@@ -33,7 +33,7 @@ func (in inputs) gather(names []string, stdin io.Reader) (config.Files, error) {
 	given := map[string]string{}
 	for _, name := range names {
 		file := open(name, stdin)
-		headers, err := headersOf(file)
+		headers, err := headersOf(&file)
 		if err != nil {
 			return files, fmt.Errorf("%s: %w", file.Name, err)
 		}
@@ -70,8 +70,12 @@ func open(name string, stdin io.Reader) config.File {
 	return config.ReadFile(name)
 }
 
-func headersOf(file config.File) ([]header, error) {
-	documents, _, err := file.Documents()
+// headersOf also replaces a lone YAML object by its JSON, so that a large file is not converted twice.
+func headersOf(file *config.File) ([]header, error) {
+	documents, ignored, err := file.Documents()
+	if len(documents) == 1 && ignored == "" && documents[0][0] == '{' && len(documents[0]) <= config.MaxFileSize {
+		file.Data = string(documents[0])
+	}
 	headers := make([]header, len(documents))
 	for i, document := range documents {
 		// A document of the wrong shape is reported, with its place, by whatever reads it next.

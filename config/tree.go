@@ -29,7 +29,7 @@ func parseTree(document json.RawMessage, counted *tally) (*tree, error) {
 		}
 		if delimiter, nested := token.(json.Delim); nested {
 			for err == nil && tokens.More() {
-				var name json.Token = ""
+				name := json.Token("")
 				if delimiter == '{' {
 					counted.values++
 					name, _ = tokens.Token() // The decoder repeats an error at the next token.

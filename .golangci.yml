@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, soak, scale, quotavm]
+  build-tags: [e2e, upgrade, soak, scale, quotavm]
   allow-serial-runners: true
 
 linters:

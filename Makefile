@@ -6,14 +6,14 @@ LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
 TOOLS   := test/cluster/tools
-TAGS    := e2e,soak,scale,quotavm
+TAGS    := e2e,upgrade,soak,scale,quotavm
 SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
 # Tests on the cluster depend on more than Go's cache can see.
 ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 60m
 
 export CGO_ENABLED := 0
 
-.PHONY: help build image generate demo test test-unit test-quota test-e2e soak lint bench scale cluster-up cluster-down
+.PHONY: help build image generate demo test test-unit test-quota test-e2e test-upgrade soak lint bench scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -36,7 +36,7 @@ demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
 
 test: test-unit test-quota ## Run every test, with a short soak
-	$(CLUSTER) with $(MAKE) test-e2e soak
+	$(CLUSTER) with $(MAKE) test-e2e test-upgrade soak
 
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -48,6 +48,10 @@ test-quota: ## Test XFS and ext4 size limits in an emulated guest
 
 test-e2e: ## Run the end-to-end tests, or those that match RUN
 	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' $(TESTFLAGS)
+
+# Without -v, go test would not show that the test was skipped, or why.
+test-upgrade: ## Upgrade from the released commit, with volumes and work in flight; needs git history
+	$(ON_CLUSTER) -tags upgrade ./test/upgrade -v -run '$(RUN)' $(TESTFLAGS)
 
 soak: ## Churn VOLUMES volumes under FAULTS faults chosen by SEED, then check the disks
 	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))

@@ -37,11 +37,16 @@ func build() (string, error) {
 		return filepath.Abs(binary)
 	}
 	binary := Path("dist", "e2e", product)
-	command := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w -X main.version="+Version, "-o", binary, ".")
-	command.Dir = Path()
+	return binary, compile(Path(), Version, binary)
+}
+
+// compile builds the product from a source tree.
+func compile(tree, version, binary string) error {
+	command := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w -X main.version="+version, "-o", binary, ".")
+	command.Dir = tree
 	command.Env = append(os.Environ(), "CGO_ENABLED=0")
 	_, err := output(command)
-	return binary, err
+	return err
 }
 
 // keepBinary copies the binary to where no later build changes it.
@@ -59,11 +64,14 @@ func keepBinary() error {
 	})
 }
 
-func loadProductImage() error {
-	return once("image-"+digest, func() error {
-		archive := Binary() + ".tar"
+func loadProductImage() error { return loadImage(Path(), Binary(), digest) }
+
+// loadImage packs a binary with the image script of its source tree, and loads the image on every node.
+func loadImage(tree, binary, tag string) error {
+	return once("image-"+tag, func() error {
+		archive := filepath.Join(cluster.state, "builds", tag+".tar")
 		defer os.Remove(archive)
-		command := exec.Command(Path("test", "image", "build"), Binary(), Image(), archive)
+		command := exec.Command(filepath.Join(tree, "test", "image", "build"), binary, product+":"+tag, archive)
 		command.Env = append(os.Environ(), "BUSYBOX="+filepath.Join(cluster.state, "bin", "busybox"))
 		if _, err := output(command); err != nil {
 			return err

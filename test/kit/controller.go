@@ -94,7 +94,7 @@ func (e *Env) kill(pods []corev1.Pod, remove func()) {
 	e.T.Helper()
 	for i := range pods {
 		e.Signal(&pods[i], "SIGSTOP")
-		e.pastLogs.WriteString(e.logsOf(&pods[i]))
+		e.KeepLogs(&pods[i])
 	}
 	remove()
 	client := e.Client.CoreV1().Pods(e.System)
@@ -115,6 +115,9 @@ func (e *Env) scale(replicas int32) {
 	_, err := e.Client.AppsV1().Deployments(e.System).Patch(e.Ctx, e.Deployment, types.MergePatchType, patch, metav1.PatchOptions{})
 	e.Must(err)
 }
+
+// KeepLogs saves the logs of a controller that is about to be lost, for ControllerLogs.
+func (e *Env) KeepLogs(pod *corev1.Pod) { e.pastLogs.WriteString(e.logsOf(pod)) }
 
 // ControllerLogs returns the logs of the controllers that run, after those of the ones that the test killed.
 func (e *Env) ControllerLogs() string {

@@ -31,6 +31,27 @@ func (e *Env) PowerOn(node string) {
 	e.Must(awaitNode(node, since))
 }
 
+// Freeze stops every process of a node, and keeps its memory and mounts. It returns once the node is NotReady.
+func (e *Env) Freeze(node string) {
+	e.T.Helper()
+	e.disturb("freeze", machineOf(node))
+	e.Await(node+" to be NotReady", func() error {
+		current, err := e.Client.CoreV1().Nodes().Get(e.Ctx, node, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return Expect(!ready(current), "it is Ready")
+	})
+}
+
+// Thaw resumes a frozen node and awaits it.
+func (e *Env) Thaw(node string) {
+	e.T.Helper()
+	since := time.Now()
+	e.disturb("thaw", machineOf(node))
+	e.Must(awaitNode(node, since))
+}
+
 // StopKubelet kills a node's kubelet. Its pods keep running.
 func (e *Env) StopKubelet(node string) {
 	e.T.Helper()

@@ -64,6 +64,9 @@ func DiskPath(node, file string) string {
 	return filepath.Join(cluster.state, "nodes", machineOf(node), "root", file)
 }
 
+// SharedPath returns where this process finds a file below Shared, whichever nodes have power.
+func SharedPath(file string) string { return filepath.Join(cluster.state, file) }
+
 // FileInfo describes a file on a node.
 type FileInfo struct {
 	// Perm is as chmod takes it, such as 0o2775.
@@ -145,6 +148,17 @@ func (e *Env) MountDisk(node, dir string, filesystem Filesystem, size string) {
 	}
 	e.OnNode(node, `mkdir -p "$1"; truncate -s "$2" "$3"; "mkfs.$4" -q "$3"; mount -o loop "$3" "$1"; rm "$3"`,
 		dir, size, path.Join("/tmp", e.Unique("disk")), string(filesystem))
+}
+
+// fstab lists the disks that a node mounts when it boots.
+const fstab = "/etc/fstab"
+
+// AttachDisk is MountDisk for a disk that outlasts a power cut. The node mounts it again before its kubelet starts.
+func (e *Env) AttachDisk(node, dir string, filesystem Filesystem, size string) {
+	e.T.Helper()
+	e.requireExclusive()
+	e.OnNode(node, `mkdir -p "$1"; truncate -s "$2" "$3"; "mkfs.$4" -q "$3"; echo "$3 $1 $4 loop" >>"$5"; mount "$1"`,
+		dir, size, path.Join(e.Dir, e.Unique("disk")), string(filesystem), fstab)
 }
 
 // BindMount mounts one of a node's directories at another below Dir, and makes both.

@@ -42,6 +42,12 @@ func restoreCluster() error {
 }
 
 func restoreNode(name string) error {
+	if err := control("thaw", name); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(DiskPath(name, fstab)); err != nil {
+		return err
+	}
 	var since time.Time
 	_, err := cluster.client.CoreV1().Nodes().Get(context.Background(), name, metav1.GetOptions{})
 	if err != nil || onNode(name, `test -e /run/kubelet.pid; ! grep -q . /etc/kubelet.flags`).Run() != nil {

@@ -47,6 +47,30 @@ vacate_cgroup() {
 	echo "$2" >"/sys/fs/cgroup/$NAME-$1/system/cgroup.procs"
 }
 
+# freezer_of NODE prints the file that freezes a node's cgroup, and fails if there is none.
+freezer_of() {
+	local cgroup file=freezer.state list=$STATE/nodes/$1/cgroups
+	! cgroup_v2 || file=cgroup.freeze
+	[[ -e $list ]] || return 1
+	while read -r cgroup; do
+		[[ -e $cgroup/$file ]] && echo "$cgroup/$file" && return
+	done <"$list"
+	return 1
+}
+
+# freeze_cgroup FREEZER succeeds once every process has stopped. With v1 that can take several tries.
+freeze_cgroup() {
+	if cgroup_v2; then
+		echo 1 >"$1" && grep -qx 'frozen 1' "${1%/*}/cgroup.events"
+	else
+		echo FROZEN >"$1" && grep -qx FROZEN "$1"
+	fi
+}
+
+thaw_cgroup() {
+	if cgroup_v2; then echo 0; else echo THAWED; fi >"$1"
+}
+
 remove_cgroups() {
 	local cgroup list=$STATE/nodes/$1/cgroups
 	[[ -e $list ]] || return 0

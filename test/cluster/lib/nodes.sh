@@ -74,11 +74,27 @@ power_on() {
 }
 
 power_off() {
-	require_node "$1"
+	# With cgroup v1, not even SIGKILL ends a frozen process.
+	thaw "$1"
 	end "$1"
 	end "$1.parent"
 	disconnect_node "$1"
 	remove_cgroups "$1"
+}
+
+freeze() {
+	local freezer
+	require_node "$1"
+	freezer=$(freezer_of "$1") || die "$1 has no power, or this machine has no cgroup freezer"
+	await "the freeze of $1" "$STATE/log/$1.log" freeze_cgroup "$freezer"
+}
+
+# thaw NODE does nothing to a node that is not frozen.
+thaw() {
+	local freezer
+	require_node "$1"
+	freezer=$(freezer_of "$1") || return 0
+	thaw_cgroup "$freezer"
 }
 
 signal_node() {

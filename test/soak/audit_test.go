@@ -5,112 +5,125 @@ package soak
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path"
-	"time"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/test/kit"
 )
 
 // audit compares the cluster with the disks, once the controller has caught up.
 func (s *soak) audit() {
-	live := map[string]volume{}
-	s.live.Range(func(_, value any) bool {
-		live[value.(volume).pv] = value.(volume)
-		return true
-	})
+	s.report(persist(s.Ctx, "waiting for the controller to catch up", s.compareObjects))
+	s.report(s.eachKept(s.verify))
+	s.report(s.checkPurged())
+	excusedDirs := s.auditDirectories()
+	s.auditLimits(excusedDirs)
+	excusedFiles := s.auditMetadataLeftovers()
+	// s.report(s.eachKept(s.checkHasMetadata))
+
+	var live, archives, purged, retries int
+	for _, l := range s.lives {
+		live, archives, purged, retries = live+len(l.live), archives+len(l.archives), purged+len(l.purged), retries+len(l.restoreFailures)
+	}
+	s.T.Logf("%d volumes, %d faults, %d changes of leader, %d repeated restores: checked %d live volumes, %d kept archives and %d purged ones",
+		*volumes, *faults, len(s.history.allHandovers()), retries, live, archives, purged)
+	s.T.Logf("excused %d empty directories and %d metadata files", len(excusedDirs), excusedFiles)
+	if !s.T.Failed() {
+		s.T.Log("no data is lost, and nothing else is left over")
+	}
+}
+
+// eachKept checks every live volume and kept archive.
+func (s *soak) eachKept(check func(volume) error) error {
 	var problems []error
-	settled := persist(s.Ctx, "waiting for the controller to catch up", func() error { return s.compareObjects(live) })
-	for _, v := range live {
-		problems = append(problems, v.verify())
-	}
-	lost := errors.Join(problems...)
-	strays := s.strays(live)
-
-	var explained int
-	for _, stray := range strays {
-		if gap, ok := s.explain(stray); ok {
-			explained++
-			s.T.Logf("%s on %s is left empty: its helper pod was deleted and the controller killed, %s apart", stray.dir, stray.node, gap.Round(100*time.Millisecond))
-		} else {
-			s.T.Errorf("%s on %s has no PV; it holds %q", stray.dir, stray.node, s.List(stray.node, stray.dir))
+	for _, l := range s.lives {
+		for _, v := range slices.Concat(l.live, l.archives) {
+			problems = append(problems, l.blame(check(v)))
 		}
 	}
-	s.Must(errors.Join(settled, lost))
-	s.T.Logf("%d volumes and %d faults: all %d live volumes hold their data; no stray PV or helper pod; %d stray directories, %d of them explained",
-		*volumes, *faults, len(live), len(strays), explained)
+	return errors.Join(problems...)
 }
 
-func (s *soak) compareObjects(live map[string]volume) error {
+func (s *soak) checkPurged() error {
 	var problems []error
-	var bound int
-	for _, pv := range s.PVs() {
-		if _, ok := live[pv.Name]; ok && pv.Status.Phase == corev1.VolumeBound {
-			bound++
-		} else {
-			problems = append(problems, fmt.Errorf("PV %s of %s is %s", pv.Name, pv.Spec.ClaimRef.Name, pv.Status.Phase))
+	for _, l := range s.lives {
+		for _, v := range l.purged {
+			problems = append(problems, l.blame(kit.Expect(!s.exists(v.place), "the archive %s was not purged", v.place)))
 		}
 	}
-	for _, pod := range s.Helpers() {
-		problems = append(problems, fmt.Errorf("helper pod %s is %s", pod.Name, pod.Status.Phase))
-	}
-	return errors.Join(append(problems, kit.Expect(bound == len(live), "%d of %d live volumes have their PV", bound, len(live)))...)
+	return errors.Join(problems...)
 }
 
-type place struct{ node, dir string }
-
-// strays returns the topmost directories that neither are nor hold a live volume.
-func (s *soak) strays(live map[string]volume) []place {
-	isVolume, holdsVolume := map[place]bool{}, map[place]bool{}
-	for _, v := range live {
-		isVolume[place{v.node, v.dir}] = true
-		for dir := path.Dir(v.dir); dir != "/"; dir = path.Dir(dir) {
-			holdsVolume[place{v.node, dir}] = true
-		}
-	}
-	var strays []place
-	var walk func(place)
-	walk = func(parent place) {
-		for _, name := range s.List(parent.node, parent.dir) {
-			switch child := (place{parent.node, path.Join(parent.dir, name)}); {
-			case holdsVolume[child]:
-				walk(child)
-			case !isVolume[child]:
-				strays = append(strays, child)
-			}
-		}
-	}
-	for _, base := range s.bases {
-		walk(place{kit.Node1, base})
-		walk(place{kit.Node2, base})
-	}
-	return strays
-}
-
-// explain accepts the one leak that nothing is left to tell of: an empty directory whose helper pod was deleted at about the
-// time when the controller was killed. It returns the time between the two. A pattern's parent is explained by what it holds.
-func (s *soak) explain(stray place) (gap time.Duration, ok bool) {
-	// On a busy node, a deleted pod takes some seconds to end, and its replacement as long to get a slot.
-	const within = 30 * time.Second
-	entries, err := os.ReadDir(kit.DiskPath(stray.node, stray.dir))
+// compareObjects wants exactly the PVs of the live volumes and of the archives that await their purge, and no helper pod.
+func (s *soak) compareObjects() error {
+	pvs, claims, err := s.listObjects()
 	if err != nil {
-		return 0, false
+		return err
 	}
-	for _, entry := range entries {
-		if gap, ok = s.explain(place{stray.node, path.Join(stray.dir, entry.Name())}); !ok {
-			return 0, false
+	var problems []error
+	for _, l := range s.lives {
+		for _, v := range l.live {
+			problems = append(problems, l.blame(checkBound(v, pvs[v.pv], claims[v.claim])))
+			delete(pvs, v.pv)
+		}
+		if l.class.ending != archiveForADay {
+			continue
+		}
+		for _, v := range l.archives {
+			problems = append(problems, l.blame(checkAwaitsPurge(v, pvs["archive-"+v.pv])))
+			delete(pvs, "archive-"+v.pv)
 		}
 	}
-	if len(entries) > 0 {
-		return gap, true
+	for name, pv := range pvs {
+		problems = append(problems, s.lifeOf(name).blame(fmt.Errorf("PV %s of claim %s is left over, and is %s", name, pv.Spec.ClaimRef.Name, pv.Status.Phase)))
 	}
-	gap = within
-	for _, deleted := range s.unrecorded[stray] {
-		for _, killed := range s.killed {
-			gap = min(gap, killed.Sub(deleted).Abs())
+	pods, err := s.Client.CoreV1().Pods(s.System).List(s.Ctx, metav1.ListOptions{LabelSelector: kit.ActionLabel})
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods.Items {
+		problems = append(problems, s.lifeOf(pod.Name).blame(fmt.Errorf("helper pod %s is left over, and is %s", pod.Name, pod.Status.Phase)))
+	}
+	return errors.Join(problems...)
+}
+
+func (s *soak) listObjects() (map[string]*corev1.PersistentVolume, map[string]*corev1.PersistentVolumeClaim, error) {
+	pvList, pvErr := s.pvs().List(s.Ctx, metav1.ListOptions{})
+	claimList, claimErr := s.claims().List(s.Ctx, metav1.ListOptions{})
+	if err := errors.Join(pvErr, claimErr); err != nil {
+		return nil, nil, err
+	}
+	pvs, claims := map[string]*corev1.PersistentVolume{}, map[string]*corev1.PersistentVolumeClaim{}
+	for _, pv := range pvList.Items {
+		if pv.Annotations["pv.kubernetes.io/provisioned-by"] == s.Provisioner {
+			pvs[pv.Name] = &pv
 		}
 	}
-	return gap, gap < within
+	for _, claim := range claimList.Items {
+		claims[claim.Name] = &claim
+	}
+	return pvs, claims, nil
+}
+
+func checkBound(v volume, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+	switch {
+	case pv == nil || claim == nil:
+		return fmt.Errorf("PV %s or its claim %s is gone", v.pv, v.claim)
+	case pv.Status.Phase != corev1.VolumeBound || claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName != v.pv:
+		return fmt.Errorf("PV %s is %s, and claim %s is %s with PV %q", v.pv, pv.Status.Phase, v.claim, claim.Status.Phase, claim.Spec.VolumeName)
+	}
+	pvSize, claimSize := pv.Spec.Capacity.Storage().String(), claim.Status.Capacity.Storage().String()
+	return kit.Expect(pvSize == v.size && claimSize == v.size && len(claim.Status.Conditions) == 0,
+		"claim %s asked for %s, but has %s and the conditions %v, and its PV has %s", v.claim, v.size, claimSize, claim.Status.Conditions, pvSize)
+}
+
+func checkAwaitsPurge(v volume, pv *corev1.PersistentVolume) error {
+	if pv == nil {
+		return fmt.Errorf("no PV stands for the archive %s", v.place)
+	}
+	policy := pv.Spec.PersistentVolumeReclaimPolicy
+	return kit.Expect(pv.Status.Phase == corev1.VolumeReleased && policy == corev1.PersistentVolumeReclaimRetain && kit.DirOf(pv) == v.dir,
+		"PV %s should keep %s, but is %s with the policy %s and the path %s", pv.Name, v.dir, pv.Status.Phase, policy, kit.DirOf(pv))
 }

@@ -5,42 +5,45 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"local-path-provisioner/test/kit"
 )
 
 var (
-	volumes = flag.Int("volumes", 50, "volumes to make")
-	faults  = flag.Int("faults", 5, "faults to cause meanwhile")
+	volumes = flag.Int("volumes", 60, "volumes to make, counting clones and restored ones")
+	faults  = flag.Int("faults", len(faultKinds), "faults to cause meanwhile")
 	seed    = flag.Uint64("seed", 1, "chooses each volume's life and each fault; their timing is the cluster's")
+	// The janitor takes ten minutes to give up a helper pod that nobody waits for and that never starts.
+	patience = flag.Duration("patience", 12*time.Minute, "how long any one step may take")
 )
-
-// workers is the number of volumes in motion at once.
-const workers = 40
 
 func TestMain(m *testing.M) { kit.Main(m) }
 
 type soak struct {
 	*kit.Env
-	bases []string
+	// classes maps each class to its name in the cluster.
+	classes map[class]string
 	// setup is the shipped script.
-	setup                       string
-	patternClass, hostPathClass string
+	setup string
+	// power is locked while a node has none, and so lacks its btrfs disk.
+	power   map[string]*sync.RWMutex
+	history history
 
+	// lives are all that the run plans. Each belongs to one worker until the churn ends.
+	lives    []*life
 	finished atomic.Int64
-	// live maps a claim's name to its volume, for those that are kept.
-	live sync.Map
-	// unrecorded tells when faults deleted a directory's create helper, and killed when they ended the controller.
-	unrecorded map[place][]time.Time
-	killed     []time.Time
+	// told are the lives whose story a failure has printed.
+	told []*life
 }
 
 func TestSoak(t *testing.T) {
@@ -48,51 +51,28 @@ func TestSoak(t *testing.T) {
 		t.Fatal("this needs at least one volume")
 	}
 	t.Logf("%d volumes, %d faults, seed %d", *volumes, *faults, *seed)
-	e := kit.Exclusive(t)
-	s := &soak{Env: e, bases: []string{e.Dir + "/a", e.Dir + "/b"}, unrecorded: map[place][]time.Time{}}
-	// With a lease, most of the run would be spent waiting for a killed controller's to end.
-	s.Install(kit.WithConfig("config.json", kit.PathsConfig(s.bases...)), kit.WithoutLeaderElection())
-	s.setup = s.ConfigData()["setup"]
-	s.patternClass = s.CreateClass(map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"})
-	s.hostPathClass = s.CreateClass(nil, kit.HostPath)
+	random := rand.New(rand.NewPCG(*seed, 0))
+	s := &soak{Env: kit.Exclusive(t), lives: planLives(random, *volumes), power: map[string]*sync.RWMutex{kit.Node1: {}, kit.Node2: {}}}
+	s.install()
+	defer s.recordHistory()()
 
 	start := time.Now()
-	s.churn()
+	s.churn(faultDeck(random, *faults))
 	t.Logf("churn ended after %s", time.Since(start).Round(time.Second))
 	s.audit()
 }
 
-// churn hands out volumes in equal shares between faults, so that every fault meets work in progress.
-func (s *soak) churn() {
-	ctx, cancel := context.WithCancel(s.Ctx)
-	group, ctx := errgroup.WithContext(ctx)
-	defer func() {
-		cancel()
-		_ = group.Wait() // Only a test that has failed already gets here with workers running.
-	}()
-	plans := make(chan plan)
-	for worker := range workers {
-		group.Go(func() error { return s.work(ctx, worker, plans) })
+// persist repeats a step through API outages and slow recoveries.
+func persist(ctx context.Context, what string, step func() error) error {
+	var last error
+	err := wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, *patience, true, func(context.Context) (bool, error) {
+		last = step()
+		return last == nil, nil
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, errors.Join(err, last))
 	}
-
-	random := rand.New(rand.NewPCG(*seed, 0))
-	deck, handedOut := faultDeck(random, *faults), 0
-	for round := range len(deck) + 1 {
-		for ; handedOut < *volumes*(round+1)/(len(deck)+1); handedOut++ {
-			select {
-			case plans <- s.newPlan(random):
-			case <-ctx.Done():
-				s.T.Fatal(group.Wait())
-			}
-		}
-		if round < len(deck) {
-			time.Sleep(randomDelay(random))
-			outcome := deck[round](s, rand.New(rand.NewPCG(*seed, uint64(round+1))))
-			s.T.Logf("%s fault %d: %s; %d volumes done", time.Now().Format(time.TimeOnly), round+1, outcome, s.finished.Load())
-		}
-	}
-	close(plans)
-	s.Must(group.Wait())
+	return nil
 }
 
 // randomDelay is up to about the life of a helper pod, so that what follows it lands at any point of one.
@@ -101,3 +81,28 @@ func randomDelay(random *rand.Rand) time.Duration {
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func shuffle[T any](random *rand.Rand, items []T) {
+	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
+}
+
+// deal returns each kind once and then more by their weights, until their sizes add up to total. It draws without
+// replacement, so that every seed gets about the same mix and takes about as long.
+func deal[T any](random *rand.Rand, kinds []T, total int, weight, size func(T) int) []T {
+	var dealt []T
+	for pile := append([]T{}, kinds...); total > 0; pile = pile[1:] {
+		if len(pile) == 0 {
+			for _, kind := range kinds {
+				for range weight(kind) {
+					pile = append(pile, kind)
+				}
+			}
+			shuffle(random, pile)
+		}
+		if size(pile[0]) <= total {
+			dealt, total = append(dealt, pile[0]), total-size(pile[0])
+		}
+	}
+	shuffle(random, dealt)
+	return dealt
+}

@@ -1,0 +1,77 @@
+//go:build soak
+
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"local-path-provisioner/test/kit"
+)
+
+// clone copies a volume. A source that is not kept is deleted as soon as each copy is under way or waits for its turn.
+func (s *soak) clone(ctx context.Context, l *life, source volume) error {
+	var claims []*corev1.PersistentVolumeClaim
+	for i := range l.clones {
+		claim, err := s.create(ctx, l, fmt.Sprintf("%s-copy-%d", source.claim, i), l.cloneClass(), copyOf(source.claim))
+		if err != nil {
+			return err
+		}
+		claims = append(claims, claim)
+	}
+	if l.fate == kept {
+		l.live = append(l.live, source)
+	} else if err := s.deleteSource(ctx, source, claims); err != nil {
+		return err
+	}
+	for _, claim := range claims {
+		v, err := s.adopt(ctx, l, claim.Name)
+		if err != nil {
+			return err
+		}
+		if l.keepOffspring {
+			l.live = append(l.live, v)
+		} else if err := s.discard(ctx, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyOf(source string) kit.ClaimOption {
+	return func(claim *corev1.PersistentVolumeClaim) {
+		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: source}
+	}
+}
+
+func (s *soak) deleteSource(ctx context.Context, source volume, clones []*corev1.PersistentVolumeClaim) error {
+	for _, claim := range clones {
+		if err := persist(ctx, "waiting for the copy to "+claim.Name+" to begin or queue", func() error { return s.accepted(ctx, claim) }); err != nil {
+			return err
+		}
+	}
+	return s.discard(ctx, source)
+}
+
+// accepted succeeds once a clone has had a helper pod, or the controller has said that it waits.
+func (s *soak) accepted(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if len(s.history.helpersOf(pvNameOf(claim))) > 0 {
+		return nil
+	}
+	events, err := s.Client.CoreV1().Events(s.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+	if err != nil {
+		return err
+	}
+	for _, event := range events.Items {
+		ours := strings.Contains(event.Source.Component+event.ReportingController, s.Provisioner)
+		if ours && strings.Contains(strings.ToLower(event.Reason+event.Message), "wait") {
+			return nil
+		}
+	}
+	return errors.New("it has no helper pod, and no event says that it waits")
+}

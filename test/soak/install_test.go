@@ -1,0 +1,126 @@
+//go:build soak
+
+package soak
+
+import (
+	"maps"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/test/kit"
+)
+
+const replicas = 2
+
+var nodes = []string{kit.Node1, kit.Node2}
+
+// storage says where a class keeps its volumes.
+type storage string
+
+const (
+	// twoBases are on the root disk, and faults take them in and out of the config.
+	twoBases storage = "two bases"
+	// cloneBase is a single base on the root disk. A copy that starts over therefore meets what its first try left.
+	cloneBase storage = "the base for clones"
+	btrfs     storage = "btrfs"
+	shared    storage = "the shared filesystem"
+)
+
+// ending says what a class does with the data of a deleted claim.
+type ending string
+
+const (
+	wipe           ending = ""
+	retain         ending = "retain"
+	archiveForEver ending = "archive for ever"
+	archiveForADay ending = "archive for a day"
+	purgeSoon      ending = "archive and purge soon"
+)
+
+// class describes a StorageClass. Those on btrfs enforce sizes.
+type class struct {
+	storage          storage
+	ending           ending
+	byName, hostPath bool
+}
+
+func (s *soak) baseA() string     { return s.Dir + "/a" }
+func (s *soak) baseB() string     { return s.Dir + "/b" }
+func (s *soak) cloneBase() string { return s.Dir + "/clones" }
+func (s *soak) btrfsDisk() string { return s.Dir + "/btrfs" }
+func (s *soak) btrfsBase() string { return s.btrfsDisk() + "/base" }
+
+// bases returns every base path of every node, and the shared one.
+func (s *soak) bases() []place {
+	bases := []place{{dir: s.Shared}}
+	for _, node := range nodes {
+		for _, dir := range []string{s.baseA(), s.baseB(), s.cloneBase(), s.btrfsBase()} {
+			bases = append(bases, place{node, dir})
+		}
+	}
+	return bases
+}
+
+func (s *soak) install() {
+	for _, node := range nodes {
+		s.AttachDisk(node, s.btrfsDisk(), kit.Btrfs, "16G")
+		s.OnNode(node, `btrfs quota enable "$1"; btrfs quota rescan -w "$1"; mkdir -p "$2" "$3"`, s.btrfsDisk(), s.btrfsBase(), s.Shared)
+	}
+	s.classes = map[class]string{{storage: twoBases}: s.Class}
+	for _, l := range s.lives {
+		for _, c := range []class{l.class, l.cloneClass(), l.restoreClass()} {
+			if s.classes[c] == "" {
+				s.classes[c] = s.createClass(c)
+			}
+		}
+	}
+	s.Install(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
+		kit.WithReplicas(replicas), kit.ControllerOn(""), kit.Edit(spreadOverNodes))
+	s.setup = s.ConfigData()["setup"]
+}
+
+func spreadOverNodes(deployment *appsv1.Deployment) {
+	deployment.Spec.Template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+		MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: deployment.Spec.Selector,
+	}}
+}
+
+func (s *soak) createClass(c class) string {
+	parameters := map[string]string{}
+	maps.Copy(parameters, map[ending]map[string]string{
+		archiveForEver: {"onDelete": "archive"},
+		archiveForADay: {"onDelete": "archive", "archiveFor": "24h"},
+		purgeSoon:      {"onDelete": "archive", "archiveFor": "10s"},
+	}[c.ending])
+	if c.byName {
+		parameters["pathPattern"] = "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"
+	}
+	if c.storage == btrfs {
+		parameters["enforceSize"], parameters["requireBasePath"] = "true", "true"
+	}
+	var options []kit.ClassOption
+	if c.hostPath {
+		options = append(options, kit.HostPath)
+	}
+	if c.ending == retain {
+		options = append(options, kit.Retain)
+	}
+	return s.CreateClass(parameters, options...)
+}
+
+// config returns a config.json that gives these paths to the classes with two bases.
+func (s *soak) config(paths ...string) string {
+	onNodes := func(paths ...string) any {
+		return map[string]any{"nodePathMap": []any{map[string]any{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": paths}}}
+	}
+	storages := map[storage]any{
+		twoBases: onNodes(paths...), cloneBase: onNodes(s.cloneBase()), btrfs: onNodes(s.btrfsBase()),
+		shared: map[string]any{"sharedFileSystemPath": s.Shared},
+	}
+	configs := map[string]any{}
+	for c, name := range s.classes {
+		configs[name] = storages[c.storage]
+	}
+	return kit.JSON(map[string]any{"storageClassConfigs": configs})
+}

@@ -1,0 +1,118 @@
+//go:build soak
+
+package soak
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// fate is how a volume's life ends. Its class says what then becomes of the data.
+type fate string
+
+const (
+	kept           fate = "kept"
+	deleted        fate = "deleted"
+	deletedPVFirst fate = "deleted after its PV"
+	// abandoned claims are deleted without waiting for them to bind.
+	abandoned fate = "abandoned"
+)
+
+// kind is one sort of life.
+type kind struct {
+	name   string
+	weight int
+	class  class
+	// fate is drawn at random if it is empty.
+	fate   fate
+	expand bool
+	// clones counts the copies that are asked for at once. A node makes one at a time, so a second has to wait.
+	clones int
+	// restore binds the archive or orphan that the deleted claim leaves to a new claim.
+	restore bool
+}
+
+var volumeKinds = []kind{
+	{name: "plain", weight: 72, class: class{storage: twoBases}},
+	{name: "hostPath", weight: 24, class: class{storage: twoBases, hostPath: true}},
+	{name: "by name", weight: 30, class: class{storage: twoBases, byName: true}},
+	{name: "abandoned", weight: 1, class: class{storage: twoBases}, fate: abandoned},
+	{name: "PV deleted first", weight: 1, class: class{storage: twoBases}, fate: deletedPVFirst},
+	{name: "expanded", weight: 6, class: class{storage: twoBases}, fate: kept, expand: true},
+	{name: "shared", weight: 6, class: class{storage: shared}},
+	{name: "shared by name", weight: 6, class: class{storage: shared, byName: true}},
+	{name: "shared by name and reused", weight: 4, class: class{storage: shared, byName: true}, fate: deleted},
+	{name: "limited", weight: 4, class: class{storage: btrfs}},
+	{name: "limited and expanded", weight: 2, class: class{storage: btrfs}, fate: kept, expand: true},
+	{name: "limited and deleted while expanding", weight: 1, class: class{storage: btrfs}, fate: deleted, expand: true},
+	{name: "cloned", weight: 1, class: class{storage: twoBases}, fate: kept, clones: 1},
+	{name: "cloned twice and deleted", weight: 1, class: class{storage: twoBases}, fate: deleted, clones: 2},
+	{name: "cloned by name and deleted", weight: 2, class: class{storage: twoBases, byName: true}, fate: deleted, clones: 1},
+	{name: "limited and cloned", weight: 1, class: class{storage: btrfs}, fate: deleted, clones: 1},
+	{name: "shared and cloned", weight: 1, class: class{storage: shared, byName: true}, fate: deleted, clones: 1},
+	{name: "archived", weight: 2, class: class{storage: twoBases, ending: archiveForEver}, fate: deleted},
+	{name: "archived for a day", weight: 2, class: class{storage: twoBases, ending: archiveForADay, byName: true}, fate: deleted},
+	{name: "purged", weight: 2, class: class{storage: twoBases, ending: purgeSoon}, fate: deleted},
+	{name: "limited and purged", weight: 1, class: class{storage: btrfs, ending: purgeSoon}, fate: deleted},
+	{name: "shared and purged", weight: 1, class: class{storage: shared, ending: purgeSoon, byName: true}, fate: deleted},
+	{name: "archive restored", weight: 1, class: class{storage: twoBases, ending: archiveForADay}, fate: deleted, restore: true},
+	{name: "limited archive restored", weight: 1, class: class{storage: btrfs, ending: archiveForEver}, fate: deleted, restore: true},
+	{name: "orphan restored", weight: 1, class: class{storage: twoBases, ending: retain}, fate: deleted, restore: true},
+	{name: "shared orphan restored", weight: 1, class: class{storage: shared, ending: retain, byName: true}, fate: deleted, restore: true},
+}
+
+// volumes counts the claims that a life of this kind makes.
+func (k kind) volumes() int {
+	if k.restore {
+		return 2
+	}
+	return 1 + k.clones
+}
+
+func (k kind) cloneClass() class {
+	c := k.restoreClass()
+	if c.storage == twoBases {
+		c.storage = cloneBase
+	}
+	return c
+}
+
+func (k kind) restoreClass() class { return class{storage: k.class.storage, byName: k.class.byName} }
+
+// plan is all that the seed decides about a life.
+type plan struct {
+	kind
+	number int
+	node   string
+	delay  time.Duration
+	// byPod has a pod write the data. The others are written from the node, which costs no pod start.
+	byPod   bool
+	content content
+	// keepOffspring keeps the clones, or the restored volume, until the audit.
+	keepOffspring bool
+}
+
+func planLives(random *rand.Rand, volumes int) []*life {
+	var lives []*life
+	seen := map[string]bool{}
+	for number, k := range deal(random, volumeKinds, volumes, func(k kind) int { return k.weight }, kind.volumes) {
+		p := plan{
+			kind: k, number: number, node: pick(random, nodes...), delay: randomDelay(random),
+			byPod:   random.IntN(20) == 0 && k.clones == 0,
+			content: content{text: fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64()), files: 1},
+			// The first of each kind is kept, so that even a short run has one to audit.
+			keepOffspring: random.IntN(3) > 0 || !seen[k.name],
+		}
+		if p.fate == "" {
+			p.fate = pick(random, kept, kept, kept, kept, deleted, deleted, deleted, deleted, deletedPVFirst, abandoned)
+		}
+		if p.clones > 0 {
+			// Only a source with many files shows a copy that stopped halfway.
+			p.content.files = 200
+		}
+		seen[k.name] = true
+		lives = append(lives, &life{plan: p})
+	}
+	return lives
+}

@@ -1,0 +1,75 @@
+//go:build soak
+
+package soak
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+)
+
+// auditDirectories fails for everything below a base that is no live volume or kept archive. It returns what it excused.
+func (s *soak) auditDirectories() (excused []place) {
+	wanted, parents := map[place]bool{}, map[place]bool{}
+	for _, l := range s.lives {
+		for _, v := range slices.Concat(l.live, l.archives) {
+			wanted[v.place] = true
+			for dir := path.Dir(v.dir); dir != "/"; dir = path.Dir(dir) {
+				parents[place{v.node, dir}] = true
+			}
+		}
+	}
+	var walk func(place)
+	walk = func(p place) {
+		entries, err := s.readDir(p)
+		switch {
+		case wanted[p]:
+		case err == nil && len(entries) > 0 && (parents[p] || !slices.ContainsFunc(entries, isFile)):
+			// A pattern's parent is judged by what it holds.
+			for _, entry := range entries {
+				walk(p.join(entry.Name()))
+			}
+		case s.excuseDirectory(p, entries, err):
+			excused = append(excused, p)
+		}
+	}
+	for _, base := range s.bases() {
+		for _, entry := range s.list(base) {
+			if entry.Name() != metadataFolder {
+				walk(base.join(entry.Name()))
+			}
+		}
+	}
+	return excused
+}
+
+func isFile(entry os.DirEntry) bool { return !entry.IsDir() }
+
+// excuseDirectory fails the test for a stray, unless that is an empty directory with an excuse.
+func (s *soak) excuseDirectory(p place, entries []os.DirEntry, readErr error) bool {
+	helpers := s.history.helpersAt(p)
+	if story, ok := s.history.excuse(helpers); ok && readErr == nil && len(entries) == 0 {
+		s.T.Logf("%s is left empty: %s", p, story)
+		return true
+	}
+	owner := p.dir
+	if len(helpers) > 0 {
+		owner = helpers[len(helpers)-1].pv
+	}
+	holds := fmt.Sprintf("it holds %d entries %v", len(entries), entries[:min(len(entries), 3)])
+	if readErr != nil {
+		holds = readErr.Error()
+	}
+	s.report(s.lifeOf(owner).blame(fmt.Errorf("%s is left over: %s", p, holds)))
+	return false
+}
+
+// list returns nothing for a directory that is missing.
+func (s *soak) list(p place) []os.DirEntry {
+	entries, err := s.readDir(p)
+	if !os.IsNotExist(err) {
+		s.Must(err)
+	}
+	return entries
+}

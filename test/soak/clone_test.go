@@ -4,7 +4,6 @@ package soak
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -51,7 +50,7 @@ func copyOf(source string) kit.ClaimOption {
 
 func (s *soak) deleteSource(ctx context.Context, source volume, clones []*corev1.PersistentVolumeClaim) error {
 	for _, claim := range clones {
-		if err := persist(ctx, "waiting for the copy to "+claim.Name+" to begin or queue", func() error { return s.accepted(ctx, claim) }); err != nil {
+		if err := persist(ctx, "waiting for the copy to "+claim.Name+" to begin or queue", func() error { return s.accepted(claim) }); err != nil {
 			return err
 		}
 	}
@@ -59,19 +58,26 @@ func (s *soak) deleteSource(ctx context.Context, source volume, clones []*corev1
 }
 
 // accepted succeeds once a clone has had a helper pod, or the controller has said that it waits.
-func (s *soak) accepted(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	if len(s.history.helpersOf(pvNameOf(claim))) > 0 {
-		return nil
-	}
-	events, err := s.Client.CoreV1().Events(s.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+func (s *soak) accepted(claim *corev1.PersistentVolumeClaim) error {
+	_, waits := s.waiting.Load(claim.UID)
+	return kit.Expect(waits || len(s.history.helpersOf(pvNameOf(claim))) > 0, "it has no helper pod, and no event says that it waits")
+}
+
+// watchWaiting notes the claims of which the controller says that they wait. It returns when the API server goes away.
+func (s *soak) watchWaiting(ctx context.Context) {
+	changes, err := s.Client.CoreV1().Events(s.Namespace).Watch(ctx, metav1.ListOptions{})
 	if err != nil {
-		return err
+		return
 	}
-	for _, event := range events.Items {
+	defer changes.Stop()
+	for change := range changes.ResultChan() {
+		event, ok := change.Object.(*corev1.Event)
+		if !ok {
+			return
+		}
 		ours := strings.Contains(event.Source.Component+event.ReportingController, s.Provisioner)
 		if ours && strings.Contains(strings.ToLower(event.Reason+event.Message), "wait") {
-			return nil
+			s.waiting.Store(event.InvolvedObject.UID, true)
 		}
 	}
-	return errors.New("it has no helper pod, and no event says that it waits")
 }

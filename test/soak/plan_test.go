@@ -37,6 +37,7 @@ var volumeKinds = []kind{
 	{name: "plain", weight: 72, class: class{storage: twoBases}},
 	{name: "hostPath", weight: 24, class: class{storage: twoBases, hostPath: true}},
 	{name: "by name", weight: 30, class: class{storage: twoBases, byName: true}},
+	{name: "by name and reused", weight: 1, class: class{storage: twoBases, byName: true}, fate: deleted},
 	{name: "abandoned", weight: 1, class: class{storage: twoBases}, fate: abandoned},
 	{name: "PV deleted first", weight: 1, class: class{storage: twoBases}, fate: deletedPVFirst},
 	{name: "expanded", weight: 6, class: class{storage: twoBases}, fate: kept, expand: true},
@@ -93,18 +94,20 @@ type plan struct {
 	keepOffspring bool
 }
 
+// planLives keeps the first of each kind that may be kept, so that even a short run has one to audit.
 func planLives(random *rand.Rand, volumes int) []*life {
 	var lives []*life
 	seen := map[string]bool{}
 	for number, k := range deal(random, volumeKinds, volumes, func(k kind) int { return k.weight }, kind.volumes) {
 		p := plan{
 			kind: k, number: number, node: pick(random, nodes...), delay: randomDelay(random),
-			byPod:   random.IntN(20) == 0 && k.clones == 0,
-			content: content{text: fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64()), files: 1},
-			// The first of each kind is kept, so that even a short run has one to audit.
+			byPod:         random.IntN(20) == 0 && k.clones == 0,
+			content:       content{text: fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64()), files: 1},
 			keepOffspring: random.IntN(3) > 0 || !seen[k.name],
 		}
-		if p.fate == "" {
+		if p.fate == "" && !seen[k.name] {
+			p.fate = kept
+		} else if p.fate == "" {
 			p.fate = pick(random, kept, kept, kept, kept, deleted, deleted, deleted, deleted, deletedPVFirst, abandoned)
 		}
 		if p.clones > 0 {

@@ -38,6 +38,8 @@ type soak struct {
 	// power is locked while a node has none, and so lacks its btrfs disk.
 	power   map[string]*sync.RWMutex
 	history history
+	// waiting holds the UIDs of the claims that an event has called waiting.
+	waiting sync.Map
 
 	// lives are all that the run plans. Each belongs to one worker until the churn ends.
 	lives    []*life

@@ -36,8 +36,8 @@ func (h *history) excuse(helpers []helper) (story string, ok bool) {
 			return other.uid != last.uid && other.makesOrUndoes() && other.seen.Before(gap.takeover) && (replaced || outlasted)
 		})
 		if !recorded {
-			return fmt.Sprintf("%s was deleted at %s, and there was no leader from %s to %s",
-				last.name, clock(last.deleted), clock(gap.lastRenewal), clock(gap.takeover)), true
+			return fmt.Sprintf("%s was deleted at %s and gone at %s, and there was no leader from %s to %s",
+				last.name, clock(last.deleted), clock(last.gone), clock(gap.lastRenewal), clock(gap.takeover)), true
 		}
 	}
 	return "", false

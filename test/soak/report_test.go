@@ -71,10 +71,11 @@ func livesIn(err error) (lives []*life) {
 	return lives
 }
 
-// story returns a life's events, helper pods and failed commands by time, and then the controllers' log lines about it.
+// story returns a life's events, helper pods and first failed commands by time, and then the controllers' log lines about it.
 // Other lives may have had its claim's name, and their events and helpers in its directories are part of the story.
 func (s *soak) story(l *life) []string {
-	lines := slices.Concat(l.restoreFailures, s.eventsOf(l), s.helperLines(l))
+	const mostFailures = 5
+	lines := slices.Concat(l.restoreFailures[:min(len(l.restoreFailures), mostFailures)], s.eventsOf(l), s.helperLines(l))
 	slices.Sort(lines)
 	for line := range strings.Lines(s.ControllerLogs()) {
 		if s.lifeOf(line) == l {

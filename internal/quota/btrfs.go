@@ -28,10 +28,13 @@ const (
 
 	rootBackrefItem  = 144
 	qgroupStatusItem = 240
+	qgroupInfoItem   = 242
 	qgroupLimitItem  = 244
 
 	statusFlagsOffset   = 16
 	statusInconsistent  = 1 << 2
+	referencedOffset    = 8
+	exclusiveOffset     = 24
 	maxReferencedOffset = 8
 	limitReferenced     = 1
 )

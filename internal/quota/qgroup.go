@@ -88,7 +88,7 @@ func (qgroups) setLimit(dir *tree.Dir, number uint64, bytes int64) error {
 	return ioctl(dir, qgroupLimit, &args)
 }
 
-func (qgroups) clear(dir *tree.Dir, number uint64) error {
+func (q qgroups) clear(dir *tree.Dir, number uint64) error {
 	// The subvolume may have been moved rather than removed, and after a remount btrfs gives ids out again.
 	_, err := findItem(dir, itemKey{tree: rootTree, object: number, kind: rootBackrefItem, maxOffset: ^uint64(0)})
 	if err == nil {
@@ -101,6 +101,11 @@ func (qgroups) clear(dir *tree.Dir, number uint64) error {
 		if _, err := unix.IoctlRetInt(dir.FD(), filesystemSync); err != nil {
 			return err
 		}
+		// The kernel lets a qgroup be destroyed a moment before its bytes are counted off, and then stops counting
+		// for the whole filesystem. Where it has stopped already, they never will be.
+		if counted(dir, number) && q.enforced(dir) == nil {
+			return ErrInUse
+		}
 		switch err := ioctl(dir, qgroupCreate, &qgroupCreateArgs{qgroup: number}); {
 		case errors.Is(err, unix.EBUSY):
 			return ErrInUse
@@ -110,6 +115,12 @@ func (qgroups) clear(dir *tree.Dir, number uint64) error {
 			return err
 		}
 	})
+}
+
+// counted reports whether the qgroup had any bytes at the last commit.
+func counted(dir *tree.Dir, number uint64) bool {
+	item, err := findItem(dir, itemKey{tree: quotaTree, kind: qgroupInfoItem, minOffset: number, maxOffset: number})
+	return err == nil && binary.LittleEndian.Uint64(item[referencedOffset:])|binary.LittleEndian.Uint64(item[exclusiveOffset:]) != 0
 }
 
 // used reads sysfs, which needs no rights and is as new as the last commit: by default 30 seconds at most.

@@ -102,7 +102,8 @@ func TestTeardownsAndCopiesLeaveASlotForACreate(t *testing.T) {
 }
 
 func TestClaimIsToldThatItsRollbackHangs(t *testing.T) {
-	e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+`[ -e "$VOL_BASE/.open" ] || sleep 1000`))
+	e := kit.Parallel(t)
+	e.Install(withTimeout(e, 10), kit.WithConfig("setup", createLine+gateLine))
 	e.MountDisk(kit.Node2, e.Base, kit.Ext4, "16M")
 	openGate(e, kit.Node1)
 	claim := e.CreateClaim("db", kit.On(kit.Node2))

@@ -21,7 +21,7 @@ func (s *soak) audit() {
 	excusedDirs := s.auditDirectories()
 	s.auditLimits(excusedDirs)
 	excusedFiles := s.auditMetadataLeftovers()
-	// s.report(s.eachKept(s.checkHasMetadata))
+	s.report(s.eachKept(s.checkHasMetadata))
 
 	var live, archives, purged, retries int
 	for _, l := range s.lives {

@@ -12,22 +12,22 @@ import (
 	"local-path-provisioner/internal/usage"
 )
 
-// checkInodes and checkBytes pass on a filesystem that does not tell its size.
+// diskOf describes a directory's filesystem. One that does not tell its size gives zeros, which pass the checks below.
+func diskOf(dir *tree.Dir) (disk unix.Statfs_t) {
+	_ = unix.Fstatfs(dir.FD(), &disk)
+	return disk
+}
 
 func checkInodes(target *tree.Dir, need usage.Size) error {
-	var disk unix.Statfs_t
-	if unix.Fstatfs(target.FD(), &disk) != nil || disk.Files == 0 || uint64(need.Inodes) <= disk.Ffree {
-		return nil
+	if disk := diskOf(target); disk.Files > 0 && uint64(need.Inodes) > disk.Ffree {
+		return fmt.Errorf("the copy needs %d inodes, and %d are free: %w", need.Inodes, disk.Ffree, unix.ENOSPC)
 	}
-	return fmt.Errorf("the copy needs %d inodes, and %d are free: %w", need.Inodes, disk.Ffree, unix.ENOSPC)
+	return nil
 }
 
 func checkBytes(target *tree.Dir, need int64) error {
-	var disk unix.Statfs_t
-	if unix.Fstatfs(target.FD(), &disk) != nil || disk.Blocks == 0 {
-		return nil
-	}
-	if free := disk.Bavail * uint64(disk.Frsize); uint64(need) > free {
+	disk := diskOf(target)
+	if free := disk.Bavail * uint64(disk.Frsize); disk.Blocks > 0 && uint64(need) > free {
 		return fmt.Errorf("the copy needs %s, and %s are free: %w", humanize.IBytes(uint64(need)), humanize.IBytes(free), unix.ENOSPC)
 	}
 	return nil

@@ -72,6 +72,6 @@ func (d *Dispatcher) save(ctx context.Context, client kubernetes.Interface, pv *
 // refused reports whether the API server has answered, and stored nothing. An admission webhook chooses its own
 // status code, and one that cannot be reached gives an internal error.
 func refused(err error) bool {
-	status, answered := err.(apierrors.APIStatus) //nolint:errorlint // The client returns it unwrapped.
+	status, answered := err.(apierrors.APIStatus)
 	return answered && (status.Status().Code < 500 || strings.Contains(err.Error(), "webhook"))
 }

@@ -208,7 +208,10 @@ func fill(t *testing.T, dir string) {
 	if err := os.WriteFile(dir+"/bytes", make([]byte, 2<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("filling the disk: %v", err)
 	}
-	for i := 0; os.WriteFile(fmt.Sprint(dir, "/inode-", i), nil, 0o600) == nil; i++ {
+	for i := 0; ; i++ {
+		if err := os.WriteFile(fmt.Sprint(dir, "/inode-", i), nil, 0o600); err != nil {
+			return
+		}
 	}
 }
 

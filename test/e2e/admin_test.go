@@ -189,7 +189,7 @@ func TestAdminListsOrphansAndRemovesOneOnlyWhenTold(t *testing.T) {
 		t.Fatalf("after a yes: %+v", result)
 	}
 	adminWant(e, 0, []string{"orphans", "remove", e.Shared + "/left", "--yes"})
-	if got := volumesIn(e, kit.Node2, e.Base); !slices.Equal(got, []string{path.Base(live)}) || e.Exists(kit.Node2, e.Shared+"/left") {
+	if got := volumesIn(e, e.Base); !slices.Equal(got, []string{path.Base(live)}) || e.Exists(kit.Node2, e.Shared+"/left") {
 		t.Errorf("node2 has %q", got)
 	}
 	if !e.Exists(kit.Node1, stray+"/file") || !e.Exists(kit.Node2, live+"/inner/file") {

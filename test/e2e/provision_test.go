@@ -133,7 +133,7 @@ func TestClaimTextStaysText(t *testing.T) {
 	e := kit.Parallel(t).Install()
 	const text = `a b;$$x $HOME 'q' "é" * -rf`
 	pv := e.Provision("db", kit.Node2, withPattern(e, "{{ .PVC.Annotations.dir }}/{{ .PVName }}"), kit.Annotated("dir", text))
-	if got := volumesIn(e, kit.Node2, e.Base); !slices.Equal(got, []string{text}) {
+	if got := volumesIn(e, e.Base); !slices.Equal(got, []string{text}) {
 		t.Fatalf("the base holds %q", got)
 	}
 	deleteVolume(e, kit.Node2, pv)

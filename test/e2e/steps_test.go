@@ -61,10 +61,10 @@ func wantFile(e *kit.Env, node, file, want string) {
 
 const metadataDir = ".local-path-metadata"
 
-// volumesIn lists a base path without its metadata folder.
-func volumesIn(e *kit.Env, node, dir string) []string {
+// volumesIn lists a base path of node2 without its metadata folder.
+func volumesIn(e *kit.Env, dir string) []string {
 	e.T.Helper()
-	return slices.DeleteFunc(e.List(node, dir), func(name string) bool { return name == metadataDir })
+	return slices.DeleteFunc(e.List(kit.Node2, dir), func(name string) bool { return name == metadataDir })
 }
 
 // wantNoVolumes looks at node2. It ignores the files whose names begin with a dot, which tests use as signals.

@@ -82,7 +82,7 @@ func (r *helperRun) await(ctx context.Context, helper cluster.Helper) error {
 func (r *helperRun) collect(ctx context.Context, helper cluster.Helper, verdict podspec.Verdict) (err error) {
 	r.result = verdict.Result
 	switch {
-	case r.task.Observes():
+	case r.task.Observes() && len(r.result.Report.Bases) == 0:
 		r.result.Report, err = r.pods.Report(ctx, helper.Pod, verdict.Step)
 	case r.task.Action == task.Rollback:
 		// The rollback is done whether or not its log can be had.
@@ -104,7 +104,9 @@ func (r *helperRun) giveUp(ctx context.Context, helper cluster.Helper, cause err
 
 // checkWaiting finds out why a helper is slow to start. Being slow, as when it pulls an image, is no failure.
 func (r *helperRun) checkWaiting(ctx context.Context, helper cluster.Helper, now *stage) error {
-	if err := r.ready(helper.Pod.Spec.NodeName); err != nil && helper.Volume.Shared {
+	// A teardown script whose check has passed would run unchecked if its node came back, so it stays with that node.
+	checked := now.step.Name == string(task.Teardown) && helper.Verdict().Result.Started
+	if err := r.ready(helper.Pod.Spec.NodeName); err != nil && helper.Volume.Shared && !checked {
 		// Another node can do it, and this one could not even stop the pod.
 		return errors.Join(err, r.pods.Remove(ctx, helper.Pod))
 	}

@@ -134,7 +134,7 @@ func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
 		switch {
 		case reason != sweep.Keep:
 			err = errors.Join(err, j.remove(ctx, helper, reason))
-		case sweep.Lingers(helper, time.Since(seen.since)):
+		case sweep.Overtaken(helper, facts), sweep.Lingers(helper, time.Since(seen.since)):
 			err = errors.Join(err, j.pods.Stop(ctx, helper.Pod))
 		}
 	}

@@ -93,7 +93,8 @@ func (p planner) claimFor(from orphan) record.Claim {
 func (p planner) plan(from orphan) (plan, error) {
 	switch {
 	case from.UnfinishedCopy:
-		return plan{}, errors.New("it is an unfinished copy; make the clone again, and remove this with `orphans remove`")
+		return plan{}, fmt.Errorf("it is an unfinished copy; make the clone again or, if you have put other data there, delete its file in %s",
+			path.Join(from.Base, nodework.MetadataDir))
 	case !from.Archive && from.QuotedPath != "":
 		return plan{}, errors.New("a PV cannot name a path that is not UTF-8; rename the directory on its node first")
 	case p.claimFor(from).Name == "":
@@ -111,7 +112,7 @@ func (p planner) plan(from orphan) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
-	v.Bytes = capacity.Value()
+	v.Bytes, v.HasMetadata = capacity.Value(), from.owners != ""
 	claim := &corev1.PersistentVolumeClaim{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: v.Claim.Namespace, Name: v.Claim.Name},

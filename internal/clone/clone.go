@@ -15,13 +15,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/tree"
-	"local-path-provisioner/internal/usage"
 	"local-path-provisioner/internal/volume"
 )
 
 // Copy makes target a synced copy of source, discarding what it held. It adds the bytes it has copied to progress.
 // Files that vanish from the source meanwhile are left out. It fails early if the source's size cannot fit.
-func Copy(source, target *tree.Dir, size usage.Size, progress *atomic.Int64) error {
+func Copy(source, target *tree.Dir, size tree.Size, progress *atomic.Int64) error {
 	if err := checkApart(source, target); err != nil {
 		return err
 	}

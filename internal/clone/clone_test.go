@@ -20,7 +20,6 @@ import (
 
 	"local-path-provisioner/internal/tree"
 	tt "local-path-provisioner/internal/tree/treetest"
-	"local-path-provisioner/internal/usage"
 )
 
 func copyPaths(t *testing.T, from, to string) (int64, error) {
@@ -32,7 +31,7 @@ func copyPaths(t *testing.T, from, to string) (int64, error) {
 	tt.Must(t, err)
 	defer target.Close()
 	var progress atomic.Int64
-	err = Copy(source, target, usage.Size{}, &progress)
+	err = Copy(source, target, tree.Size{}, &progress)
 	return progress.Load(), err
 }
 

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"local-path-provisioner/internal/tree"
-	"local-path-provisioner/internal/usage"
 	"local-path-provisioner/internal/volume"
 )
 
@@ -24,10 +23,10 @@ const (
 
 // CheckSource tells a source that was in use during its copy from one that was removed, or is being removed.
 // source is the directory that was opened at the place, and before is what it held then.
-func CheckSource(place volume.Place, source *tree.Dir, before usage.Size) error {
+func CheckSource(place volume.Place, source *tree.Dir, before tree.Size) error {
 	last := before
 	for range recounts {
-		now, err := usage.Measure(context.Background(), source)
+		now, err := tree.Measure(context.Background(), source)
 		if err != nil {
 			return err
 		}

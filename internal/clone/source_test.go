@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"local-path-provisioner/internal/tree"
 	tt "local-path-provisioner/internal/tree/treetest"
-	"local-path-provisioner/internal/usage"
 	"local-path-provisioner/internal/volume"
 )
 
@@ -49,7 +49,7 @@ func TestASourceThatVanishesFailsItsCopy(t *testing.T) {
 			source, err := place.Open()
 			tt.Must(t, err)
 			defer source.Close()
-			before, err := usage.Measure(t.Context(), source)
+			before, err := tree.Measure(t.Context(), source)
 			tt.Must(t, errors.Join(err, meanwhile(place.String())))
 
 			if err := CheckSource(place, source, before); want == "" {

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/tree"
-	"local-path-provisioner/internal/usage"
 )
 
 // diskOf describes a directory's filesystem. One that does not tell its size gives zeros, which pass the checks below.
@@ -18,7 +17,7 @@ func diskOf(dir *tree.Dir) (disk unix.Statfs_t) {
 	return disk
 }
 
-func checkInodes(target *tree.Dir, need usage.Size) error {
+func checkInodes(target *tree.Dir, need tree.Size) error {
 	if disk := diskOf(target); disk.Files > 0 && uint64(need.Inodes) > disk.Ffree {
 		return fmt.Errorf("the copy needs %d inodes, and %d are free: %w", need.Inodes, disk.Ffree, unix.ENOSPC)
 	}

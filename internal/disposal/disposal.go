@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -138,6 +139,9 @@ func (d Disposer) task(pv *corev1.PersistentVolume, v record.Volume) task.Task {
 	if v.Archive {
 		t = task.ForArchive(v)
 	}
+	if !v.HasMetadata && slices.ContainsFunc(pv.ManagedFields, createdByProvisioner) {
+		t.Request.OwnerSince = pv.CreationTimestamp.Time
+	}
 	t.Notify = d.Events.Notices(pv)
 	t.Wanted = func() error {
 		if now, ok := d.Cache.Volumes.Get(pv.Name); !ok || !due(now, pv) {
@@ -162,12 +166,19 @@ func (d Disposer) task(pv *corev1.PersistentVolume, v record.Volume) task.Task {
 
 // yield leaves the directory to whoever holds it.
 func (d Disposer) yield(ctx context.Context, pv *corev1.PersistentVolume, v record.Volume, held *ledger.HeldError) error {
+	begun := slices.ContainsFunc(d.Cache.Helpers.About(v.PV), func(helper cluster.Helper) bool {
+		return helper.Action.Durable() && helper.Volume.UID == v.UID && helper.Verdict().Result.Started
+	})
 	switch {
 	case held.Claim != nil && held.Claim.UID == v.Claim.UID:
 		// The cache is behind, and may also lack a clone that was asked for just before the claim went.
 		return dispatch.ErrSkip
 	case held.Claim != nil:
 		err := fmt.Errorf("the data at %s is kept, since %w; %s", v.Where(), held, howToRebind(pv.Name, held.Claim))
+		if begun {
+			err = fmt.Errorf("%w, but its deletion had begun, so some or all of the data at %s may be gone; "+
+				"the rest stays until that claim is deleted", held, v.Where())
+		}
 		d.Events.Warn(held.Claim, events.VolumeFailedDelete, err.Error())
 		return err
 	case held.Keeper == "":
@@ -180,6 +191,9 @@ func (d Disposer) yield(ctx context.Context, pv *corev1.PersistentVolume, v reco
 		if _, err := d.Runner.Run(ctx, disown); err != nil && !errors.Is(err, task.ErrNoBinary) {
 			return fmt.Errorf("leaving the directory to volume %s: %w", held.Keeper, err)
 		}
+	}
+	if begun {
+		return SparedError(fmt.Sprintf("the deletion of %s had begun, so some of its data may be gone; the rest stays, since %v", v.Where(), held))
 	}
 	return spared(v, "%v", held)
 }

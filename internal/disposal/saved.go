@@ -30,9 +30,18 @@ func (d Disposer) appliedAgain(pv *corev1.PersistentVolume) bool {
 		(released == nil || released.Sub(pv.CreationTimestamp.Time) < releasedWithin)
 }
 
-// createdByAnother goes by the PV's source, which cannot be changed later. The Rancher provisioner's binary has our name.
+// The Rancher provisioner's binary has our name.
+func createdByProvisioner(entry metav1.ManagedFieldsEntry) bool {
+	return created(entry) && entry.Manager == podspec.Binary
+}
+
 func createdByAnother(entry metav1.ManagedFieldsEntry) bool {
-	if entry.Manager == podspec.Binary || entry.FieldsV1 == nil {
+	return created(entry) && entry.Manager != podspec.Binary
+}
+
+// created goes by the PV's source, which cannot be changed later.
+func created(entry metav1.ManagedFieldsEntry) bool {
+	if entry.FieldsV1 == nil {
 		return false
 	}
 	fields := entry.FieldsV1.GetRawBytes()

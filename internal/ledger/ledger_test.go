@@ -109,3 +109,19 @@ func TestNobodyJoinsADirectoryThatMayBeEmptied(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAStoredPVPutsADirectoryInUse(t *testing.T) {
+	sharer := func(name string) record.Volume {
+		v := clustertest.Volume(name, "n", "common")
+		v.Shareable = true
+		return v
+	}
+	for inUse, there := range map[bool]runtime.Object{
+		true:  clustertest.PV(sharer("first"), corev1.VolumeBound),
+		false: clustertest.Helper(t, task.ForCreate(sharer("first"), layout.Owner{})).Pod,
+	} {
+		if draft, err := newLedger(t, there).ReserveUnder(ledger.Draft{Volume: sharer("second")}, nil); err != nil || draft.Making.InUse != inUse {
+			t.Errorf("beside a %T it is in use: %t, %v", there, draft.Making.InUse, err)
+		}
+	}
+}

@@ -28,7 +28,7 @@ func (l *Ledger) ReserveUnder(draft Draft, aliases Aliases) (Draft, error) {
 	if source := draft.Making.Source.PV; source != "" && !l.mayCopy(draft.Claim, source) {
 		return draft, task.BlockedOn(source, "the source volume %s is being deleted", source)
 	}
-	draft.Making.InUse = len(holders) > 0
+	draft.Making.InUse = slices.ContainsFunc(holders, func(other holder) bool { return !other.making })
 	l.drafts[draft.PV] = draft
 	return draft, nil
 }

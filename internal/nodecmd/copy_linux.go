@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,21 +14,20 @@ import (
 	"local-path-provisioner/internal/clone"
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/tree"
-	"local-path-provisioner/internal/usage"
 	"local-path-provisioner/internal/volume"
 )
 
 const progressInterval = 3 * time.Second
 
 func (s step) copy(place volume.Place) error {
-	if err := s.record(place); err != nil {
+	if err := s.record(place, false); err != nil {
 		return err
 	}
-	if s.Metadata != nil {
+	own, err := volume.Metadata(place)
+	recorded := !errors.Is(err, fs.ErrNotExist)
+	if recorded && !own.UnfinishedCopy {
 		// A workload may have a finished copy by now, so a late helper does not start it over.
-		if own, err := volume.Metadata(place); err != nil || !own.UnfinishedCopy {
-			return err
-		}
+		return err
 	}
 	sourcePlace, err := volume.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
 	if err != nil {
@@ -45,27 +44,33 @@ func (s step) copy(place volume.Place) error {
 	}
 	defer target.Close()
 
-	err = s.copyWhole(sourcePlace, source, target)
+	err = s.copyWhole(place, sourcePlace, source, target)
 	if err == nil {
 		// The copy has replaced the ones that setup made.
 		err = volume.MakeSubpaths(place, s.Subpaths)
 	}
-	if err == nil && s.Metadata != nil {
+	if err == nil && recorded {
 		err = volume.FinishCopy(place)
 	}
-	if err != nil {
-		return errors.Join(err, s.discard(place, source, target))
+	// Another helper may have finished the copy meanwhile.
+	if own, _ := volume.Metadata(place); err != nil && (!recorded || own.UnfinishedCopy) {
+		err = errors.Join(err, clone.Discard(source, target))
 	}
-	return nil
+	return err
 }
 
-func (s step) copyWhole(sourcePlace volume.Place, source, target *tree.Dir) error {
-	size, err := usage.Measure(context.Background(), source)
+func (s step) copyWhole(place, sourcePlace volume.Place, source, target *tree.Dir) error {
+	size, err := tree.Measure(context.Background(), source)
 	if err != nil {
 		return err
 	}
 	var copied atomic.Int64
-	stop := reportProgress(s.out, progressInterval, &copied, size.Bytes)
+	stop := every(progressInterval, func() {
+		volume.MarkCopying(place)
+		// Holes and files that grow can take the count past the total.
+		done := min(copied.Load(), size.Bytes)
+		_, _ = fmt.Fprintf(s.out, "%scopied %s of %s\n", nodework.ProgressPrefix, humanize.IBytes(uint64(done)), humanize.IBytes(uint64(size.Bytes)))
+	})
 	err = clone.Copy(source, target, size, &copied)
 	stop()
 	if err != nil {
@@ -74,23 +79,13 @@ func (s step) copyWhole(sourcePlace volume.Place, source, target *tree.Dir) erro
 	return clone.CheckSource(sourcePlace, source, size)
 }
 
-// discard empties a failed copy, unless another helper has finished it meanwhile.
-func (s step) discard(place volume.Place, source, target *tree.Dir) error {
-	if own, _ := volume.Metadata(place); s.Metadata != nil && !own.UnfinishedCopy {
-		return nil
-	}
-	return clone.Discard(source, target)
-}
-
-// reportProgress prints a line at once and then at every interval, until stop is called.
-func reportProgress(out io.Writer, interval time.Duration, copied *atomic.Int64, total int64) (stop func()) {
+// every calls do at once and then at every interval, until stop is called.
+func every(interval time.Duration, do func()) (stop func()) {
 	stopped := make(chan struct{})
-	var printer sync.WaitGroup
-	printer.Go(func() {
+	var ticker sync.WaitGroup
+	ticker.Go(func() {
 		for {
-			// Holes and files that grow can take the count past the total.
-			done, all := uint64(min(copied.Load(), total)), uint64(total)
-			_, _ = fmt.Fprintf(out, "%scopied %s of %s\n", nodework.ProgressPrefix, humanize.IBytes(done), humanize.IBytes(all))
+			do()
 			select {
 			case <-stopped:
 				return
@@ -100,6 +95,6 @@ func reportProgress(out io.Writer, interval time.Duration, copied *atomic.Int64,
 	})
 	return func() {
 		close(stopped)
-		printer.Wait()
+		ticker.Wait()
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func (s step) limit(place volume.Place) error {
-	if err := s.record(place); err != nil {
+	if err := s.record(place, false); err != nil {
 		return err
 	}
 	id, err := s.setOrRaise(place)

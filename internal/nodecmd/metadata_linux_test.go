@@ -277,3 +277,60 @@ func TestARemovalOrAMoveOfNothingSaysSo(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUnfinishedCopyThatSomeoneChangedLaterIsNotDiscarded(t *testing.T) {
+	base := tt.New(t, "source/data")
+	do(t, cloneAt(base, "v", "clone"), nodework.Prepare, "create")
+	died := time.Now().Add(-time.Hour)
+	tt.Must(t, os.Chtimes(base+"/"+fileOf("v", "clone"), died, died))
+	tt.Add(t, base, "v/backup")
+	tt.WantError(t, try(t, "create", volumeAt(base, "v", "plain")), "was changed later", fileOf("v", "clone"))
+	tt.Want(t, base, "source/data", "v/backup", fileOf("v", "clone"))
+
+	// A copy that runs shows that the changes are its own.
+	tt.Add(t, base, "source/big")
+	clone := cloneAt(base, "v", "clone")
+	clone.Subpaths = []string{"big/x"}
+	tt.WantError(t, try(t, nodework.Copy, clone), "not a directory")
+	tt.Add(t, base, "v/part")
+	do(t, volumeAt(base, "v", "plain"), "create")
+	tt.Want(t, base+"/v")
+}
+
+func TestFilesThatEarlierVolumesLeftDoNotKeepALaterOnesData(t *testing.T) {
+	base := t.TempDir()
+	earlier := volumeAt(base, "v", "earlier")
+	earlier.Metadata.Claim.Created = time.Now()
+	do(t, earlier, "create")
+	fileless := nodework.Request{Base: base, Path: earlier.Path, Owner: "fileless", OwnerSince: time.Now().Add(-time.Hour)}
+	tt.WantError(t, try(t, "delete", fileless), nodework.OtherVolume)
+	fileless.OwnerSince = time.Now().Add(time.Hour)
+	do(t, fileless, "delete")
+	tt.Want(t, base)
+
+	tt.Add(t, base, fileOf("v/data", "removed-by-hand"))
+	do(t, volumeAt(base, "v", "outer"), "create")
+	tt.Add(t, base, "v/data/file")
+	do(t, volumeAt(base, "v", "outer"), "delete")
+	tt.Want(t, base)
+}
+
+func TestAHelperThatMayNotWriteToTheBaseGoesWithoutAFile(t *testing.T) {
+	tt.Unprivileged(t, func(t *testing.T) {
+		base := tt.New(t, "tenant/other/")
+		tt.Must(t, os.Chmod(base, 0o555))
+		defer func() { tt.Must(t, os.Chmod(base, 0o755)) }()
+		v := volumeAt(base, "tenant/db", "one")
+		do(t, v, nodework.Prepare, "create")
+		tt.Want(t, base, "tenant/other/", "tenant/db/")
+		do(t, v, "delete")
+		tt.Want(t, base, "tenant/other/")
+	})
+}
+
+func TestMetadataFoldersOfAStickyBaseAreNotSticky(t *testing.T) {
+	base := tt.New(t, "other/")
+	tt.Must(t, unix.Chmod(base, 0o1777))
+	do(t, volumeAt(base, "v", "one"), "create")
+	tt.WantMode(t, base+"/"+nodework.MetadataDir+"/v", 0o777)
+}

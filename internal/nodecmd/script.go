@@ -81,7 +81,7 @@ func (s *step) aimAt(base, dir string) error {
 	asked := nodework.Request{Base: base, Path: dir}
 	if slices.Equal(below(base, dir), below(s.Base, s.Path)) {
 		asked.Owner, asked.Metadata, asked.MissingOK = s.Owner, s.Metadata, s.MissingOK
-		asked.RequireEmpty, asked.InUse, asked.Shared = s.RequireEmpty, s.InUse, s.Shared
+		asked.OwnerSince, asked.InUse, asked.Shared = s.OwnerSince, s.InUse, s.Shared
 	}
 	s.Request = asked
 	return nil

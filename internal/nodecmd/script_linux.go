@@ -24,7 +24,7 @@ func (s step) create() error {
 	if err != nil {
 		return err
 	}
-	if err := s.record(place); err != nil {
+	if err := s.record(place, false); err != nil {
 		return withMend(err)
 	}
 	if err := volume.Create(place, access); err != nil {

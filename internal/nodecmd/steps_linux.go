@@ -52,7 +52,7 @@ func (s step) at(locate func(base, dir string) (volume.Place, error), work func(
 	if err != nil {
 		return err
 	}
-	place = place.For(volume.Owner{PV: s.Owner, Orphan: s.Orphan, Seen: s.SeenOwners})
+	place = place.For(volume.Owner{PV: s.Owner, Since: s.OwnerSince, Orphan: s.Orphan, Seen: s.SeenOwners})
 	err = work(place)
 	if errors.Is(err, volume.ErrOtherVolume) {
 		// The volume gives up the directory, and its file would stand in the other's way.
@@ -62,15 +62,15 @@ func (s step) at(locate func(base, dir string) (volume.Place, error), work func(
 }
 
 // record writes the new volume's metadata file, if it is to have one.
-func (s step) record(place volume.Place) error {
+func (s step) record(place volume.Place, requireEmpty bool) error {
 	if s.Metadata == nil {
 		return nil
 	}
-	return volume.Record(place, *s.Metadata, volume.Arrival{RequireEmpty: s.RequireEmpty, InUse: s.InUse, Shared: s.Shared})
+	return volume.Record(place, *s.Metadata, volume.Arrival{RequireEmpty: requireEmpty, InUse: s.InUse, Shared: s.Shared})
 }
 
 func (s step) prepare(place volume.Place) error {
-	if err := s.record(place); err != nil {
+	if err := s.record(place, s.RequireEmpty); err != nil {
 		return err
 	}
 	// A metadata file is written only for an empty directory, so what that holds now is this volume's own copy.
@@ -158,10 +158,17 @@ func (s step) survey() error {
 	return s.report(report)
 }
 
+// maxMessageBytes is below what the kubelet keeps of a termination message.
+const maxMessageBytes = 2 << 10
+
 func (s step) report(report nodework.Report) error {
 	line, err := json.Marshal(report)
 	if err != nil {
 		return err
+	}
+	// The answer about one directory is needed by a create or a delete, which must work without a route to the kubelet's logs.
+	if message := nodework.ReportPrefix + string(line); s.Path != "" && len(message) < maxMessageBytes {
+		_ = os.WriteFile(s.messageFile, []byte(message), 0o600) // The log has it too.
 	}
 	_, err = fmt.Fprintf(s.out, "%s%s\n", nodework.ReportPrefix, line)
 	return err

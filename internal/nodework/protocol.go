@@ -37,7 +37,7 @@ const ArchiveDir = ".archive"
 
 // Prefixes of the lines that built-in steps print for the controller.
 const (
-	// ReportPrefix starts the line that holds the JSON Report of Survey and Scan.
+	// ReportPrefix starts the line that holds the JSON Report of Survey and Scan. A short one is in MessageFile too.
 	ReportPrefix = "report: "
 	// ProgressPrefix starts a line for people, such as "copied 1.2 GiB of 5 GiB".
 	ProgressPrefix = "progress: "
@@ -109,6 +109,8 @@ type Request struct {
 
 	// Owner is the PV for which Path is removed or moved. The step fails if the metadata names a later volume.
 	Owner string `json:"owner,omitempty"`
+	// OwnerSince is set for a PV that a provisioner made without a metadata file. It is when that was.
+	OwnerSince time.Time `json:"ownerSince,omitzero"`
 	// Orphan says that Path has no PV. It is removed or moved only while Found.Owners would still be SeenOwners.
 	Orphan     bool   `json:"orphan,omitempty"`
 	SeenOwners string `json:"seenOwners,omitempty"`

@@ -105,7 +105,7 @@ func (d Drafter) resume(o Order, draft ledger.Draft) (ledger.Draft, error) {
 func (d Drafter) Settle(o Order, draft ledger.Draft, result task.Result, failure error) ledger.Draft {
 	draft.Note(result)
 	if failure == nil {
-		draft.LimitID, draft.Saving = result.LimitID, true
+		draft.LimitID, draft.HasMetadata, draft.Saving = result.LimitID, result.Recorded, true
 	}
 	if !draft.Started {
 		d.Ledger.Forget(draft.PV)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"local-path-provisioner/config"
+	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/task"
 )
 
@@ -77,6 +78,7 @@ func (in Install) Build(version *config.Version, t task.Task) (*corev1.Pod, erro
 		}
 		containers = append(containers, container)
 		note.Steps = append(note.Steps, Step{Name: step.Name(), Container: container.Name})
+		note.Records = note.Records || b.task.Request.Metadata != nil && b.records(step)
 	}
 	pod.Annotations[AnnTask] = encode(note)
 
@@ -124,10 +126,18 @@ func (b builder) ourScript() bool {
 	return b.version.DefaultSetup()
 }
 
+// native reports whether the task's script is ours and runs in our image, so that it calls our binary.
+func (b builder) native() bool {
+	return b.ourScript() && b.OwnImage != "" && b.scriptImage() == b.OwnImage
+}
+
+func (b builder) records(step task.Step) bool {
+	return step.Script == task.Setup && b.native() || slices.Contains([]nodework.Verb{nodework.Prepare, nodework.Limit, nodework.Copy}, step.Verb)
+}
+
 func (b builder) needs(step task.Step) bool {
-	ourScript, known := b.ourScript(), b.OwnImage != ""
-	native := ourScript && known && b.scriptImage() == b.OwnImage
-	replaced := !native && known && ourScript && b.script() == task.Teardown
+	native, known := b.native(), b.OwnImage != ""
+	replaced := !native && known && b.ourScript() && b.script() == task.Teardown
 	switch step.Need {
 	case task.ForOtherScripts:
 		return !native
@@ -177,8 +187,8 @@ func (b builder) settle(spec *corev1.PodSpec) {
 		// A deadline that suits a script would cut a survey or a move short.
 		spec.ActiveDeadlineSeconds = nil
 	}
-	if b.task.Observes() {
-		// Looking is never worth evicting a workload for.
+	if b.task.Observes() && b.task.Action != task.Find {
+		// Looking is not worth evicting a workload for, unless a create or a delete waits for the answer.
 		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil
 	}
 }

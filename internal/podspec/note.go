@@ -23,6 +23,8 @@ type Note struct {
 	// Asked is a digest of the request of a task that is not durable.
 	Asked string `json:"asked,omitempty"`
 	Steps []Step `json:"steps"`
+	// Records says that one of the steps is sure to write the volume's metadata file.
+	Records bool `json:"records,omitempty"`
 	// Limit is the task's.
 	Limit time.Duration `json:"limit,omitempty"`
 }

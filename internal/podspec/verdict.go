@@ -2,6 +2,7 @@ package podspec
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
@@ -80,7 +81,7 @@ func Terminal(pod *corev1.Pod) bool {
 }
 
 func judgeSteps(pod *corev1.Pod, note Note) Verdict {
-	var v Verdict
+	v := Verdict{Result: task.Result{Recorded: note.Records}}
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	for _, v.Step = range note.Steps {
 		var state corev1.ContainerState
@@ -103,7 +104,10 @@ func judgeSteps(pod *corev1.Pod, note Note) Verdict {
 			return v
 		}
 		v.Result.NothingFound = v.Result.NothingFound || state.Terminated.Message == nodework.NothingFound
-		switch nodework.Verb(v.Step.Name) { //nolint:exhaustive // Only these two leave something to note.
+		switch nodework.Verb(v.Step.Name) { //nolint:exhaustive // Only these leave something to note.
+		case nodework.Survey:
+			// Where the message is no report, the log has it.
+			_ = json.Unmarshal([]byte(strings.TrimPrefix(state.Terminated.Message, nodework.ReportPrefix)), &v.Result.Report)
 		case nodework.Prepare:
 			v.Result.Prepared = true
 		case nodework.Limit:

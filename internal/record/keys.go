@@ -12,6 +12,7 @@ const (
 	AnnRequireRoom = Prefix + "require-room"
 	AnnShareable   = Prefix + "shareable"
 	AnnLimit       = Prefix + "limit"
+	AnnMetadata    = Prefix + "metadata-file"
 	AnnOnDelete    = Prefix + "on-delete"
 	AnnArchiveFor  = Prefix + "archive-for"
 	// AnnPurgeAfter, an RFC 3339 time, is on the PV that stands for an archive until its purge begins.

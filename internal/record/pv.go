@@ -60,6 +60,7 @@ func (v Volume) annotations() map[string]string {
 	set(v.RequireRoom, AnnRequireRoom, "true")
 	set(v.Shareable, AnnShareable, "true")
 	set(v.LimitID != "", AnnLimit, v.LimitID)
+	set(v.HasMetadata, AnnMetadata, "true")
 	set(v.Archive, AnnOnDelete, OnDeleteArchive)
 	set(v.ArchiveFor > 0, AnnArchiveFor, v.ArchiveFor.String())
 	return all
@@ -118,6 +119,8 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 		Path:    PathOf(pv),
 		Bytes:   bytes,
 		LimitID: notes[AnnLimit],
+
+		HasMetadata: notes[AnnMetadata] == "true",
 		Choices: Choices{
 			RequireBase: notes[AnnRequireBase] == "true",
 			RequireRoom: notes[AnnRequireRoom] == "true",

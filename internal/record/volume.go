@@ -30,6 +30,8 @@ type Volume struct {
 	Choices
 	// LimitID names the quota that enforces Bytes.
 	LimitID string `json:"limitID,omitempty"`
+	// HasMetadata says that a step of ours was to write the volume's metadata file.
+	HasMetadata bool `json:"hasMetadata,omitempty"`
 
 	// Making is set until the PV is stored.
 	Making Making `json:"making,omitzero"`

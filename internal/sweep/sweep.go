@@ -89,7 +89,7 @@ func deletePod(helper cluster.Helper, state podspec.State, facts Facts) Reason {
 		// Half a volume is of use to nobody, and the pod keeps others out of the directory until it ends.
 		return Keep
 	case pv == nil || pv.UID != helper.Volume.UID || !record.Doomed(pv) || record.FromPV(pv).Claim != helper.Volume.Claim,
-		facts.Held && !state.Ended():
+		facts.Held && !helper.Verdict().Result.Started:
 		return Cancelled
 	}
 	return Keep
@@ -108,6 +108,12 @@ func Draft(draft ledger.Draft, facts Facts) Reason {
 		return Moved
 	}
 	return Keep
+}
+
+// Overtaken reports whether a teardown must stop since someone now holds its directory. Its pod stays, as the record that it had begun.
+func Overtaken(helper cluster.Helper, facts Facts) bool {
+	state := helper.Verdict().State
+	return facts.Held && facts.PV != nil && !state.Ended() && state != podspec.Stopping
 }
 
 // Lingers reports whether a failed helper still takes a slot on its node, as it does while a sidecar runs.

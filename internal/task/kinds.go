@@ -3,6 +3,7 @@ package task
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -67,7 +68,7 @@ func ForDelete(v record.Volume) Task {
 	t := On(Delete, v)
 	// The limit is cleared by its ID, in a step of its own.
 	t.Request.Limited, t.Request.MissingOK = false, true
-	t.add(patterned(v), Step{Verb: nodework.Check, Need: AsGuard})
+	t.add(patterned(v) || v.HasMetadata, Step{Verb: nodework.Check, Need: AsGuard})
 	t.add(true, Step{Verb: nodework.Remove, Need: ForFallback})
 	t.add(true, Step{Script: Teardown, Need: UnlessReplaced})
 	t.add(v.LimitID != "", Step{Verb: nodework.Unlimit})
@@ -98,9 +99,14 @@ func Observe(action Action, verb nodework.Verb, node string, bases []nodework.Ba
 // locateTimeout is ample for a pod that only looks at a few paths.
 const locateTimeout = time.Minute
 
-// Locate returns a task that looks whether a volume's directory is on its node. Its report has that as its only base.
+// Locate returns a task that looks whether a volume's directory is on its node. If not, its report's only base is Missing.
 func Locate(v record.Volume) Task {
-	t := Observe(Find, nodework.Survey, v.Node.Name, []nodework.Base{{Path: v.Path}}, 0)
+	sign := v.Path
+	if v.HasMetadata {
+		// Any node may have a directory of this name, if only because the kubelet made it for a pod.
+		sign = path.Join(v.Root(), nodework.MetadataDir, v.Dir())
+	}
+	t := Observe(Find, nodework.Survey, v.Node.Name, []nodework.Base{{Path: sign}}, 0)
 	t.Subject, t.Request.Path = cmp.Or(v.PV, t.Subject), v.Path
 	return t.Within(locateTimeout)
 }

@@ -109,6 +109,8 @@ type Result struct {
 	Started bool
 	// Prepared says that the step nodework.Prepare passed.
 	Prepared bool
+	// Recorded says that the steps of a create include one that writes the metadata file.
+	Recorded bool
 	// NothingFound says that a removal or a move found no directory.
 	NothingFound bool
 	LimitID      string

@@ -1,5 +1,6 @@
 //go:build linux
 
+// Package usage measures volumes and their disks, and finds directories that belong to no volume. It only reads.
 package usage
 
 import (

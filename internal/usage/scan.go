@@ -123,7 +123,7 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *tree.Dir, relat
 		return err
 	}
 	defer dir.Close()
-	size, err := Measure(ctx, dir)
+	size, err := tree.Measure(ctx, dir)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func Survey(ctx context.Context, hostRoot string, wanted []nodework.Base) nodewo
 				return
 			}
 			s.record(func(_, dir *tree.Dir) (int64, bool) {
-				size, err := Measure(ctx, dir)
+				size, err := tree.Measure(ctx, dir)
 				return size.Bytes, err == nil
 			})
 		}

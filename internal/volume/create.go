@@ -156,12 +156,12 @@ func (p Place) makeAlong(dir *tree.Dir, names []string, fill func(parent *tree.D
 	return dir.Sync()
 }
 
-// inherit gives child its parent's owner and mode, as far as this helper may. Whoever can make and remove
+// inherit gives child its parent's owner and mode without the sticky bit, as far as this helper may. Whoever can make and remove
 // volumes in a base can then do the same with their metadata files, also after a step that ran as root.
 func inherit(parent, child *tree.Dir) {
 	if stat, err := parent.Stat(); err == nil {
 		_ = unix.Fchown(child.FD(), int(stat.Uid), int(stat.Gid))
-		_ = unix.Fchmod(child.FD(), stat.Mode&permBits)
+		_ = unix.Fchmod(child.FD(), stat.Mode&permBits&^unix.S_ISVTX)
 	}
 }
 

@@ -158,6 +158,7 @@ func (f metadataFile) put(create func(folder *tree.Dir, name string) error) erro
 }
 
 // remove also takes what a killed writer left, and the folders that become empty. It needs no free space.
+// A file that this helper may not remove stays, since it must not hold up a volume whose data is gone.
 func (f metadataFile) remove() error {
 	at := f.place()
 	folder, err := at.Parent()
@@ -168,7 +169,7 @@ func (f metadataFile) remove() error {
 	names, _, err := folder.Entries()
 	for _, name := range names {
 		if name == at.Name() || strings.HasPrefix(name, f.pv+".") && strings.HasSuffix(name, ".tmp") {
-			err = errors.Join(err, folder.Unlink(name))
+			err = errors.Join(err, unlessDenied(folder.Unlink(name)))
 		}
 	}
 	return errors.Join(unlessMissing(err), folder.Sync(), at.prune())

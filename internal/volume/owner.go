@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"local-path-provisioner/internal/nodework"
 )
@@ -18,6 +19,8 @@ var ErrOtherVolume = errors.New(nodework.OtherVolume)
 type Owner struct {
 	// PV is the volume whose directory it is.
 	PV string
+	// Since, for a volume that was made without a metadata file, is when. Files of earlier claims are its predecessors.
+	Since time.Time
 	// Orphan stands for an admin, who saw the directory when Inspect gave the digest Seen.
 	Orphan bool
 	Seen   string
@@ -48,16 +51,21 @@ func (p Place) checkOwner() ([]metadataFile, error) {
 	// Without a file that can be read, the volume has no predecessors.
 	own, _ := p.ownFile().read()
 	for _, file := range files {
-		passes := file.pv == p.owner.PV || slices.Contains(own.Predecessors, file.pv)
+		passes := file.pv == p.owner.PV || slices.Contains(own.Predecessors, file.pv) || own.PV == "" && file.before(p.owner.Since)
 		if len(file.dir.names) > len(p.names) {
-			exists, err := file.dir.Exists()
-			passes = !exists && err == nil
+			passes = !file.dir.mayExist()
 		}
 		if !passes {
 			return nil, fmt.Errorf("%q %w, %.100q, by the metadata file %q", p, ErrOtherVolume, file.pv, file.place())
 		}
 	}
 	return slices.DeleteFunc(files, func(file metadataFile) bool { return len(file.dir.names) < len(p.names) }), nil
+}
+
+// before reports whether the file's claim is known to be older than a time.
+func (f metadataFile) before(since time.Time) bool {
+	m, _ := f.read()
+	return !m.Claim.Created.IsZero() && m.Claim.Created.Before(since)
 }
 
 // Surrender removes the metadata files of a directory that is gone, or that a script is about to remove.

@@ -11,6 +11,8 @@ import (
 	"path"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"local-path-provisioner/internal/nodework"
 	"local-path-provisioner/internal/tree"
 )
@@ -132,6 +134,19 @@ func Check(p Place) error {
 		dir.Close()
 	}
 	return unlessMissing(err)
+}
+
+// mayExist is false only for a directory that is known to be missing.
+func (p Place) mayExist() bool {
+	exists, err := p.Exists()
+	return exists || err != nil
+}
+
+func unlessDenied(err error) error {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
+		return nil
+	}
+	return err
 }
 
 func unlessMissing(err error) error {

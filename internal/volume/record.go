@@ -3,14 +3,18 @@
 package volume
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/nodework"
+	"local-path-provisioner/internal/tree"
 )
 
 // Arrival is what the controller knows of the directory to which a new volume comes.
@@ -38,7 +42,7 @@ func Record(p Place, m nodework.Metadata, arrival Arrival) error {
 		return err
 	}
 	for _, file := range files {
-		if err := succeed(file, m, arrival); err != nil {
+		if err := p.succeed(file, m, arrival); err != nil {
 			return err
 		}
 	}
@@ -47,11 +51,12 @@ func Record(p Place, m nodework.Metadata, arrival Arrival) error {
 			return err
 		}
 	}
-	return Adopt(p, m)
+	// A helper may be allowed to write only to some folders of the base. Its volume then goes without a file.
+	return unlessDenied(Adopt(p, m))
 }
 
 // succeed deals with another volume's file that a new volume finds.
-func succeed(file metadataFile, m nodework.Metadata, arrival Arrival) error {
+func (p Place) succeed(file metadataFile, m nodework.Metadata, arrival Arrival) error {
 	// A file that cannot be read says nothing, which keeps the data.
 	other, _ := file.read()
 	switch {
@@ -59,15 +64,46 @@ func succeed(file metadataFile, m nodework.Metadata, arrival Arrival) error {
 		return nil
 	case arrival.Shared && other.Claim.Namespace == m.Claim.Namespace && other.Claim.Name == m.Claim.Name && other.Claim.Created.After(m.Claim.Created):
 		return fmt.Errorf("%q was given to a later claim of this name, with the volume %.100q; if that claim is gone, remove %q", file.dir, file.pv, file.place())
+	case !file.dir.mayExist() && len(file.dir.names) > len(p.names), other.UnfinishedCopy && arrival.InUse:
+		// Either would mislead later: the new volume's workload may make such a directory, and has taken over such a copy.
+		return file.remove()
 	case !other.UnfinishedCopy:
 		return nil
-	case arrival.InUse:
-		return file.remove()
+	}
+	if err := file.checkUntouched(); err != nil {
+		return err
 	}
 	if err := Delete(file.dir.For(Owner{PV: file.pv})); !errors.Is(err, ErrOtherVolume) {
 		return err
 	}
 	return nil
+}
+
+// touchedAfter is how much later than its copy's last sign of life a change must be to count as someone else's.
+const touchedAfter = time.Minute
+
+// checkUntouched fails if an unfinished copy has changed since its helper ended, as when an admin has put a backup there.
+func (f metadataFile) checkUntouched() error {
+	dir, err := f.dir.Open()
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer dir.Close()
+	size, err := tree.Measure(context.Background(), dir)
+	if err != nil {
+		return err
+	}
+	info, err := os.Lstat(f.place().String())
+	if err != nil || size.Inodes == 1 || size.Changed.Sub(info.ModTime()) < touchedAfter {
+		return unlessMissing(err)
+	}
+	return fmt.Errorf("%q holds an unfinished copy that was changed later; remove the directory to start afresh, or remove %q to keep what it holds", f.dir, f.place())
+}
+
+// MarkCopying gives the owner's metadata file the present time, as a sign of life from its copy.
+func MarkCopying(p Place) {
+	// Without the sign, a leftover is kept and not discarded.
+	_ = unix.UtimesNanoAt(unix.AT_FDCWD, p.ownFile().place().String(), nil, unix.AT_SYMLINK_NOFOLLOW)
 }
 
 // Adopt writes the volume's metadata file, with every volume that has one there as its predecessor.

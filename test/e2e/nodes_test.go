@@ -131,7 +131,9 @@ func TestAnotherNodeOfTheZoneDoesNotStandInForALostOne(t *testing.T) {
 	class := kit.OfClass(e.CreateClass(map[string]string{"nodeAffinityKey": corev1.LabelTopologyZone}))
 	e.CreateClaim("mirrored", kit.On(kit.Node2), class)
 	lost, mirrored := e.Provision("lost", kit.Node2, class), e.AwaitBound("mirrored")
-	// This one stands for a filesystem that the whole zone mounts.
+	// One stands for a filesystem that the whole zone mounts, and the other for a directory that the kubelet made for a pod.
+	e.WriteFile(kit.Node1, metadataFile(e.Base, mirrored), e.ReadFile(kit.Node2, metadataFile(e.Base, mirrored)))
+	e.WriteFile(kit.Node1, kit.DirOf(lost)+"/f", "decoy")
 	e.WriteFile(kit.Node1, kit.DirOf(mirrored)+"/f", "data")
 	e.DeleteNode(kit.Node2)
 

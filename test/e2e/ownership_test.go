@@ -187,3 +187,12 @@ func TestOrphansListsSixtyThousandDirectories(t *testing.T) {
 		t.Errorf("it printed %d lines", lines)
 	}
 }
+
+func TestMetadataFileGoesUnderATeardownScriptThatCameLater(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	pv := e.Provision("db", kit.Node2)
+	awaitFile(e, metadataFile(e.Base, pv))
+	e.Reconfigure(map[string]string{"teardown": `rm -r "$VOL_DIR"`})
+	deleteVolume(e, kit.Node2, pv)
+	wantText(e, "what the base holds", strings.Join(e.List(kit.Node2, e.Base), " "), "")
+}

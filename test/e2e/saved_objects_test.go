@@ -60,3 +60,19 @@ func TestLostClaimIsNotProvisioned(t *testing.T) {
 	e.AwaitClaimGone(claim.Name)
 	wantFile(e, kit.Node2, old, "data")
 }
+
+func TestClaimThatComesBackDuringItsTeardownIsToldSo(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithConfig("teardown", `rm "$VOL_DIR/first"`+"\n"+gateLine+deleteLine))
+	pv := e.Provision("db", kit.Node2)
+	e.WriteFile(kit.Node2, kit.DirOf(pv)+"/first", "data")
+	e.WriteFile(kit.Node2, kit.DirOf(pv)+"/rest", "data")
+	saved := e.Kubectl("get", "pvc", "db", "-o", "yaml")
+	e.DeleteClaim("db")
+	e.AwaitHelper("delete", corev1.PodRunning)
+	create(e, saved)
+	e.AwaitEvent("db", "Warning", "its deletion had begun")
+	e.AwaitHelper("delete", corev1.PodFailed)
+	wantFile(e, kit.Node2, kit.DirOf(pv)+"/rest", "data")
+	openGate(e, kit.Node2)
+	deleteVolume(e, kit.Node2, pv)
+}

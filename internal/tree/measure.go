@@ -1,7 +1,6 @@
 //go:build linux
 
-// Package usage measures volumes and their disks, and finds directories that belong to no volume. It only reads.
-package usage
+package tree
 
 import (
 	"context"
@@ -10,8 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"local-path-provisioner/internal/tree"
 )
 
 const statBlockBytes = 512
@@ -28,9 +25,9 @@ type Size struct {
 }
 
 // Measure walks dir, passing over mounts and whatever vanishes meanwhile.
-func Measure(ctx context.Context, dir *tree.Dir) (Size, error) {
-	m := meter{stop: ctx.Err, linked: map[tree.FileID]bool{}}
-	if err := tree.Walk(dir, &m); err != nil {
+func Measure(ctx context.Context, dir *Dir) (Size, error) {
+	m := meter{stop: ctx.Err, linked: map[FileID]bool{}}
+	if err := Walk(dir, &m); err != nil {
 		return Size{}, err
 	}
 	err := m.Leave(nil, dir)
@@ -40,10 +37,10 @@ func Measure(ctx context.Context, dir *tree.Dir) (Size, error) {
 type meter struct {
 	Size
 	stop   func() error
-	linked map[tree.FileID]bool
+	linked map[FileID]bool
 }
 
-func (m *meter) Files(dir *tree.Dir, names []string) error {
+func (m *meter) Files(dir *Dir, names []string) error {
 	for _, name := range names {
 		if err := m.stop(); err != nil {
 			return err
@@ -55,10 +52,10 @@ func (m *meter) Files(dir *tree.Dir, names []string) error {
 			return err
 		}
 		if stat.Nlink > 1 {
-			if m.linked[tree.IDOf(&stat)] {
+			if m.linked[IDOf(&stat)] {
 				continue
 			}
-			m.linked[tree.IDOf(&stat)] = true
+			m.linked[IDOf(&stat)] = true
 		}
 		m.add(&stat)
 		m.FileBytes += stat.Blocks * statBlockBytes
@@ -66,18 +63,18 @@ func (m *meter) Files(dir *tree.Dir, names []string) error {
 	return nil
 }
 
-func (m *meter) Enter(parent *tree.Dir, name string) (*tree.Dir, error) {
+func (m *meter) Enter(parent *Dir, name string) (*Dir, error) {
 	if err := m.stop(); err != nil {
 		return nil, err
 	}
 	dir, err := parent.Child(name)
-	if errors.Is(err, tree.ErrMount) {
+	if errors.Is(err, ErrMount) {
 		return nil, nil
 	}
 	return dir, err
 }
 
-func (m *meter) Leave(_, dir *tree.Dir) error {
+func (m *meter) Leave(_, dir *Dir) error {
 	stat, err := dir.Stat()
 	m.add(&stat)
 	return err

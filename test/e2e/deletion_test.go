@@ -233,7 +233,7 @@ func TestVolumesAreDeletedFromADiskWithNoBytesOrInodesFree(t *testing.T) {
 	e.MountDisk(kit.Node2, e.Base, kit.Ext4, "4M")
 	pv := e.Provision("db", kit.Node2, withPattern(e, byClaimName))
 	e.OnNode(kit.Node2, `cd "$1" && ! seq 100000 | xargs touch 2>/dev/null && ! cat /dev/zero >1 && sync -f . &&
-		for i in $(seq 500); do head -c 1024 /dev/zero >"$i" || break; done`, kit.DirOf(pv))
+		for i in $(seq 2 500); do head -c 1024 /dev/zero >"$i" || break; done`, kit.DirOf(pv))
 	wantText(e, "the free blocks and inodes", e.OnNode(kit.Node2, `sync -f "$1" && stat -f -c '%a %d' "$1"`, e.Base), "0 0")
 	deleteVolume(e, kit.Node2, pv)
 	wantText(e, "what the disk holds", strings.Join(e.List(kit.Node2, e.Base), " "), "lost+found")

@@ -4,6 +4,7 @@ package soak
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -24,7 +25,7 @@ func (s *soak) auditMetadataLeftovers() (excused int) {
 		for _, entry := range entries {
 			if entry.IsDir() {
 				walk(folder.join(entry.Name()), dir.join(entry.Name()))
-			} else if !s.exists(dir) && s.excuseMetadata(folder.join(entry.Name()), dir, strings.TrimSuffix(entry.Name(), ".json")) {
+			} else if !s.exists(dir) && s.excuseMetadata(folder.join(entry.Name()), dir) {
 				excused++
 			}
 		}
@@ -36,7 +37,9 @@ func (s *soak) auditMetadataLeftovers() (excused int) {
 }
 
 // excuseMetadata fails the test for a file whose directory does not exist, unless the file has an excuse.
-func (s *soak) excuseMetadata(file, dir place, pv string) bool {
+func (s *soak) excuseMetadata(file, dir place) bool {
+	// A file that was being written has another ending than .json.
+	pv, _, _ := strings.Cut(path.Base(file.dir), ".")
 	helpers := slices.DeleteFunc(s.history.helpersAt(dir), func(h helper) bool { return h.pv != pv })
 	story, ok := s.history.excuse(helpers)
 	if ok {

@@ -170,7 +170,7 @@ func TestOverlappingControllersAgree(t *testing.T) {
 		e.WriteFile(kit.Node2, kit.DirOf(e.AwaitBound(name))+"/f", name)
 	}
 	e.AwaitNoHelpers()
-	if made := len(volumesIn(e, e.Dir+"/a")) + len(volumesIn(e, kit.Node2, e.Dir+"/b")); made != len(names) {
+	if made := len(volumesIn(e, e.Dir+"/a")) + len(volumesIn(e, e.Dir+"/b")); made != len(names) {
 		t.Fatalf("%d directories were made for %d claims", made, len(names))
 	}
 	e.Kubectl("delete", "pvc", "--all", "--wait=false")

@@ -9,6 +9,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -31,6 +32,31 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # The import rules that docs/architecture.md explains.
+    depguard:
+      rules:
+        api:
+          files: ["**/internal/api/**", "!$test"]
+          allow: [local-path-provisioner/internal/api/]
+          list-mode: lax
+          deny:
+            - {pkg: local-path-provisioner/internal, desc: api imports only config and Kubernetes types}
+            - {pkg: k8s.io/client-go, desc: api makes no API calls}
+        node:
+          files: ["**/internal/node/**", "!$test"]
+          allow: [local-path-provisioner/internal/node/, local-path-provisioner/internal/api/wire]
+          list-mode: lax
+          deny:
+            - {pkg: local-path-provisioner/, desc: node imports only the wire types}
+            - {pkg: k8s.io/client-go, desc: a helper pod has no API token}
+        below-the-controller:
+          files: ["**/internal/cli/**", "**/internal/helperpod/**", "**/internal/ownership/**", "**/internal/kube/**"]
+          deny:
+            - {pkg: local-path-provisioner/internal/controller, desc: only the top level imports the controller}
+        no-pods:
+          files: ["**/internal/controller/**", "**/internal/ownership/**", "**/internal/kube/*.go", "!$test"]
+          deny:
+            - {pkg: local-path-provisioner/internal/helperpod, desc: use task.Runner and task.Store}
     exhaustive:
       default-signifies-exhaustive: true
     gocognit:

@@ -64,7 +64,7 @@ else
 bench: image
 	go build -o dist/bench ./test/bench
 	$(CLUSTER) with $(CLUSTER) run sh -c 'test/demo/install && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS)'
-	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/volume)
+	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir)
 endif
 
 # Simulated nodes send no heartbeats, so this cluster does not miss them.

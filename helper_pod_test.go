@@ -1,56 +1,75 @@
 package main
 
 import (
-	"context"
+	"fmt"
 	"testing"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"local-path-provisioner/internal/cluster"
-	"local-path-provisioner/internal/clustertest"
-	"local-path-provisioner/internal/layout"
-	"local-path-provisioner/internal/nodework"
-	"local-path-provisioner/internal/slots"
-	"local-path-provisioner/internal/task"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/kube/kubetest"
 )
 
-func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
-	v := clustertest.Volume("db", "n", "pvc-db")
-	fresh := task.ForCreate(v, layout.Owner{})
-	again := fresh
-	again.Touched = true
-	for name, c := range map[string]struct {
-		task      task.Task
-		overtaken bool
-	}{
-		"first try": {task: fresh, overtaken: true},
-		"later try": {task: again},
-		"rollback":  {task: task.On(task.Rollback, v, nodework.Rollback)},
-	} {
-		t.Run(name, func(t *testing.T) {
-			// Informers that ran would race with the test that replaces klog's logger.
-			cache := cluster.New(clustertest.Client(), clustertest.Log(), clustertest.System, clustertest.Provisioner)
-			if err := cache.Nodes.Informer.GetStore().Add(clustertest.Node("n", "n")); err != nil {
-				t.Fatal(err)
+func TestNextControllerAdoptsARunningHelper(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.claim("db")
+		first := c.helper(task.Create)
+		c.play(first, kubetest.Running)
+		c.stop()
+		c.start()
+		if now := c.helper(task.Create); now.UID != first.UID || stopped(now) {
+			c.Fatal("the helper was replaced or stopped")
+		}
+		if c.play(first, succeeded); c.pv("pvc-db") == nil {
+			c.Error("its success did not count")
+		}
+	})
+}
+
+func TestDeletedHelperIsReplacedAtOnceForTheSameDirectory(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.claim("db")
+		first := c.helper(task.Create)
+		c.did(nil, c.client.CoreV1().Pods(kubetest.System).Delete(c.Context(), first.Name, metav1.DeleteOptions{}))
+		if next := c.helper(task.Create); next.UID == first.UID || next.Volume.Path != first.Volume.Path {
+			c.Errorf("helper %s works on %s", next.UID, next.Volume.Path)
+		}
+	})
+}
+
+func TestTimeoutStopsASetupButNotATeardown(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		timeout := kubetest.Version(c.T, nil).Config.Timeout()
+		c.bound("old")
+		c.release("old")
+		c.claim("new")
+		// The time that a pod takes to start does not count.
+		c.pass(2 * timeout)
+		c.play(c.helper(task.Create), kubetest.Running)
+		c.play(c.helper(task.Delete), kubetest.Running)
+		if c.pass(timeout - 2*time.Second); stopped(c.helper(task.Create)) {
+			c.Fatal("the setup was stopped early")
+		}
+		if c.pass(4 * time.Second); !stopped(c.helper(task.Create)) || stopped(c.helper(task.Delete)) {
+			c.Error("want the setup stopped, and the teardown left to finish")
+		}
+		c.wantEvent("and is left to finish")
+	})
+}
+
+func TestNodeKeepsToItsLimitAndNoClaimIsForgotten(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		const claims, limit = 10, 4
+		for i := range claims {
+			c.claim(fmt.Sprint("db-", i))
+		}
+		for left := claims; left > 0; left-- {
+			if got := len(c.helpers()); got != min(left, limit) {
+				c.Fatalf("there are %d helpers for %d claims", got, left)
 			}
-			h := &helperPods{helpers: cache.Helpers, nodes: cache.Nodes, slots: slots.New(cache.Helpers, 1)}
-			release := h.slots.Take("n", "holder", slots.Create)
-			waiting, resume := make(chan struct{}), make(chan struct{})
-			// The run asks this when it has found no slot, and is held there while another tries.
-			c.task.Wanted = func() error {
-				close(waiting)
-				<-resume
-				return context.Canceled
-			}
-			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Spec: corev1.PodSpec{NodeName: "n"}}
-			go func() { _ = (&helperRun{helperPods: h, task: c.task}).takeSlot(t.Context(), pod) }()
-			defer close(resume)
-			<-waiting
-			release()
-			if overtaken := h.slots.Take("n", "other", slots.Create) != nil; overtaken != c.overtaken {
-				t.Errorf("another pod got the slot: %v", overtaken)
-			}
-		})
-	}
+			c.play(c.helper(task.Create), succeeded)
+		}
+		c.wantNoHelpers()
+	})
 }

@@ -3,52 +3,46 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
-	"local-path-provisioner/internal/cluster"
-	"local-path-provisioner/internal/helperapi"
-	"local-path-provisioner/internal/ledger"
-	"local-path-provisioner/internal/metrics"
-	"local-path-provisioner/internal/podspec"
-	"local-path-provisioner/internal/reconcile"
-	"local-path-provisioner/internal/record"
-	"local-path-provisioner/internal/rollback"
-	"local-path-provisioner/internal/sweep"
-	"local-path-provisioner/internal/task"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller"
+	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/rollback"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/ownership"
 )
 
 const (
-	janitorPeriod  = 15 * time.Second
-	janitorWorkers = 8
+	janitorPeriod   = 15 * time.Second
+	janitorWorkers  = 8
+	rollbackWorkers = 64
 )
 
-// janitor removes the helper pods that are done with, and has orphans wound up. It sees only pods with our labels.
+// janitor removes the helper pods that are done with, and has half-made volumes rolled back. It sees only pods with our labels.
 type janitor struct {
-	cache    *cluster.Cache
-	ledger   *ledger.Ledger
-	pods     helperapi.Pods
-	rollback *rollback.Winder
-	metrics  *metrics.Metrics
-	log      logrus.FieldLogger
+	*controller.Controller
+	// queue holds the subjects of helper pods, which are PV names or node names.
+	queue queue.Queue
 
-	// queue holds subjects: PV names, mostly.
-	queue reconcile.Queue
-
-	mu     sync.Mutex
-	traces map[types.UID]trace
+	mu   sync.Mutex
+	seen map[string]sighting
 }
 
-// trace is what the janitor remembers of a pod.
-type trace struct {
-	state   podspec.State
+// sighting is what the janitor remembers of a helper pod.
+type sighting struct {
+	state   task.State
 	since   time.Time
 	removed bool
+}
+
+func newJanitor(c *controller.Controller) *janitor {
+	return &janitor{Controller: c, queue: queue.New(c.Log), seen: map[string]sighting{}}
 }
 
 // run works on start, on change and on a timer, until ctx ends.
@@ -56,107 +50,105 @@ func (j *janitor) run(ctx context.Context) {
 	j.watch()
 	var loops sync.WaitGroup
 	loops.Go(func() { j.queue.Run(ctx, janitorWorkers, j.sweep) })
-	loops.Go(func() { j.rollback.Run(ctx) })
-	defer loops.Wait()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(janitorPeriod):
-		}
-		for _, helper := range j.cache.Helpers.All() {
-			j.queue.Add(helper.Subject)
-		}
-		for _, pv := range j.ledger.Drafts() {
+	loops.Go(func() { j.Rollback.Queue.Run(ctx, rollbackWorkers, j.rollBack) })
+	wait.UntilWithContext(ctx, func(context.Context) {
+		j.enqueue(task.Filter{})
+		for _, pv := range j.Reservations.Names() {
 			j.queue.Add(pv)
 		}
-	}
+	}, janitorPeriod)
+	loops.Wait()
 }
 
-func (j *janitor) watch() {
-	j.cache.Helpers.OnChange(func(change cluster.Change[*corev1.Pod]) {
-		if note, err := podspec.NoteOf(change.Object); err == nil {
-			j.note(cluster.Helper{Pod: change.Object, Note: note}, change.Gone)
-			j.queue.Add(note.Subject)
-		}
-	})
-	j.cache.Volumes.OnChange(func(change cluster.Change[*corev1.PersistentVolume]) {
-		j.queue.Add(change.Object.Name)
-		if dir := record.PathOf(change.Object); dir != "" && change.Old == nil {
-			// A teardown may be on its way to the directory of this new PV.
-			for _, helper := range j.cache.Helpers.Overlapping(dir) {
-				j.queue.Add(helper.Subject)
-			}
-		}
-	})
-	j.cache.Claims.OnChange(func(change cluster.Change[*corev1.PersistentVolumeClaim]) {
-		j.queue.Add(record.PVName(change.Object))
-		if named := change.Object.Spec.VolumeName; named != "" {
-			j.queue.Add(named)
-		}
-		if change.Old != nil {
-			// After a break in the watch, a claim may turn into a later one with its name.
-			j.queue.Add(record.PVName(change.Old))
-		}
-	})
-	j.cache.Nodes.OnChange(func(change cluster.Change[*corev1.Node]) {
-		if change.Gone {
-			for _, helper := range j.cache.Helpers.On(change.Object.Name) {
-				j.queue.Add(helper.Subject)
-			}
-		}
-	})
-}
-
-func (j *janitor) note(helper cluster.Helper, gone bool) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	was, known := j.traces[helper.Pod.UID]
-	if state := helper.Verdict().State; gone {
-		delete(j.traces, helper.Pod.UID)
-	} else if !known || was.state != state {
-		j.traces[helper.Pod.UID] = trace{state: state, since: time.Now(), removed: was.removed}
-	}
-}
-
+// sweep removes or stops those of a subject's helper pods that have no use any more.
 func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
-	j.rollback.Consider(subject)
-	for _, helper := range j.cache.Helpers.About(subject) {
+	j.Rollback.Consider(subject)
+	for _, op := range j.Helpers.List(task.Filter{Subject: subject}) {
 		j.mu.Lock()
-		seen, known := j.traces[helper.Pod.UID]
+		seen, known := j.seen[op.ID]
 		j.mu.Unlock()
 		if !known || seen.removed {
 			continue
 		}
-		facts := sweep.FactsOf(j.cache, helper.Volume, helper.Pod.Spec.NodeName)
-		facts.Held = helper.Action != task.Create && helper.Action.Durable() && j.ledger.MayDestroy(ledger.Directory{Volume: helper.Volume}) != nil
-		reason := sweep.Pod(helper, facts, time.Since(seen.since))
-		switch {
-		case reason != sweep.Keep:
-			err = errors.Join(err, j.remove(ctx, helper, reason))
-		case sweep.Overtaken(helper, facts), sweep.Lingers(helper, time.Since(seen.since)):
-			err = errors.Join(err, j.pods.Stop(ctx, helper.Pod))
+		facts := rollback.FactsOf(j.Cache, op.Volume, op.Node)
+		facts.Held = op.Action != task.Create && op.Action.Durable() && j.Reservations.MayDestroy(ownership.Directory{Volume: op.Volume}) != nil
+		switch reason := rollback.OfOperation(op, facts, time.Since(seen.since)); {
+		case reason != rollback.Keep:
+			err = errors.Join(err, j.remove(ctx, op, reason))
+		case rollback.Overtaken(op, facts), rollback.Lingers(op, time.Since(seen.since)):
+			err = errors.Join(err, j.Helpers.Cancel(ctx, op))
 		}
 	}
 	return err
 }
 
-func (j *janitor) remove(ctx context.Context, helper cluster.Helper, reason sweep.Reason) error {
-	if err := j.pods.Remove(ctx, helper.Pod); err != nil {
-		return fmt.Errorf("%s helper: %w", reason, err)
+func (j *janitor) remove(ctx context.Context, op task.Operation, reason rollback.Reason) error {
+	if err := j.Rollback.Forget(ctx, op, reason); err != nil {
+		return err
 	}
 	j.mu.Lock()
-	if seen, known := j.traces[helper.Pod.UID]; known {
+	defer j.mu.Unlock()
+	if seen, known := j.seen[op.ID]; known {
 		seen.removed = true
-		j.traces[helper.Pod.UID] = seen
+		j.seen[op.ID] = seen
 	}
-	j.mu.Unlock()
-
-	j.metrics.JanitorRemoved.WithLabelValues(string(reason)).Inc()
-	level := logrus.InfoLevel
-	if reason == sweep.Finished {
-		level = logrus.DebugLevel
-	}
-	j.log.WithFields(logrus.Fields{"pod": helper.Pod.Name, "reason": reason}).Log(level, "Removed helper pod")
 	return nil
+}
+
+// rollBack undoes a half-made volume, and then wakes whatever waited for that.
+func (j *janitor) rollBack(ctx context.Context, pv string) error {
+	freed, err := j.Rollback.Reconcile(ctx, pv)
+	if freed != nil {
+		j.Dispatcher.WakeClaim(*freed)
+		j.Dispatcher.Retry(pv)
+	}
+	return err
+}
+
+func (j *janitor) watch() {
+	j.Helpers.Watch(func(op task.Operation, forgotten bool) {
+		j.note(op, forgotten)
+		j.queue.Add(op.Subject)
+	})
+	j.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
+		j.queue.Add(change.Object.Name)
+		if dir := volume.PathOf(change.Object); dir != "" && change.Old == nil {
+			// A teardown may be on its way to the directory of this new PV.
+			j.enqueue(task.Filter{Overlaps: dir})
+		}
+	})
+	j.Cache.Claims.OnChange(func(change kube.Change[*corev1.PersistentVolumeClaim]) {
+		j.queue.Add(volume.PVName(change.Object))
+		if named := change.Object.Spec.VolumeName; named != "" {
+			j.queue.Add(named)
+		}
+		if change.Old != nil {
+			// After a break in the watch, a claim may turn into a later one with its name.
+			j.queue.Add(volume.PVName(change.Old))
+		}
+	})
+	j.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
+		if change.Gone {
+			j.enqueue(task.Filter{Node: change.Object.Name})
+		}
+		if change.Gone || kube.Ready(change.Object) != kube.Ready(change.Old) {
+			j.Rollback.NodeChanged(change.Object.Name)
+		}
+	})
+}
+
+func (j *janitor) enqueue(filter task.Filter) {
+	for _, op := range j.Helpers.List(filter) {
+		j.queue.Add(op.Subject)
+	}
+}
+
+func (j *janitor) note(op task.Operation, forgotten bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if was, known := j.seen[op.ID]; forgotten {
+		delete(j.seen, op.ID)
+	} else if !known || was.state != op.State {
+		j.seen[op.ID] = sighting{state: op.State, since: time.Now(), removed: was.removed}
+	}
 }

@@ -10,14 +10,17 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"local-path-provisioner/internal/admin"
-	"local-path-provisioner/internal/logging"
-	"local-path-provisioner/internal/nodecmd"
-	"local-path-provisioner/internal/options"
-	"local-path-provisioner/internal/podspec"
-	"local-path-provisioner/internal/validate"
+	"local-path-provisioner/internal/api/options"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/cli"
+	"local-path-provisioner/internal/cli/validate"
+	"local-path-provisioner/internal/controller"
+	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/node"
 )
 
 // version is set by the build.
@@ -40,27 +43,54 @@ type loggedError struct{ error }
 
 func rootCommand(program string) *cobra.Command {
 	root := &cobra.Command{
-		Use:           podspec.Binary,
+		Use:           task.Binary,
 		Short:         "Give Kubernetes pods storage on their own node's disk",
 		Version:       version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	if strings.HasPrefix(filepath.Base(program), "kubectl-") {
-		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl local-path"}
-	}
 	debug := root.PersistentFlags().BoolP("debug", "d", false, "log more")
 	options.Variable(root.PersistentFlags().Lookup("debug"), "RANCHER_DEBUG")
-	root.AddCommand(startCommand(debug), nodecmd.Command(), validate.Command())
-	root.AddCommand(admin.Commands(newAdminRunner)...)
+	start, onNode := startCommand(debug), node.Command()
+	root.AddCommand(start, onNode, validate.Command(), versionCommand())
+	root.AddCommand(cli.Commands(newAdminRunner)...)
+	if strings.HasPrefix(filepath.Base(program), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: pluginName}
+		start.Hidden, onNode.Hidden = true, true
+		renameInExamples(root)
+	}
 	return root
+}
+
+// pluginName is how the binary is called when it is installed as a kubectl plugin.
+const pluginName = "kubectl local-path"
+
+func renameInExamples(command *cobra.Command) {
+	command.Example = strings.ReplaceAll(command.Example, " "+task.Binary+" ", " "+pluginName+" ")
+	for _, child := range command.Commands() {
+		renameInExamples(child)
+	}
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print this program's version",
+		Example: "  local-path-provisioner version",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(command.OutOrStdout(), command.Root().DisplayName(), "version", version)
+			return err
+		},
+	}
 }
 
 func startCommand(debug *bool) *cobra.Command {
 	var flags options.Start
 	command := &cobra.Command{
-		Use:   "start",
-		Short: "Run the controller",
+		Use:     "start",
+		Short:   "Run the controller",
+		Example: "  local-path-provisioner start --config /etc/config/config.json --leader-elect",
 		RunE: func(command *cobra.Command, extra []string) error {
 			if err := options.FromEnvironment(command.Flags(), os.Getenv); err != nil {
 				return err
@@ -68,7 +98,7 @@ func startCommand(debug *bool) *cobra.Command {
 			if err := flags.Validate(); err != nil {
 				return err
 			}
-			log := logging.New(command.ErrOrStderr(), flags.LogFormat, *debug)
+			log := controller.NewLogger(command.ErrOrStderr(), flags.LogFormat, *debug)
 			if len(extra) > 0 {
 				log.WithField("arguments", extra).Warn("Ignoring arguments that are not flags")
 			}
@@ -83,4 +113,21 @@ func startCommand(debug *bool) *cobra.Command {
 	}
 	flags.Define(command.Flags())
 	return command
+}
+
+// runController works until ctx ends.
+func runController(ctx context.Context, flags options.Start, log logrus.FieldLogger) error {
+	process, err := controller.Start(ctx, flags, version, log)
+	if err != nil {
+		return err
+	}
+	return process.Lead(ctx, helperpod.Slug(flags.ProvisionerName), func(ctx context.Context) { lead(ctx, process) })
+}
+
+// lead provisions and deletes volumes for as long as this replica is the leader.
+func lead(ctx context.Context, process *controller.Process) {
+	cache := kube.NewCache(process.Client, process.Log, process.Flags.ProvisionerName)
+	c := controller.New(process, cache, newHelperPods(process, cache.Nodes))
+	janitor := newJanitor(c)
+	c.Run(ctx, provisioner{c, janitor}, janitor.run)
 }

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
 
 func execute(t *testing.T, args ...string) (string, error) {
@@ -17,7 +20,7 @@ func execute(t *testing.T, args ...string) (string, error) {
 }
 
 func TestVersionIsPrinted(t *testing.T) {
-	for _, flag := range []string{"--version", "-v"} {
+	for _, flag := range []string{"--version", "-v", "version"} {
 		if out, err := execute(t, flag); err != nil || out != "local-path-provisioner version "+version+"\n" {
 			t.Errorf("%s: %q, %v", flag, out, err)
 		}
@@ -32,5 +35,26 @@ func TestEveryFlagOfTheRancherProvisionerIsTaken(t *testing.T) {
 		"--allow-unsafe-helper-pod-template", "--kube-client-qps", "5.5", "--kube-client-burst", "10", "--health-port", "0")
 	if err == nil || !strings.Contains(err.Error(), missing) {
 		t.Errorf("got %v, want it to get as far as the kubeconfig", err)
+	}
+}
+
+func TestPluginShowsOnlyTheAdminsCommandsAndEachHasExamples(t *testing.T) {
+	var shown []string
+	var visit func(*cobra.Command)
+	visit = func(parent *cobra.Command) {
+		for _, command := range parent.Commands() {
+			if command.Hidden {
+				continue
+			}
+			shown = append(shown, command.Name())
+			if !strings.Contains(command.Example, command.CommandPath()) {
+				t.Errorf("%s has the examples %q", command.CommandPath(), command.Example)
+			}
+			visit(command)
+		}
+	}
+	visit(rootCommand("/usr/local/bin/kubectl-local_path"))
+	if want := []string{"doctor", "orphans", "remove", "restore", "validate", "version", "volumes"}; !slices.Equal(shown, want) {
+		t.Errorf("it shows %q", shown)
 	}
 }

@@ -9,112 +9,103 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+	library "sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/config"
-	"local-path-provisioner/internal/class"
-	"local-path-provisioner/internal/cluster"
-	"local-path-provisioner/internal/datasource"
-	"local-path-provisioner/internal/dispatch"
-	"local-path-provisioner/internal/disposal"
-	"local-path-provisioner/internal/events"
-	"local-path-provisioner/internal/ledger"
-	"local-path-provisioner/internal/order"
-	"local-path-provisioner/internal/record"
-	"local-path-provisioner/internal/task"
+	"local-path-provisioner/internal/api/storageclass"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller"
+	"local-path-provisioner/internal/controller/provision"
+	"local-path-provisioner/internal/kube/events"
 )
 
-// provisioner tells the story of a volume's making and of its end.
+// provisioner creates and deletes volumes when the provisioner library asks it to.
 type provisioner struct {
-	client   kubernetes.Interface
-	cache    *cluster.Cache
-	config   func() *config.Version
-	ledger   *ledger.Ledger
-	drafter  order.Drafter
-	disposer disposal.Disposer
-	runner   task.Runner
-	events   events.Recorder
-	log      logrus.FieldLogger
-	// tidy has the janitor look at a PV's unfinished work.
-	tidy func(pv string)
+	*controller.Controller
+	janitor *janitor
 }
 
 // Wants implements dispatch.Provisioner.
-func (p *provisioner) Wants(claim *corev1.PersistentVolumeClaim) bool {
-	sc, ok := p.cache.Classes.Get(util.GetPersistentVolumeClaimClass(claim))
-	if !ok || sc.Provisioner != p.cache.Provisioner || claim.DeletionTimestamp != nil || datasource.ForPopulator(claim) {
+func (p provisioner) Wants(claim *corev1.PersistentVolumeClaim) bool {
+	sc, ok := p.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(claim))
+	if !ok || sc.Provisioner != p.Cache.Provisioner || claim.DeletionTimestamp != nil || provision.ForPopulator(claim) {
 		return false
 	}
-	return claim.Annotations[record.AnnSelectedNode] != "" || !class.Class{StorageClass: sc}.WaitsForPod()
+	return claim.Annotations[volume.AnnSelectedNode] != "" || !storageclass.Class{StorageClass: sc}.WaitsForPod()
 }
 
 // Provision makes a claim's directory and returns its PV, which the library stores.
-func (p *provisioner) Provision(ctx context.Context, options controller.ProvisionOptions) (*corev1.PersistentVolume, error) {
-	end, ok := p.ledger.Begin(options.PVName)
+func (p provisioner) Provision(ctx context.Context, options library.ProvisionOptions) (*corev1.PersistentVolume, error) {
+	unlock, ok := p.Reservations.TryLock(options.PVName)
 	if !ok {
-		return nil, dispatch.ErrSkip
+		return nil, task.ErrSkip
 	}
-	defer p.tidy(options.PVName)
-	defer end()
+	defer p.janitor.queue.Add(options.PVName)
+	defer unlock()
 
-	version := p.config()
-	o, err := order.Read(version.Config, options.StorageClass, options.PVC, options.SelectedNode)
-	for _, warning := range o.Warnings {
-		p.events.Warn(options.PVC, events.IgnoredParameter, warning)
+	version := p.Config.Load()
+	req, err := provision.NewRequest(version.Config, options.StorageClass, options.PVC, options.SelectedNode)
+	for _, warning := range req.Warnings {
+		p.Events.Warn(options.PVC, events.IgnoredParameter, warning)
 	}
 	if err != nil {
 		return nil, err
 	}
-	draft, err := p.create(ctx, o, version)
+	v, err := p.create(ctx, req, version)
 	if errors.Is(err, task.ErrDeleted) {
 		// Until there is another pod, only our memory knows of the directory. So this does not wait for the claim's next turn.
-		p.log.WithError(err).Warn("Replacing a helper pod")
-		draft, err = p.create(ctx, o, version)
+		p.Log.WithError(err).Warn("Replacing a helper pod")
+		v, err = p.create(ctx, req, version)
 	}
 	if err != nil {
 		return nil, err
 	}
-	p.log.WithFields(logrus.Fields{"pv": draft.PV, "claim": draft.Claim.String(), "at": draft.Where()}).Info("Created volume")
-	return draft.ToPV(o.Form), nil
+	p.Log.WithFields(logrus.Fields{"pv": v.PV, "claim": v.Claim.String(), "at": v.Where()}).Info("Created volume")
+	return v.ToPV(req.PVOptions), nil
 }
 
-// create is one try at the order's directory, with one helper pod.
-func (p *provisioner) create(ctx context.Context, o order.Order, version *config.Version) (ledger.Draft, error) {
-	draft, err := p.drafter.Draft(ctx, o)
+// create is one try at the claim's directory, with one helper pod.
+func (p provisioner) create(ctx context.Context, req provision.Request, version *config.Version) (volume.Volume, error) {
+	res, err := p.Reserver.Reserve(ctx, req)
 	if err != nil {
-		return draft, err
+		return volume.Volume{}, err
 	}
-	create := task.ForCreate(draft.Volume, o.Owner).WithMetadata(version, draft.Metadata(o.Form, o.Claim.ObjectMeta))
-	create.Config, create.Touched, create.Notify = version, draft.Started, p.events.Notices(o.Claim)
-	create.Wanted = func() error { return p.stillWanted(draft.Volume) }
-	create.Confirm = func(ctx context.Context) error { return p.confirmUnmade(ctx, draft.Volume) }
-	result, err := p.runner.Run(ctx, create)
-	if err == nil && draft.EnforceSize && result.LimitID == "" {
-		err = fmt.Errorf("the helper did not confirm a limit on %s", draft.Where())
+	create := task.ForCreate(res.Volume, req.Owner).WithMetadata(version, res.Metadata(req.PVOptions, req.Claim.ObjectMeta))
+	create.Config, create.Touched, create.Notify = version, res.Phase != volume.Reserved, p.Events.Notices(req.Claim)
+	create.Wanted = func() error { return p.stillWanted(res.Volume) }
+	create.Confirm = func(ctx context.Context) error { return p.confirmNoPV(ctx, res.Volume) }
+
+	result, err := p.Helpers.Run(ctx, create)
+	if err == nil && res.EnforceSize && result.LimitID == "" {
+		err = fmt.Errorf("the helper did not confirm a limit on %s", res.Where())
 	}
-	return p.drafter.Settle(o, draft, result, err), err
+	if err != nil {
+		p.Reserver.Failed(req, res, result)
+		return volume.Volume{}, err
+	}
+	return p.Reservations.Created(res, result), nil
 }
 
 // stillWanted leaves the rest to the janitor once the claim has gone, moved or found a volume.
-func (p *provisioner) stillWanted(v record.Volume) error {
-	claim, ok := p.cache.Claim(v.Claim)
-	if _, stored := p.cache.Volumes.Get(v.PV); stored || !ok || claim.Spec.VolumeName != "" || v.MovedBy(claim) {
-		return dispatch.ErrSkip
+func (p provisioner) stillWanted(v volume.Volume) error {
+	claim, ok := p.Cache.Claim(v.Claim)
+	if _, stored := p.Cache.Volumes.Get(v.PV); stored || !ok || claim.Spec.VolumeName != "" || v.MovedBy(claim) {
+		return task.ErrSkip
 	}
 	return nil
 }
 
-// confirmUnmade does not trust the cache. Were another controller done, a second directory would leak, or a copy empty its volume.
-func (p *provisioner) confirmUnmade(ctx context.Context, v record.Volume) error {
+// confirmNoPV does not trust the cache. Were another controller done, a second directory would leak, or a copy empty its volume.
+func (p provisioner) confirmNoPV(ctx context.Context, v volume.Volume) error {
 	if err := p.stillWanted(v); err != nil {
 		return err
 	}
-	_, err := p.client.CoreV1().PersistentVolumes().Get(ctx, v.PV, metav1.GetOptions{})
+	_, err := p.Client.CoreV1().PersistentVolumes().Get(ctx, v.PV, metav1.GetOptions{})
 	switch {
 	case err == nil:
-		return dispatch.ErrSkip
+		return task.ErrSkip
 	case apierrors.IsNotFound(err):
 		return nil
 	}
@@ -122,37 +113,34 @@ func (p *provisioner) confirmUnmade(ctx context.Context, v record.Volume) error 
 }
 
 // Refused implements dispatch.Provisioner. It leaves the directory to the janitor.
-func (p *provisioner) Refused(pv string) {
-	if draft, ok := p.ledger.Draft(pv); ok {
-		draft.Saving, draft.Making.NeverBound = false, true
-		p.ledger.Update(draft)
-		p.tidy(pv)
-	}
+func (p provisioner) Refused(pv string) {
+	p.Reservations.Refused(pv)
+	p.janitor.queue.Add(pv)
 }
 
 // Delete wipes or archives a PV's directory. When it returns nil, the library removes the PV.
-func (p *provisioner) Delete(ctx context.Context, cached *corev1.PersistentVolume) error {
-	end, ok := p.ledger.Begin(cached.Name)
+func (p provisioner) Delete(ctx context.Context, cached *corev1.PersistentVolume) error {
+	unlock, ok := p.Reservations.TryLock(cached.Name)
 	if !ok {
 		return task.BlockedOn(cached.Name, "other work on the volume has not ended yet")
 	}
-	defer end()
+	defer unlock()
 
-	pv, err := p.disposer.Current(ctx, cached)
+	pv, err := p.Deleter.Current(ctx, cached)
 	if err != nil {
 		return err
 	}
-	v, err := p.disposer.Decide(ctx, pv, p.config().Config)
+	v, err := p.Deleter.Decide(ctx, pv, p.Config.Load().Config)
 	if err == nil {
-		err = p.disposer.Dispose(ctx, pv, v)
+		err = p.Deleter.Delete(ctx, pv, v)
 	}
-	if spared, ok := errors.AsType[disposal.SparedError](err); ok {
-		p.events.Warn(pv, events.DataNotWiped, spared.Error())
+	if kept, ok := errors.AsType[provision.KeptError](err); ok {
+		p.Events.Warn(pv, events.DataNotWiped, kept.Error())
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	p.log.WithFields(logrus.Fields{"pv": v.PV, "claim": v.Claim.String(), "at": v.Where(), "archived": v.Archive}).Info("Deleted volume")
+	p.Log.WithFields(logrus.Fields{"pv": v.PV, "claim": v.Claim.String(), "at": v.Where(), "archived": v.Archive}).Info("Deleted volume")
 	return nil
 }

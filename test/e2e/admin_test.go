@@ -16,7 +16,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"local-path-provisioner/internal/record"
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/test/kit"
 )
 
@@ -202,7 +202,7 @@ func TestAdminKnowsAVolumeUnderAnotherNameOfItsBase(t *testing.T) {
 	e := kit.Parallel(t).Install()
 	pv := e.Provision("db", kit.Node2, withPattern(e, "{{ .PVC.Namespace }}_{{ .PVC.Name }}"))
 	// Without its record of the base, the PV is like one of another provisioner.
-	e.Kubectl("annotate", "pv", pv.Name, record.AnnBase+"-")
+	e.Kubectl("annotate", "pv", pv.Name, volume.AnnBase+"-")
 	alias := e.Dir + "/alias"
 	e.OnNode(kit.Node2, `ln -s "$1" "$2" && mkdir "$1/stray"`, e.Base, alias)
 	e.WriteConfig(map[string]string{"config.json": kit.PathsConfig(alias)})
@@ -229,7 +229,7 @@ func TestDoctorPassesAGoodInstallAndLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestDoctorNamesWhatIsBrokenAndItsMend(t *testing.T) {
+func TestDoctorNamesWhatIsBrokenAndItsFix(t *testing.T) {
 	noPVDelete := kit.Edit(func(role *rbacv1.ClusterRole) {
 		for i, rule := range role.Rules {
 			role.Rules[i].Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool { return verb == "delete" })
@@ -260,7 +260,7 @@ func TestDoctorNamesWhatIsBrokenAndItsMend(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			e := kit.Parallel(t)
 			c.install(e)
-			adminWant(e, 1, []string{"doctor", "--node", kit.Node2}, append(c.says, "FAILED", "Mend: ", "1 of ")...)
+			adminWant(e, 1, []string{"doctor", "--node", kit.Node2}, append(c.says, "FAILED", "Fix: ", "1 of ")...)
 		})
 	}
 }

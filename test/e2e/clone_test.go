@@ -57,7 +57,7 @@ func TestCloneEqualsItsSourceOnItsNode(t *testing.T) {
 
 	e.AwaitEvent("small", "more than the 1Mi requested")
 	e.AwaitEvent("astray", "source's node, node2", "nodeSelector kubernetes.io/hostname=node2")
-	awaitHandedBack(e, "astray")
+	awaitRescheduled(e, "astray")
 	pv := e.AwaitBound("copy")
 	wantText(e, "the clone's node", kit.NodeOf(pv), kit.Node2)
 	wantSameVolumes(e, describeVolume(e, kit.DirOf(pv)), describeVolume(e, kit.DirOf(source)))

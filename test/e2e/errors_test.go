@@ -122,7 +122,7 @@ func TestClaimOnNodeWithoutPathsGoesBackToTheScheduler(t *testing.T) {
 	}})))
 	e.CreateClaim("db", kit.On(kit.Node2))
 	e.AwaitEvent("db", "node node2 has no paths", "allowedTopologies")
-	awaitHandedBack(e, "db")
+	awaitRescheduled(e, "db")
 	e.RunPod("db", "true", kit.ScheduledOn(kit.Node1))
 }
 

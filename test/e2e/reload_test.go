@@ -78,7 +78,7 @@ func TestReloadIsOneVersionAndABadEditKeepsTheLast(t *testing.T) {
 	}
 
 	e.Reconfigure(stampedVersion(e, "v4"))
-	expect("mended", "v4")
+	expect("fixed", "v4")
 	if valid := e.Metrics().Sum("local_path_config_valid"); valid != 1 || e.Controllers()[0].Status.ContainerStatuses[0].RestartCount > 0 {
 		t.Errorf("local_path_config_valid is %v; controller: %v", valid, e.Controllers()[0].Status.ContainerStatuses)
 	}

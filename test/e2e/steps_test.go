@@ -133,7 +133,7 @@ func annotateClaim(e *kit.Env, claim, key, value string) {
 	e.Kubectl("annotate", "--overwrite", "pvc", claim, key+"="+value)
 }
 
-func awaitHandedBack(e *kit.Env, claim string) {
+func awaitRescheduled(e *kit.Env, claim string) {
 	e.T.Helper()
 	e.Await("claim "+claim+" to go back to the scheduler", func() error {
 		node := e.Claim(claim).Annotations[kit.SelectedNode]

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	tt "local-path-provisioner/internal/tree/treetest"
+	tt "local-path-provisioner/internal/node/fstree/treetest"
 )
 
 // newBase makes a base directory on one of the disks that init mounted.

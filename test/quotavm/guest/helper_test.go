@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"local-path-provisioner/internal/nodecmd"
-	"local-path-provisioner/internal/nodework"
-	tt "local-path-provisioner/internal/tree/treetest"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node"
+	tt "local-path-provisioner/internal/node/fstree/treetest"
 )
 
 const mib = 1 << 20
@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) < 2 || os.Args[1] != "volume" {
 		os.Exit(m.Run())
 	}
-	cmd := nodecmd.Command()
+	cmd := node.Command()
 	cmd.SetArgs(os.Args[2:])
 	if cmd.Execute() != nil {
 		os.Exit(1)
@@ -61,7 +61,7 @@ func run(rights []uintptr, program string, args ...string) (out string, err erro
 }
 
 // step runs a built-in step, and returns what it printed followed by its termination message.
-func step(t *testing.T, rights []uintptr, verb nodework.Verb, request nodework.Request) (string, error) {
+func step(t *testing.T, rights []uintptr, verb wire.Verb, request wire.Request) (string, error) {
 	data, err := json.Marshal(request)
 	file := t.TempDir() + "/request"
 	if err := errors.Join(err, os.WriteFile(file, data, 0o600)); err != nil {
@@ -73,24 +73,24 @@ func step(t *testing.T, rights []uintptr, verb nodework.Verb, request nodework.R
 	return out + string(message), err
 }
 
-func mustStep(t *testing.T, rights []uintptr, verb nodework.Verb, request nodework.Request) string {
+func mustStep(t *testing.T, rights []uintptr, verb wire.Verb, request wire.Request) string {
 	t.Helper()
 	out, err := step(t, rights, verb, request)
 	tt.Must(t, err)
 	return out
 }
 
-func script(t *testing.T, action string, volume nodework.Request) {
+func script(t *testing.T, action string, volume wire.Request) {
 	t.Helper()
-	_, err := run(helperRights, "env", nodework.EnvBase+"="+volume.Base, os.Args[0], "volume", action, "-p", volume.Path)
+	_, err := run(helperRights, "env", wire.EnvBase+"="+volume.Base, os.Args[0], "volume", action, "-p", volume.Path)
 	tt.Must(t, err)
 }
 
 // create makes a limited volume as a helper pod does, and returns the request that names it and its limit.
-func create(t *testing.T, base, dir string, bytes int64) nodework.Request {
+func create(t *testing.T, base, dir string, bytes int64) wire.Request {
 	t.Helper()
-	volume := nodework.Request{Base: base, Path: base + "/" + dir, Bytes: bytes, Limited: true}
-	volume.LimitID = mustStep(t, quotaRights, nodework.Limit, volume)
+	volume := wire.Request{Base: base, Path: base + "/" + dir, Bytes: bytes, Limited: true}
+	volume.LimitID = mustStep(t, quotaRights, wire.Limit, volume)
 	script(t, "create", volume)
 	return volume
 }

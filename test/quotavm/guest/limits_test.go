@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"local-path-provisioner/internal/nodework"
-	tt "local-path-provisioner/internal/tree/treetest"
+	"local-path-provisioner/internal/api/wire"
+	tt "local-path-provisioner/internal/node/fstree/treetest"
 )
 
 func TestAWriteFailsAtTheLimitUntilItIsRaisedAndDeleteClearsIt(t *testing.T) {
@@ -24,7 +24,7 @@ func TestAWriteFailsAtTheLimitUntilItIsRaisedAndDeleteClearsIt(t *testing.T) {
 		wantFull(t, write(volume.Path+"/b", 5))
 
 		for _, volume.Bytes = range []int64{16 * mib, 12 * mib} { // The second is a late try.
-			mustStep(t, quotaRights, nodework.Limit, volume)
+			mustStep(t, quotaRights, wire.Limit, volume)
 			wantLimit(t, base, volume.LimitID, 16*mib)
 		}
 		tt.Must(t, write(volume.Path+"/b", 5))
@@ -32,7 +32,7 @@ func TestAWriteFailsAtTheLimitUntilItIsRaisedAndDeleteClearsIt(t *testing.T) {
 
 		script(t, "delete", volume)
 		for range 2 {
-			mustStep(t, quotaRights, nodework.Unlimit, volume)
+			mustStep(t, quotaRights, wire.Unlimit, volume)
 			wantLimit(t, base, volume.LimitID, 0)
 		}
 		tt.Want(t, base)
@@ -47,8 +47,8 @@ func TestFiftyCreatesAtOnceGetDistinctLimits(t *testing.T) {
 			ownBase := fmt.Sprint(base, "/", i%2)
 			tt.Add(t, ownBase, "./")
 			helpers.Go(func() (err error) {
-				request := nodework.Request{Base: ownBase, Path: fmt.Sprint(ownBase, "/ns/", i), Bytes: int64(i+1) * mib}
-				ids[i], err = step(t, quotaRights, nodework.Limit, request)
+				request := wire.Request{Base: ownBase, Path: fmt.Sprint(ownBase, "/ns/", i), Bytes: int64(i+1) * mib}
+				ids[i], err = step(t, quotaRights, wire.Limit, request)
 				return err
 			})
 		}
@@ -62,19 +62,19 @@ func TestFiftyCreatesAtOnceGetDistinctLimits(t *testing.T) {
 func TestRepeatedAndOverlappingHelpersOfOneVolumeAgreeOnItsLimit(t *testing.T) {
 	onEachFilesystem(t, func(t *testing.T, base string) {
 		tt.Add(t, base, "v/")
-		request := nodework.Request{Base: base, Path: base + "/v", Bytes: 4*mib + 1}
+		request := wire.Request{Base: base, Path: base + "/v", Bytes: 4*mib + 1}
 		ids := make([]string, 4)
 		var helpers errgroup.Group
 		for i := range ids {
 			helpers.Go(func() (err error) {
-				ids[i], err = step(t, quotaRights, nodework.Limit, request)
+				ids[i], err = step(t, quotaRights, wire.Limit, request)
 				return err
 			})
 		}
 		tt.Must(t, helpers.Wait())
 		tt.WantMode(t, request.Path, 0o777)
 		tt.Must(t, write(request.Path+"/data", 1))
-		again := mustStep(t, quotaRights, nodework.Limit, request)
+		again := mustStep(t, quotaRights, wire.Limit, request)
 		for _, id := range ids {
 			if id != again {
 				t.Errorf("got %q and then %q", ids, again)
@@ -83,14 +83,14 @@ func TestRepeatedAndOverlappingHelpersOfOneVolumeAgreeOnItsLimit(t *testing.T) {
 	})
 }
 
-func TestAFilesystemThatWouldNotEnforceIsRefusedWithItsMend(t *testing.T) {
-	for disk, mend := range map[string]string{
+func TestAFilesystemThatWouldNotEnforceIsRefusedWithItsFix(t *testing.T) {
+	for disk, fix := range map[string]string{
 		"xfs-off": "option prjquota", "ext4-off": "option prjquota", "ext4-plain": "tune2fs -O quota,project", "btrfs-off": "btrfs quota enable",
 	} {
 		t.Run(disk, func(t *testing.T) {
 			base := newBase(t, disk)
-			_, err := step(t, quotaRights, nodework.Limit, nodework.Request{Base: base, Path: base + "/ns/v", Bytes: mib})
-			tt.WantError(t, err, mend)
+			_, err := step(t, quotaRights, wire.Limit, wire.Request{Base: base, Path: base + "/ns/v", Bytes: mib})
+			tt.WantError(t, err, fix)
 			tt.Want(t, base)
 		})
 	}
@@ -100,16 +100,16 @@ func TestOtherRefusalsChangeNothing(t *testing.T) {
 	onEachFilesystem(t, func(t *testing.T, base string) {
 		first, second := create(t, base, "first", mib), create(t, base, "second", mib)
 		tt.Add(t, base, "retained/data")
-		for want, request := range map[string]nodework.Request{
+		for want, request := range map[string]wire.Request{
 			"holds data":    {Base: base, Path: base + "/retained", Bytes: mib},
 			"no such file":  {Base: base, Path: base + "/gone", Bytes: 2 * mib, LimitID: first.LimitID},
 			"no longer has": {Base: base, Path: second.Path, Bytes: 2 * mib, LimitID: first.LimitID},
 			"to 0 bytes":    {Base: base, Path: base + "/new"},
 		} {
-			_, err := step(t, quotaRights, nodework.Limit, request)
+			_, err := step(t, quotaRights, wire.Limit, request)
 			tt.WantError(t, err, want)
 		}
-		_, err := step(t, helperRights, nodework.Limit, nodework.Request{Base: base, Path: base + "/ns/new", Bytes: mib})
+		_, err := step(t, helperRights, wire.Limit, wire.Request{Base: base, Path: base + "/ns/new", Bytes: mib})
 		tt.WantError(t, err, "CAP_SYS_ADMIN")
 		wantLimit(t, base, first.LimitID, mib)
 		tt.Want(t, base, "first/", "second/", "retained/data")
@@ -122,7 +122,7 @@ func TestUnlimitLeavesALimitThatOtherFilesHave(t *testing.T) {
 		tt.Add(t, owner.Path, "data")
 		// The teardown script kept the data; or this is a repeat, and the ID has gone to another volume.
 		for _, path := range []string{owner.Path, base + "/deleted"} {
-			out := mustStep(t, quotaRights, nodework.Unlimit, nodework.Request{Base: base, Path: path, LimitID: owner.LimitID})
+			out := mustStep(t, quotaRights, wire.Unlimit, wire.Request{Base: base, Path: path, LimitID: owner.LimitID})
 			if !strings.HasPrefix(out, "kept ") {
 				t.Errorf("printed %q", out)
 			}
@@ -134,19 +134,19 @@ func TestUnlimitLeavesALimitThatOtherFilesHave(t *testing.T) {
 func TestEveryWayOutClearsTheLimit(t *testing.T) {
 	onEachFilesystem(t, func(t *testing.T, base string) {
 		emptied, abandoned, archived := create(t, base, "emptied", mib), create(t, base, "ns/abandoned", mib), create(t, base, "v", mib)
-		mustStep(t, quotaRights, nodework.Unlimit, emptied)
-		mustStep(t, quotaRights, nodework.Rollback, nodework.Request{Base: base, Path: abandoned.Path, Limited: true})
+		mustStep(t, quotaRights, wire.Unlimit, emptied)
+		mustStep(t, quotaRights, wire.Rollback, wire.Request{Base: base, Path: abandoned.Path, Limited: true})
 
 		tt.Add(t, archived.Path, "data")
 		archived.Target = base + "/.archive/v"
-		mustStep(t, helperRights, nodework.Move, archived)
-		found := report(t, nodework.Scan, nodework.Base{Path: base}).Found
+		mustStep(t, helperRights, wire.Move, archived)
+		found := report(t, wire.Scan, wire.Base{Path: base}).Found
 		if len(found) != 1 || found[0].LimitID != archived.LimitID {
 			t.Errorf("found %+v, want the archive with %s", found, archived.LimitID)
 		}
-		mustStep(t, quotaRights, nodework.Remove, nodework.Request{Base: base, Path: archived.Target, Limited: true})
+		mustStep(t, quotaRights, wire.Remove, wire.Request{Base: base, Path: archived.Target, Limited: true})
 
-		for _, volume := range []nodework.Request{emptied, abandoned, archived} {
+		for _, volume := range []wire.Request{emptied, abandoned, archived} {
 			wantLimit(t, base, volume.LimitID, 0)
 		}
 		tt.Want(t, base)
@@ -158,7 +158,7 @@ func TestDeleteRemovesASubvolumeThatAWorkloadMade(t *testing.T) {
 	volume := create(t, base, "v", 8*mib)
 	tt.Must(t, write(create(t, volume.Path, "dir/nested", 8*mib).Path+"/data", 1))
 	script(t, "delete", volume)
-	mustStep(t, quotaRights, nodework.Unlimit, volume)
+	mustStep(t, quotaRights, wire.Unlimit, volume)
 	wantLimit(t, base, volume.LimitID, 0)
 	tt.Want(t, base)
 }
@@ -166,7 +166,7 @@ func TestDeleteRemovesASubvolumeThatAWorkloadMade(t *testing.T) {
 func TestSurveyDoesNotTrustAQuotaThatTheDiskCannotHonour(t *testing.T) {
 	base := newBase(t, "xfs")
 	volume := create(t, base, "v", 4096*mib)
-	if got := report(t, nodework.Survey, nodework.Base{Path: base, Volumes: []nodework.Volume{{Dir: "v", LimitID: volume.LimitID}}}); len(got.Used) > 0 {
+	if got := report(t, wire.Survey, wire.Base{Path: base, Volumes: []wire.Volume{{Dir: "v", LimitID: volume.LimitID}}}); len(got.Used) > 0 {
 		t.Errorf("got %v without a walk", got.Used)
 	}
 }
@@ -178,7 +178,7 @@ func TestACopyCountsAgainstTheLimit(t *testing.T) {
 		tt.Must(t, write(source.Path+"/dir/a", 5))
 		tt.Must(t, os.Link(source.Path+"/dir/a", source.Path+"/link"))
 		volume.Source = "source"
-		mustStep(t, helperRights, nodework.Copy, volume)
+		mustStep(t, helperRights, wire.Copy, volume)
 		tt.Want(t, volume.Path, "dir/a", "link")
 		if reflinks := !strings.Contains(base, "ext4"); sharesBlocks(t, volume.Path+"/link") != reflinks {
 			t.Errorf("want the copy to share blocks with its source: %v", reflinks)
@@ -187,12 +187,12 @@ func TestACopyCountsAgainstTheLimit(t *testing.T) {
 	})
 }
 
-func report(t *testing.T, verb nodework.Verb, base nodework.Base) nodework.BaseReport {
+func report(t *testing.T, verb wire.Verb, base wire.Base) wire.BaseReport {
 	t.Helper()
 	// No walk fits this budget, so a survey's figures are the quotas'.
-	out := mustStep(t, helperRights, verb, nodework.Request{Bases: []nodework.Base{base}, Budget: 1})
-	var all nodework.Report
-	tt.Must(t, json.Unmarshal([]byte(strings.TrimPrefix(out, nodework.ReportPrefix)), &all))
+	out := mustStep(t, helperRights, verb, wire.Request{Bases: []wire.Base{base}, Budget: 1})
+	var all wire.Report
+	tt.Must(t, json.Unmarshal([]byte(strings.TrimPrefix(out, wire.ReportPrefix)), &all))
 	return all.Bases[0]
 }
 
@@ -201,11 +201,11 @@ func TestSurveyReadsUsageFromQuotasWithoutSysAdmin(t *testing.T) {
 		volume := create(t, base, "v", 32*mib)
 		tt.Must(t, write(volume.Path+"/data", 10))
 		unix.Sync()
-		got := report(t, nodework.Survey, nodework.Base{Path: base, Volumes: []nodework.Volume{{Dir: "v", LimitID: volume.LimitID}}})
+		got := report(t, wire.Survey, wire.Base{Path: base, Volumes: []wire.Volume{{Dir: "v", LimitID: volume.LimitID}}})
 		if used := got.Used["v"]; used < 10*mib || used > 10*mib*105/100 {
 			t.Errorf("got %+v, want 10 MiB used", got)
 		}
-		if inside := report(t, nodework.Survey, nodework.Base{Path: volume.Path}); inside.Filesystem != got.Filesystem {
+		if inside := report(t, wire.Survey, wire.Base{Path: volume.Path}); inside.Filesystem != got.Filesystem {
 			t.Errorf("one filesystem is called %q and %q", got.Filesystem, inside.Filesystem)
 		}
 	})

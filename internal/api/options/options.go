@@ -1,0 +1,124 @@
+// Package options holds the flags and variables of the controller.
+package options
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// Start holds the flags of the `start` command.
+type Start struct {
+	Config, ConfigMapName, HelperPodFile string
+	AllowUnsafeTemplate                  bool
+
+	ProvisionerName, Namespace, ServiceAccount, HelperImage string
+
+	Kubeconfig string
+	QPS        float32
+	Burst      int
+
+	Workers, HelpersPerNode         int
+	ProvisionRetries, DeleteRetries int
+
+	HealthPort int
+	LogFormat  string
+
+	LeaderElect, AllowQuotas, AllowRecreate bool
+	NodeGoneGrace, SurveyInterval           time.Duration
+}
+
+// DefaultProvisionerName is the Rancher provisioner's, so that its classes and volumes keep working.
+const DefaultProvisionerName = "rancher.io/local-path"
+
+// DefaultHelpersPerNode keeps a small node busy, which more only slow down, and is few enough to fit its spare pod slots.
+const DefaultHelpersPerNode = 6
+
+const variableKey = "variable"
+
+// Define adds the flags. FromEnvironment then fills in those that have a variable.
+func (o *Start) Define(flags *pflag.FlagSet) {
+	flags.StringVar(&o.Config, "config", "", "config file, or the config itself (default: key config.json of the ConfigMap)")
+	flags.StringVar(&o.ConfigMapName, "configmap-name", "local-path-config", "ConfigMap with the config, the template and the scripts")
+	flags.StringVar(&o.HelperPodFile, "helper-pod-file", "", "helper pod template file (default: key helperPod.yaml of the ConfigMap)")
+	flags.BoolVar(&o.AllowUnsafeTemplate, "allow-unsafe-helper-pod-template", false, "accept a template with volumes, privileges or more containers")
+	flags.StringVar(&o.ProvisionerName, "provisioner-name", DefaultProvisionerName, "name by which StorageClasses ask for this provisioner")
+	flags.StringVar(&o.Namespace, "namespace", "local-path-storage", "namespace of the ConfigMap, the helper pods and the lease")
+	flags.StringVar(&o.ServiceAccount, "service-account-name", "local-path-provisioner-service-account", "service account of the helper pods")
+	flags.StringVar(&o.HelperImage, "helper-image", "", "image for scripts if the template names none (default: the controller's own)")
+	flags.StringVar(&o.Kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, then the pod's account, then ~/.kube/config)")
+	flags.Float32Var(&o.QPS, "kube-client-qps", 200, "API requests per second")
+	flags.IntVar(&o.Burst, "kube-client-burst", 400, "API requests in a burst")
+	flags.IntVar(&o.Workers, "worker-threads", 128, "creates at once, and deletes at once")
+	flags.IntVar(&o.HelpersPerNode, "helpers-per-node", DefaultHelpersPerNode, "helper pods at once on one node")
+	flags.IntVar(&o.ProvisionRetries, "provisioning-retry-count", 0, "quick retries of a failed create; 0 means for ever")
+	flags.IntVar(&o.DeleteRetries, "deletion-retry-count", 0, "quick retries of a failed delete; 0 means for ever")
+	flags.IntVar(&o.HealthPort, "health-port", 8080, "port of /health, /ready and /metrics; 0 serves none")
+	flags.StringVar(&o.LogFormat, "log-format", "text", "text or json")
+	flags.BoolVar(&o.LeaderElect, "leader-elect", false, "let one of several replicas do the work, chosen through a lease")
+	flags.BoolVar(&o.AllowQuotas, "allow-quotas", false, "give SYS_ADMIN to the built-in step that sets size limits")
+	flags.BoolVar(&o.AllowRecreate, "allow-recreate", false, "let classes with onNodeLoss: recreate delete the claims of lost nodes")
+	flags.DurationVar(&o.NodeGoneGrace, "node-gone-grace", 5*time.Minute, "how long a Node object must stay gone to count as lost")
+	flags.DurationVar(&o.SurveyInterval, "survey-interval", 0, "how often to measure volumes; 0 means never")
+
+	for flag, variable := range map[string]string{
+		"allow-unsafe-helper-pod-template": "ALLOW_UNSAFE_HELPER_POD_TEMPLATE",
+		"provisioner-name":                 "PROVISIONER_NAME",
+		"namespace":                        "POD_NAMESPACE",
+		"service-account-name":             "SERVICE_ACCOUNT_NAME",
+		"helper-image":                     "HELPER_IMAGE",
+		"helpers-per-node":                 "HELPERS_PER_NODE",
+		"health-port":                      "HEALTH_PORT",
+		"log-format":                       "LOG_FORMAT",
+		"leader-elect":                     "LEADER_ELECT",
+		"allow-quotas":                     "ALLOW_QUOTAS",
+		"allow-recreate":                   "ALLOW_RECREATE",
+		"node-gone-grace":                  "NODE_GONE_GRACE",
+		"survey-interval":                  "SURVEY_INTERVAL",
+	} {
+		Variable(flags.Lookup(flag), variable)
+	}
+}
+
+// Variable gives a flag an environment variable.
+func Variable(flag *pflag.Flag, name string) {
+	flag.Annotations = map[string][]string{variableKey: {name}}
+	flag.Usage += " [$" + name + "]"
+}
+
+// FromEnvironment sets each flag that was not given and whose variable is not empty.
+func FromEnvironment(flags *pflag.FlagSet, getenv func(string) string) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		for _, name := range flag.Annotations[variableKey] {
+			if value := getenv(name); value != "" && !flag.Changed && flag.Value.Set(value) != nil {
+				err = errors.Join(err, fmt.Errorf("%s is %s, which is not a valid %s", name, strconv.Quote(value), flag.Value.Type()))
+			}
+		}
+	})
+	return err
+}
+
+// Validate lists every flag whose value cannot work.
+func (o *Start) Validate() (err error) {
+	check := func(ok bool, problem string) {
+		if !ok {
+			err = errors.Join(err, errors.New(problem))
+		}
+	}
+	check(o.ProvisionerName != "", "--provisioner-name is empty")
+	check(o.Namespace != "", "--namespace is empty")
+	check(o.ConfigMapName != "", "--configmap-name is empty")
+	check(o.Workers > 0, "--worker-threads must be at least 1")
+	check(o.HelpersPerNode > 0, "--helpers-per-node must be at least 1")
+	check(o.ProvisionRetries >= 0, "--provisioning-retry-count is negative")
+	check(o.DeleteRetries >= 0, "--deletion-retry-count is negative")
+	check(o.Burst >= 0, "--kube-client-burst is negative")
+	check(o.HealthPort >= 0 && o.HealthPort <= 65535, "--health-port must be from 0 to 65535")
+	check(o.LogFormat == "text" || o.LogFormat == "json", "--log-format must be text or json")
+	check(o.NodeGoneGrace > 0, "--node-gone-grace must be more than 0")
+	check(o.SurveyInterval == 0 || o.SurveyInterval >= time.Second, "--survey-interval must be 0 or at least 1s")
+	return err
+}

@@ -1,0 +1,79 @@
+package storageclass
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+// Directory returns the volume's directory, relative to its base and strictly below it.
+// Unless shareable, it is also one that only this claim can have.
+func (s Subject) Directory(pattern string, shareable bool) (string, error) {
+	if pattern == "" {
+		return volume.DefaultName(s.PVName, s.PVC.Namespace, s.PVC.Name), nil
+	}
+	r, err := s.render("pathPattern", pattern)
+	if err == nil {
+		err = s.checkGaps(r)
+	}
+	if err != nil {
+		return "", err
+	}
+	rendered := r.result()
+	if strings.HasPrefix(pattern, "/") {
+		// The class's own slash, not the claim's, and it means "from the base".
+		rendered = strings.TrimLeft(rendered, "/")
+	}
+	if err := confined(rendered); err != nil {
+		return "", fmt.Errorf("pathPattern gives %q, which %w", rendered, err)
+	}
+	dir := path.Clean(rendered)
+	if !shareable && !s.owns(dir) {
+		return "", fmt.Errorf("pathPattern gives %q, which another claim could get too: include {{ .PVName }}, "+
+			"or begin with the claim's namespace and name joined by / or _ and follow the name with / or _ or nothing, "+
+			"or set allowUnsafePathPattern", dir)
+	}
+	return dir, nil
+}
+
+func confined(dir string) error {
+	switch {
+	case path.IsAbs(dir):
+		return errors.New("is an absolute path")
+	case strings.Contains(dir, "$("):
+		return errors.New("holds a $(NAME) expansion")
+	case !utf8.ValidString(dir) || strings.ContainsFunc(dir, unicode.IsControl):
+		return errors.New("holds a control character or broken text")
+	}
+	for name := range strings.SplitSeq(dir, "/") {
+		switch {
+		case name == "..":
+			return errors.New(`holds ".."`)
+		case strings.EqualFold(name, wire.ArchiveDir):
+			return fmt.Errorf("holds %q, the name of the archive folder", name)
+		case strings.EqualFold(name, wire.MetadataDir):
+			return fmt.Errorf("holds %q, the name of the metadata folder", name)
+		case len(name) > wire.MaxNameBytes:
+			return fmt.Errorf("holds a name of more than %d bytes", wire.MaxNameBytes)
+		}
+	}
+	if path.Clean(dir) == "." {
+		return errors.New("is the base directory itself")
+	}
+	return nil
+}
+
+func (s Subject) owns(dir string) bool {
+	return strings.Contains(dir, s.PVName) || strings.HasPrefix(separated(dir), s.separatedName())
+}
+
+// separated puts a slash wherever a name must begin or end, since no namespace's or claim's name holds / or _.
+func separated(dir string) string { return "/" + strings.ReplaceAll(dir, "_", "/") + "/" }
+
+func (s Subject) separatedName() string { return separated(s.PVC.Namespace + "/" + s.PVC.Name) }

@@ -1,0 +1,152 @@
+package task
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+// On returns a task that runs built-in verbs on a volume.
+func On(action Action, v volume.Volume, verbs ...wire.Verb) Task {
+	t := Task{Action: action, Subject: v.PV, Volume: v, Request: wire.Request{
+		Base: v.Root(), Path: v.Path, Bytes: v.Bytes, LimitID: v.LimitID, Limited: v.EnforceSize,
+		Subpaths: v.Making.Subpaths, OwnCopy: v.Making.OwnCopy,
+		Owner: v.Owner(), InUse: v.Making.InUse, Shared: v.Shared, NeverBound: v.Making.NeverBound,
+	}}
+	for _, verb := range verbs {
+		t.add(true, Step{Verb: verb})
+	}
+	return t
+}
+
+func (t *Task) add(when bool, step Step) {
+	if when {
+		t.Steps = append(t.Steps, step)
+	}
+}
+
+// patterned reports whether something other than this volume may have had its path, or a part of it.
+func patterned(v volume.Volume) bool {
+	return strings.Contains(v.Dir(), "/") || !strings.Contains(v.Dir(), v.PV)
+}
+
+// ForCreate returns the task that makes a volume.
+func ForCreate(v volume.Volume, owner volume.Owner) Task {
+	t := On(Create, v)
+	t.Owner = owner
+	t.Request.RequireEmpty = v.IsClone() && !v.Making.OwnCopy
+	if v.IsClone() {
+		t.Request.Source = volume.Volume{Base: v.Making.Source.Base, Path: v.Making.Source.Path}.Dir()
+	}
+	t.add(t.Request.RequireEmpty, Step{Verb: wire.Prepare})
+	t.add(!t.Request.RequireEmpty && patterned(v), Step{Verb: wire.Prepare, Need: AsGuard})
+	t.add(v.EnforceSize, Step{Verb: wire.Limit})
+	t.add(true, Step{Script: Setup})
+	t.add(v.IsClone(), Step{Verb: wire.Copy})
+	t.add(!v.IsClone() && len(v.Making.Subpaths) > 0, Step{Verb: wire.Subpaths, Need: ForOtherScripts})
+	return t
+}
+
+// WithMetadata returns a create that writes the metadata file, if a step of ours will be there to remove it again.
+// With a plain path and a teardown script that is not ours, none is.
+func (t Task) WithMetadata(version *config.Version, metadata *wire.Metadata) Task {
+	if patterned(t.Volume) || t.Volume.Archive || version.DefaultTeardown() {
+		t.Request.Metadata = metadata
+	}
+	return t
+}
+
+// ForDelete returns the task that wipes a volume, and clears its limit if it has one.
+func ForDelete(v volume.Volume) Task {
+	t := On(Delete, v)
+	// The limit is cleared by its ID, in a step of its own.
+	t.Request.Limited, t.Request.MissingOK = false, true
+	t.add(patterned(v) || v.HasMetadata, Step{Verb: wire.Check, Need: AsGuard})
+	t.add(true, Step{Verb: wire.Remove, Need: ForFallback})
+	t.add(true, Step{Script: Teardown, Need: UnlessReplaced})
+	t.add(v.LimitID != "", Step{Verb: wire.Unlimit})
+	return t
+}
+
+// ForArchive returns the task that moves a volume into its base's archive folder.
+func ForArchive(v volume.Volume) Task {
+	t := On(Archive, v, wire.Move)
+	t.Request.Target, t.Request.MissingOK = volume.ArchivePath(v), true
+	return t
+}
+
+// Observe returns a task that runs wire.Survey or wire.Scan on a node, or on any node if that is empty.
+func Observe(action Action, verb wire.Verb, node string, bases []wire.Base, budget time.Duration) Task {
+	t := Task{
+		Action: action, Subject: node,
+		Volume:  volume.Volume{Node: volume.Node{Name: node}, Shared: node == ""},
+		Steps:   []Step{{Verb: verb}},
+		Request: wire.Request{Bases: bases, Budget: budget},
+	}
+	if node == "" {
+		t.Subject = "shared"
+	}
+	return t
+}
+
+// locateTimeout is ample for a pod that only looks at a few paths.
+const locateTimeout = time.Minute
+
+// Locate returns a task that looks whether a volume's directory is on its node. If not, its report's only base is Missing.
+func Locate(v volume.Volume) Task {
+	sign := v.Path
+	if v.HasMetadata {
+		// Any node may have a directory of this name, if only because the kubelet made it for a pod.
+		sign = path.Join(v.Root(), wire.MetadataDir, v.Dir())
+	}
+	t := Observe(Find, wire.Survey, v.Node.Name, []wire.Base{{Path: sign}}, 0)
+	t.Subject, t.Request.Path = cmp.Or(v.PV, t.Subject), v.Path
+	return t.Within(locateTimeout)
+}
+
+// Within returns the task, to be given up if it has not ended after limit.
+func (t Task) Within(limit time.Duration) Task {
+	start := time.Now()
+	t.Limit = limit
+	t.Wanted = func() error {
+		if time.Since(start) < limit {
+			return nil
+		}
+		return fmt.Errorf("the %s pod has not finished after %s: the node is busy, is pulling the image or has a disk that hangs", t.Action, limit)
+	}
+	return t
+}
+
+// maxListing keeps a request inside the 256 KiB that a pod's annotations may hold.
+const maxListing = 200 << 10
+
+// Listings sorts volumes by base into as few lists as fit a request each. The first also has every base in extra.
+func Listings(volumes []volume.Volume, extra ...string) [][]wire.Base {
+	lists, index, size := [][]wire.Base{nil}, map[string]int{}, 0
+	entry := func(base string) *wire.Base {
+		list := &lists[len(lists)-1]
+		if _, ok := index[base]; !ok {
+			index[base], *list = len(*list), append(*list, wire.Base{Path: base})
+			size += len(base) + len(`{"path":"","volumes":[]},`)
+		}
+		return &(*list)[index[base]]
+	}
+	for _, base := range extra {
+		entry(base)
+	}
+	for _, v := range volumes {
+		if size > maxListing {
+			lists, index, size = append(lists, nil), map[string]int{}, 0
+		}
+		base := entry(v.Root())
+		base.Volumes = append(base.Volumes, wire.Volume{Dir: v.Dir(), LimitID: v.LimitID})
+		size += len(v.Dir()) + len(v.LimitID) + len(`{"dir":"","limitID":""},`)
+	}
+	return lists
+}

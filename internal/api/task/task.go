@@ -1,0 +1,126 @@
+// Package task describes the work that is done on a node, and leaves open how it gets there.
+package task
+
+import (
+	"context"
+	"time"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+// Runner does a task on its node, or takes up the same task if it is already under way, and waits for its end.
+type Runner interface {
+	// Run's Result says how far the task got even when it fails.
+	Run(ctx context.Context, t Task) (Result, error)
+}
+
+// Action is a kind of task. One subject has at most one task of a kind at a time.
+type Action string
+
+// The controller's actions. Admins' commands name their own.
+const (
+	Create   Action = "create"
+	Delete   Action = "delete"
+	Archive  Action = "archive"
+	Rollback Action = "rollback"
+	Resize   Action = "resize"
+	Survey   Action = "survey"
+	Probe    Action = "probe"
+	Disown   Action = "disown"
+	Find     Action = "find"
+)
+
+// Durable reports whether a finished task stays on record until the PV shows its outcome.
+func (a Action) Durable() bool { return a == Create || a == Delete || a == Archive }
+
+// Task is a few steps to run in order on one node.
+type Task struct {
+	Action Action
+	// Subject is the PV's name or, for a task about a whole node, another name that is valid for an object.
+	Subject string
+	// Volume gives the node, which may be left open on a shared filesystem, and the base that the steps may write to.
+	// Without a Path, the steps get the node's root, read-only.
+	Volume  volume.Volume
+	Owner   volume.Owner
+	Steps   []Step
+	Request wire.Request
+	// Config, if set, is the version by which the task was planned, and so gives its template and scripts. Else the latest does.
+	Config *config.Version
+
+	// Limit, if set, is the time after which nobody waits for the task any more.
+	Limit time.Duration
+
+	// Touched says that an earlier try reached the disk, so that a record of the task must stay however this one ends.
+	Touched bool
+	// Confirm, if set, is the last word just before work starts.
+	Confirm func(context.Context) error
+	// Wanted, if set, is asked while no script runs. An error ends the wait and leaves the work as it is.
+	Wanted func() error
+	// Notify, if set, hears of delays and progress.
+	Notify func(Notice)
+}
+
+// Observes reports whether the task only reads, and returns a Report.
+func (t Task) Observes() bool { return t.Volume.Path == "" }
+
+// Script is one of the two scripts in the config.
+type Script string
+
+// The scripts, by their keys.
+const (
+	Setup    Script = "setup"
+	Teardown Script = "teardown"
+)
+
+// Step is a script or a built-in verb.
+type Step struct {
+	Script Script
+	Verb   wire.Verb
+	Need   Need
+}
+
+// Name is the script's or the verb's.
+func (s Step) Name() string { return string(s.Script) + string(s.Verb) }
+
+// Need says when a step runs. Our own script in our own image does the work of several built-in steps.
+type Need int
+
+const (
+	// Always runs.
+	Always Need = iota
+	// ForOtherScripts runs unless the script is ours in our image.
+	ForOtherScripts
+	// AsGuard is like ForOtherScripts, but is left out where our image is unknown or a step ForFallback runs.
+	AsGuard
+	// ForFallback runs, if our image is known, in place of our script where that would have to fall back on rm.
+	ForFallback
+	// UnlessReplaced is left out where a step ForFallback runs.
+	UnlessReplaced
+)
+
+// Result is what a task found, and how far it got.
+type Result struct {
+	// Started says that a step may have changed the disk.
+	Started bool
+	// Prepared says that the step wire.Prepare passed.
+	Prepared bool
+	// Recorded says that the steps of a create include one that writes the metadata file.
+	Recorded bool
+	// NothingFound says that a removal or a move found no directory.
+	NothingFound bool
+	LimitID      string
+	Report       wire.Report
+	// Kept is what a rollback said of data that it left in place.
+	Kept string
+}
+
+// Notice is news of a task that has not ended.
+type Notice struct {
+	Warning         bool
+	Reason, Message string
+}
+
+// Binary is the product's name, and its program's.
+const Binary = "local-path-provisioner"

@@ -1,0 +1,30 @@
+package volume
+
+import (
+	corev1 "k8s.io/api/core/v1"
+)
+
+// CloneSource returns the namespace/name of the claim that this one is to be a copy of, or "".
+func CloneSource(claim *corev1.PersistentVolumeClaim) string {
+	// Kubernetes fills dataSource in from a dataSourceRef that names no namespace, and not from one that does.
+	source := claim.Spec.DataSource
+	if ref := claim.Spec.DataSourceRef; source == nil && ref != nil && (ref.Namespace == nil || *ref.Namespace == claim.Namespace) {
+		source = &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name}
+	}
+	if source == nil || source.Kind != "PersistentVolumeClaim" || source.APIGroup != nil && *source.APIGroup != "" {
+		return ""
+	}
+	return claim.Namespace + "/" + source.Name
+}
+
+// AskedInTime reports whether a clone was asked for while the Released PV of its source still had its claim.
+// Before Kubernetes 1.29 a PV does not say when it was released, and only one that is due to go counts.
+func AskedInTime(clone *corev1.PersistentVolumeClaim, source *corev1.PersistentVolume) bool {
+	if source.Status.Phase != corev1.VolumeReleased || FromPV(source).IsArchive() {
+		return false
+	}
+	if released := source.Status.LastPhaseTransitionTime; released != nil {
+		return !released.Before(&clone.CreationTimestamp)
+	}
+	return Reclaimable(source)
+}

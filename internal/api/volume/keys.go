@@ -1,0 +1,37 @@
+package volume
+
+// Prefix begins every label and annotation key that is ours.
+const Prefix = "local.path.provisioner/"
+
+// Annotations that we put on a PV. They hold all that deleting it needs, so that its class may change or go.
+const (
+	AnnNode        = Prefix + "selected-node"
+	AnnNodeUID     = Prefix + "node-uid"
+	AnnBase        = Prefix + "base-path"
+	AnnRequireBase = Prefix + "require-base-path"
+	AnnRequireRoom = Prefix + "require-room"
+	AnnShareable   = Prefix + "shareable"
+	AnnLimit       = Prefix + "limit"
+	AnnMetadata    = Prefix + "metadata-file"
+	AnnOnDelete    = Prefix + "on-delete"
+	AnnArchiveFor  = Prefix + "archive-for"
+	// AnnPurgeAfter, an RFC 3339 time, is on the PV that stands for an archive until its purge begins.
+	AnnPurgeAfter = Prefix + "purge-after"
+)
+
+// Annotations that users put on a claim.
+const (
+	AnnSubpaths   = Prefix + "subpaths"
+	AnnVolumeType = "volumeType"
+)
+
+// Keys of Kubernetes and of the provisioner library.
+const (
+	AnnProvisionedBy = "pv.kubernetes.io/provisioned-by"
+	AnnBindCompleted = "pv.kubernetes.io/bind-completed"
+	AnnSelectedNode  = "volume.kubernetes.io/selected-node"
+	Finalizer        = "external-provisioner.volume.kubernetes.io/finalizer"
+)
+
+// OnDeleteArchive is the value of AnnOnDelete, and of the class parameter, that keeps a deleted volume's data.
+const OnDeleteArchive = "archive"

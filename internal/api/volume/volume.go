@@ -1,0 +1,137 @@
+// Package volume describes a volume and the rules for its path, and keeps that description on its PV.
+package volume
+
+import (
+	"path"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"local-path-provisioner/internal/api/wire"
+)
+
+// Volume is one directory and what was decided about it. Helper pods carry it as JSON, so fields are only ever added.
+type Volume struct {
+	PV string `json:"pv,omitempty"`
+	// UID is the PV's, and is empty until the PV is stored.
+	UID   types.UID `json:"uid,omitempty"`
+	Claim Claim     `json:"claim,omitzero"`
+	Class string    `json:"class,omitempty"`
+
+	// Node holds the directory or, if the filesystem is Shared, is merely where to run the helper.
+	Node   Node `json:"node,omitzero"`
+	Shared bool `json:"shared,omitempty"`
+	// Base is empty for a PV that we did not make.
+	Base  string `json:"base,omitempty"`
+	Path  string `json:"path,omitempty"`
+	Bytes int64  `json:"bytes,omitempty"`
+
+	Choices
+	// LimitID names the quota that enforces Bytes.
+	LimitID string `json:"limitID,omitempty"`
+	// HasMetadata says that a step of ours was to write the volume's metadata file.
+	HasMetadata bool `json:"hasMetadata,omitempty"`
+
+	// Making is set until the PV is stored.
+	Making Making `json:"making,omitzero"`
+}
+
+// Choices are the class's decisions that outlive the class.
+type Choices struct {
+	RequireBase bool          `json:"requireBase,omitempty"`
+	RequireRoom bool          `json:"requireRoom,omitempty"`
+	EnforceSize bool          `json:"enforceSize,omitempty"`
+	Shareable   bool          `json:"shareable,omitempty"`
+	Archive     bool          `json:"archive,omitempty"`
+	ArchiveFor  time.Duration `json:"archiveFor,omitempty"`
+}
+
+// Making is what finishing or undoing a half-made volume needs.
+type Making struct {
+	Subpaths []string `json:"subpaths,omitempty"`
+	Source   Source   `json:"source,omitzero"`
+	// OwnCopy says that the directory holds nothing but our copy of Source, so that it may be emptied.
+	OwnCopy bool `json:"ownCopy,omitempty"`
+	// InUse says that the volume takes over or shares the directory of another PV.
+	InUse bool `json:"inUse,omitempty"`
+	// NeverBound says that the API server refused its PV, so that no workload can have had even a finished copy.
+	NeverBound bool `json:"neverBound,omitempty"`
+}
+
+// Source is the volume that a clone copies.
+type Source struct {
+	PV     string `json:"pv"`
+	Base   string `json:"base"`
+	Path   string `json:"path"`
+	Shared bool   `json:"shared,omitempty"`
+}
+
+// Claim identifies a PersistentVolumeClaim.
+type Claim struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+}
+
+func (c Claim) String() string { return c.Namespace + "/" + c.Name }
+
+// Node is all that is known of a volume's node. The label in the PV's affinity outranks the name.
+type Node struct {
+	Name       string    `json:"name,omitempty"`
+	UID        types.UID `json:"uid,omitempty"`
+	LabelKey   string    `json:"labelKey,omitempty"`
+	LabelValue string    `json:"labelValue,omitempty"`
+}
+
+// Label is the node's label as a selector, or empty.
+func (n Node) Label() string {
+	if n.LabelKey == "" {
+		return ""
+	}
+	return n.LabelKey + "=" + n.LabelValue
+}
+
+func (n Node) String() string {
+	if n.Name != "" {
+		return n.Name
+	}
+	return n.Label()
+}
+
+// Root is the directory that a helper mounts: the base or, where none is recorded, the parent.
+func (v Volume) Root() string {
+	if v.Base != "" {
+		return v.Base
+	}
+	return path.Dir(v.Path)
+}
+
+// Dir is the path relative to Root.
+func (v Volume) Dir() string {
+	return strings.TrimPrefix(strings.TrimPrefix(v.Path, v.Root()), "/")
+}
+
+// SamePlace reports whether the two name one directory.
+func (v Volume) SamePlace(other Volume) bool {
+	return v.Path == other.Path && v.Shared == other.Shared && (v.Shared || v.Node.Name == other.Node.Name)
+}
+
+// IsClone reports whether the volume is being made as a copy.
+func (v Volume) IsClone() bool { return v.Making.Source.PV != "" }
+
+// IsArchive reports whether the directory lies in its base's archive folder.
+func (v Volume) IsArchive() bool { return path.Base(path.Dir(v.Path)) == wire.ArchiveDir }
+
+// Where names the directory for people.
+func (v Volume) Where() string {
+	if v.Shared {
+		return v.Path + " on the shared filesystem"
+	}
+	return v.Path + " on " + v.Node.String()
+}
+
+// Owner is the owner and mode of a new directory, as scripts get them. Empty means the script's default.
+type Owner struct {
+	User, Group, Perm string
+}

@@ -1,0 +1,183 @@
+// Package wire is the contract between the controller and the `volume` commands that it runs on a node.
+//
+// Helper pods outlive the controller that made them, so fields are only ever added.
+package wire
+
+import "time"
+
+// Variables that scripts get. `volume create` and `volume delete` read them.
+const (
+	EnvDir       = "VOL_DIR"
+	EnvMode      = "VOL_MODE"
+	EnvSizeBytes = "VOL_SIZE_BYTES"
+	EnvUser      = "VOL_USER"
+	EnvGroup     = "VOL_GROUP"
+	EnvPerm      = "VOL_PERM"
+	// EnvBase is the base directory, which VOL_DIR lies strictly below.
+	EnvBase = "VOL_BASE"
+	// EnvSubpaths holds relative directories to make in the volume, one a line.
+	EnvSubpaths = "VOL_SUBPATHS"
+)
+
+// Places inside a helper pod.
+const (
+	// RequestFile holds the JSON Request that all built-in steps of one pod share, as do `volume create` and `volume delete`.
+	RequestFile = "/script/request"
+	// MessageFile is the container's termination message.
+	MessageFile = "/dev/termination-log"
+	// SourceRoot is where Copy finds the source's base directory, read-only.
+	SourceRoot = "/source"
+	// HostRoot is where Survey and Scan find the node's root, read-only. Mounting each base instead would
+	// make the kubelet either create a missing one or never start the pod.
+	HostRoot = "/host"
+)
+
+// ArchiveDir is the folder, directly below a base, that holds archives. No volume's path has this element.
+const ArchiveDir = ".archive"
+
+// Prefixes of the lines that built-in steps print for the controller.
+const (
+	// ReportPrefix starts the line that holds the JSON Report of Survey and Scan. A short one is in MessageFile too.
+	ReportPrefix = "report: "
+	// ProgressPrefix starts a line for people, such as "copied 1.2 GiB of 5 GiB".
+	ProgressPrefix = "progress: "
+	// KeptPrefix starts the line in which a step says what data it left in place.
+	KeptPrefix = "kept "
+)
+
+// Texts by which the controller knows how a step ended.
+const (
+	// NothingFound is the termination message of a removal or a move that found no directory.
+	NothingFound = "nothing found"
+	// OtherVolume is in the error of a step that leaves a directory alone because of its metadata files.
+	OtherVolume = "belongs to another volume"
+)
+
+// Verb is a built-in step, run as `local-path-provisioner volume <verb>`. Every one can be repeated.
+type Verb string
+
+const (
+	// Check comes before a teardown script that is not ours. It fails if the way from Base to Path passes a symlink,
+	// or if Path is not Owner's. Otherwise it removes the metadata files, which the script would leave behind.
+	Check Verb = "check"
+	// Prepare makes Path's parents, and fails at a symlink. With RequireEmpty it fails if Path holds others' data.
+	Prepare Verb = "prepare"
+	// Limit makes Path if need be, sets or raises its hard limit to Bytes, sees that it is enforced,
+	// and writes the limit's ID to MessageFile. Given a LimitID it is an expansion, and Path must exist.
+	Limit Verb = "limit"
+	// Unlimit clears LimitID once Path's data is gone, with what is left of its subvolume and qgroup.
+	Unlimit Verb = "unlimit"
+	// Subpaths makes Subpaths in Path, with Path's mode and owner.
+	Subpaths Verb = "subpaths"
+	// Copy makes Path an exact, synced copy of Source, discarding what an earlier try left in it.
+	Copy Verb = "copy"
+	// Rollback removes Path if it holds nothing but empty Subpaths, or a copy that no workload can have had,
+	// then its empty parents and, if Limited, its limit. It succeeds and says so when it keeps data.
+	Rollback Verb = "rollback"
+	// Move renames Path to Target, never over anything, and prunes Path's empty parents.
+	// It succeeds if Path is gone and Target is there, and with MissingOK if both are absent.
+	Move Verb = "move"
+	// Remove deletes Path as `volume delete` does and, if Limited, the limit that it finds on it.
+	Remove Verb = "remove"
+	// Adopt writes Metadata for a directory that exists, in place of the volumes that had it before.
+	Adopt Verb = "adopt"
+	// Disown removes Owner's metadata file, and leaves Path to the other volumes that have it.
+	Disown Verb = "disown"
+	// Survey reports the filesystem of each of Bases, the usage of each of its Volumes, and how Others relate to Path.
+	Survey Verb = "survey"
+	// Scan reports the archives of each of Bases, and the topmost directories that neither are nor hold its Volumes.
+	Scan Verb = "scan"
+)
+
+// Request is the input of built-in steps. Paths are the node's own, absolute and clean, unless said otherwise.
+type Request struct {
+	Base string `json:"base,omitempty"`
+	Path string `json:"path,omitempty"`
+
+	Bytes        int64    `json:"bytes,omitempty"`
+	LimitID      string   `json:"limitID,omitempty"`
+	Limited      bool     `json:"limited,omitempty"`
+	Subpaths     []string `json:"subpaths,omitempty"`
+	RequireEmpty bool     `json:"requireEmpty,omitempty"`
+	OwnCopy      bool     `json:"ownCopy,omitempty"`
+	// Source is relative to SourceRoot.
+	Source string `json:"source,omitempty"`
+	// Target lies below Base.
+	Target string `json:"target,omitempty"`
+	// MissingOK has a removal or a move that finds no directory write NothingFound to MessageFile.
+	MissingOK bool `json:"missingOK,omitempty"`
+
+	// Owner is the PV for which Path is removed or moved. The step fails if the metadata names a later volume.
+	Owner string `json:"owner,omitempty"`
+	// OwnerSince is set for a PV that a provisioner made without a metadata file. It is when that was.
+	OwnerSince time.Time `json:"ownerSince,omitzero"`
+	// Orphan says that Path has no PV. It is removed or moved only while Found.Owners would still be SeenOwners.
+	Orphan     bool   `json:"orphan,omitempty"`
+	SeenOwners string `json:"seenOwners,omitempty"`
+	// Metadata is written by the first of our steps that makes a volume, and by Move for Target.
+	Metadata *Metadata `json:"metadata,omitempty"`
+	// InUse says that another PV has Path too, and Shared that Path is on a shared filesystem.
+	InUse  bool `json:"inUse,omitempty"`
+	Shared bool `json:"shared,omitempty"`
+	// NeverBound says that the volume is known never to have had a PV, so that Rollback may remove even a finished copy.
+	NeverBound bool `json:"neverBound,omitempty"`
+
+	// Others are paths that may be other names for Path, or for a directory in or around it.
+	Others []string `json:"others,omitempty"`
+
+	Bases []Base `json:"bases,omitempty"`
+	// Budget bounds the time that Survey spends walking. Zero means no bound.
+	Budget time.Duration `json:"budget,omitempty"`
+}
+
+// Base is a base directory and the volumes in it.
+type Base struct {
+	Path    string   `json:"path"`
+	Volumes []Volume `json:"volumes,omitempty"`
+	// Only, if set, has Scan report just these directories, at whatever depth, and only if it would report them or an ancestor.
+	Only []string `json:"only,omitempty"`
+}
+
+// Volume is a directory, relative to its base.
+type Volume struct {
+	Dir     string `json:"dir"`
+	LimitID string `json:"limitID,omitempty"`
+}
+
+// Report is the result of Survey and Scan, in the order of Request.Bases.
+type Report struct {
+	Bases []BaseReport `json:"bases"`
+	// Others has each of Request.Others as it is spelt on the way to Request.Path, so that they compare as text.
+	Others []string `json:"others,omitempty"`
+}
+
+// BaseReport describes one base directory.
+type BaseReport struct {
+	Path string `json:"path"`
+	// Missing says that the base does not exist. The figures are then those of its nearest ancestor.
+	Missing bool `json:"missing,omitempty"`
+	// Filesystem is equal for bases of one node that share their free space.
+	Filesystem string `json:"filesystem"`
+	TotalBytes int64  `json:"totalBytes"`
+	FreeBytes  int64  `json:"freeBytes"`
+	// Used maps Volume.Dir to bytes on disk. It lacks volumes that are missing or that the budget did not reach.
+	Used map[string]int64 `json:"used,omitempty"`
+	// Found is what Scan found.
+	Found []Found `json:"found,omitempty"`
+	// Error says why this base could not be read. The other bases are still reported.
+	Error string `json:"error,omitempty"`
+}
+
+// Found is an archive, or a directory that belongs to no volume.
+type Found struct {
+	Dir     string    `json:"dir"`
+	Archive bool      `json:"archive,omitempty"`
+	Bytes   int64     `json:"bytes"`
+	Changed time.Time `json:"changed"`
+	LimitID string    `json:"limitID,omitempty"`
+	// Owners is a digest of which volumes have metadata files for the directory or in it. It is empty if none has.
+	Owners         string `json:"owners,omitempty"`
+	UnfinishedCopy bool   `json:"unfinishedCopy,omitempty"`
+	// Metadata is that of the last volume to have the directory. It is reported only for a directory in Base.Only.
+	Metadata *Metadata `json:"metadata,omitempty"`
+}

@@ -1,0 +1,140 @@
+// Package cli holds the commands that an admin runs from outside the cluster.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/options"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/cli/install"
+	"local-path-provisioner/internal/helperpod"
+)
+
+// NewRunner returns a runner, good until ctx ends, that starts helpers as the install's controller would.
+type NewRunner func(ctx context.Context, client kubernetes.Interface, in helperpod.Install, version *config.Version) (task.Runner, error)
+
+// Commands returns the admin's commands.
+func Commands(newRunner NewRunner) []*cobra.Command {
+	c := &connection{newRunner: newRunner, newClient: newClient}
+	return c.commands()
+}
+
+// connection holds the flags that say which cluster and which provisioner are meant.
+type connection struct {
+	newRunner NewRunner
+	newClient func(clientcmd.ClientConfig) (kubernetes.Interface, error)
+
+	kubeconfig  string
+	overrides   clientcmd.ConfigOverrides
+	provisioner string
+}
+
+func (c *connection) commands() []*cobra.Command {
+	return []*cobra.Command{c.volumesCommand(), c.doctorCommand(), c.orphansCommand(), c.restoreCommand()}
+}
+
+// attach gives cmd the connection's flags, and has it call run with a session.
+func (c *connection) attach(cmd *cobra.Command, run func(ctx context.Context, s *session, args []string) error) *cobra.Command {
+	flags := cmd.Flags()
+	flags.StringVar(&c.kubeconfig, clientcmd.RecommendedConfigPathFlag, "", "kubeconfig file to use")
+	names := clientcmd.RecommendedConfigOverrideFlags("")
+	// Only the commands that have a use for a namespace take one.
+	names.ContextOverrideFlags.Namespace, names.ClusterOverrideFlags.APIServer.ShortName = clientcmd.FlagInfo{}, "s"
+	clientcmd.BindOverrideFlags(&c.overrides, flags, names)
+	flags.StringVar(&c.provisioner, "provisioner-name", "", "which provisioner, in a cluster that has several")
+	cmd.SilenceUsage = true
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	c.complete(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, stop := context.WithCancel(cmd.Context())
+		defer stop()
+		// The first interrupt ends ctx and leaves time to clean up; a second one ends the program.
+		context.AfterFunc(ctx, func() { signal.Reset(os.Interrupt) })
+		s, err := c.open(ctx, cmd)
+		if err != nil {
+			return err
+		}
+		return run(ctx, s, args)
+	}
+	return cmd
+}
+
+func (c *connection) namespaceFlag(cmd *cobra.Command, usage string) {
+	cmd.Flags().StringVarP(&c.overrides.Context.Namespace, clientcmd.FlagNamespace, "n", "", usage)
+}
+
+func (c *connection) clientConfig() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = c.kubeconfig
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides)
+}
+
+func newClient(clientConfig clientcmd.ClientConfig) (kubernetes.Interface, error) {
+	rest, err := clientConfig.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("no cluster is configured: set %s or pass --kubeconfig", clientcmd.RecommendedConfigPathEnvVar)
+	} else if err != nil {
+		return nil, err
+	}
+	rest.QPS, rest.Burst = 50, 300 // As kubectl.
+	return kubernetes.NewForConfig(rest)
+}
+
+// annWorksUninstalled marks a command that has something to show although the provisioner has been uninstalled.
+const annWorksUninstalled = "worksUninstalled"
+
+// session is one command's view of one install.
+type session struct {
+	*console
+	client  kubernetes.Interface
+	install install.Install
+	// namespace is that of -n, or else of the context.
+	namespace string
+	// version and runner wait until they are needed, so that listing works under a broken config.
+	version func() (*config.Version, error)
+	runner  func() (task.Runner, error)
+}
+
+func (c *connection) open(ctx context.Context, cmd *cobra.Command) (*session, error) {
+	s := &session{console: newConsole(cmd)}
+	clientConfig := c.clientConfig()
+	var err error
+	if s.client, err = c.newClient(clientConfig); err != nil {
+		return nil, err
+	}
+	if s.namespace, _, err = clientConfig.Namespace(); err != nil {
+		return nil, err
+	}
+	all, err := install.All(ctx, s.client)
+	if err != nil {
+		return nil, err
+	}
+	if s.install, err = install.Choose(all, c.provisioner); errors.Is(err, install.ErrNone) && cmd.Annotations[annWorksUninstalled] != "" {
+		s.install.Provisioner = cmp.Or(c.provisioner, options.DefaultProvisionerName)
+		s.version = func() (*config.Version, error) { return nil, err }
+		s.runner = func() (task.Runner, error) { return nil, err }
+		return s, nil
+	} else if err != nil {
+		return nil, err
+	}
+	s.version = sync.OnceValues(func() (*config.Version, error) { return s.install.Source.Load(ctx) })
+	s.runner = sync.OnceValues(func() (task.Runner, error) {
+		version, err := s.version()
+		if err != nil {
+			return nil, err
+		}
+		return c.newRunner(ctx, s.client, s.install.Install, version)
+	})
+	return s, nil
+}

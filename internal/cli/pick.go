@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/ownership"
+)
+
+// pick returns the orphan at each path, or says why there is not exactly one.
+func (s *session) pick(ctx context.Context, where scope, paths []string) ([]orphan, error) {
+	paths = slices.Clone(paths)
+	for i, dir := range paths {
+		// The table quotes a name that a terminal cannot show.
+		if unquoted, err := strconv.Unquote(dir); err == nil {
+			dir = unquoted
+		}
+		if !path.IsAbs(dir) || slices.Contains(wire.Names(dir), "..") {
+			return nil, fmt.Errorf("%q is not a directory's full path, as `orphans` prints it", dir)
+		}
+		paths[i] = path.Clean(dir)
+	}
+	orphans, err := s.scan(ctx, where, paths)
+	if err != nil && where.node == "" {
+		err = fmt.Errorf("%w\nIf the directory is on another node, name that one with --node", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var picked []orphan
+	for _, dir := range paths {
+		matches := slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return o.Path != dir })
+		switch len(matches) {
+		case 0:
+			return nil, cmp.Or(s.checkFree(ctx, orphanAt(where.node, "", dir)),
+				fmt.Errorf("%s is no archive or orphan below a base path of %s; `orphans` lists them, and --base names a base path that has left the config", printable(dir), s.install.Provisioner))
+		case 1:
+			picked = append(picked, matches[0])
+		default:
+			return nil, fmt.Errorf("there is %s and %s; choose with --node", matches[0], matches[1])
+		}
+	}
+	return picked, nil
+}
+
+// checkFree asks the controller's own question, of the cluster as it is now: may this directory be destroyed?
+func (s *session) checkFree(ctx context.Context, d ownership.Directory) error {
+	inv, err := s.listHolders(ctx)
+	if err != nil {
+		return err
+	}
+	if d.Base != "" {
+		if d, err = ownership.FindAliases(ctx, s, d, inv.owners.Lookalikes(d)); err != nil {
+			return err
+		}
+	}
+	if err := inv.owners.MayDestroy(d); err != nil {
+		return fmt.Errorf("%s is in use: %s", printable(d.Path), printable(err.Error()))
+	}
+	return nil
+}

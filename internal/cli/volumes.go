@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
+)
+
+type volumeRow struct {
+	Namespace string `json:"namespace"`
+	Claim     string `json:"claim"`
+	// Node is empty for a shared filesystem.
+	Node      string    `json:"node,omitempty"`
+	Path      string    `json:"path"`
+	SizeBytes int64     `json:"sizeBytes"`
+	UsedBytes *int64    `json:"usedBytes,omitempty"`
+	State     string    `json:"state"`
+	Volume    string    `json:"volume"`
+	Class     string    `json:"class"`
+	Policy    string    `json:"reclaimPolicy"`
+	Limited   bool      `json:"limited"`
+	Created   time.Time `json:"created"`
+	// OnDelete is what becomes of the data when the claim is deleted: "wipe", "archive" or "keep".
+	OnDelete string `json:"onDelete"`
+
+	holder holder
+}
+
+type volumesOptions struct {
+	allNamespaces, usage bool
+	node                 string
+	output               *format
+}
+
+func (c *connection) volumesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "volumes",
+		Short: "List volumes with their claim, node, path, size and state",
+		Example: `  local-path-provisioner volumes -n shop
+  local-path-provisioner volumes -A --usage --node worker-1`,
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{annWorksUninstalled: "true"},
+	}
+	o := volumesOptions{output: outputFlag(cmd, formatWide, formatJSON, formatYAML)}
+	c.namespaceFlag(cmd, "list the volumes of this namespace's claims")
+	cmd.Flags().BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "list the volumes of all namespaces")
+	cmd.Flags().BoolVar(&o.usage, "usage", false, "measure the bytes used, with a read-only helper pod on each node")
+	cmd.Flags().StringVar(&o.node, "node", "", "list only the volumes of this node")
+	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error { return o.run(ctx, s) })
+}
+
+func (o volumesOptions) run(ctx context.Context, s *session) error {
+	inv, err := s.listVolumes(ctx)
+	if err != nil {
+		return err
+	}
+	var rows []*volumeRow
+	for _, h := range inv.holders {
+		if volume.MadeBy(h.pv, s.install.Provisioner) && (o.allNamespaces || h.Claim.Namespace == s.namespace) &&
+			(o.node == "" || h.Node.Name == o.node) {
+			rows = append(rows, describeVolume(inv, h))
+		}
+	}
+	slices.SortFunc(rows, func(a, b *volumeRow) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Volume, b.Volume))
+	})
+	var incomplete error
+	if o.usage && len(rows) > 0 {
+		incomplete = measure(ctx, s, inv, rows)
+	}
+	none := "No volumes found in namespace " + s.namespace + "."
+	if o.allNamespaces {
+		none = "No volumes found."
+	}
+	return errors.Join(list(s.console, o.output, rows, o.columns(), none), incomplete)
+}
+
+func describeVolume(inv *inventory, h holder) *volumeRow {
+	return &volumeRow{
+		Namespace: h.Claim.Namespace, Claim: h.Claim.Name, Node: h.Node.String(), Path: h.Path, SizeBytes: h.Bytes,
+		State: stateOf(inv, h), Volume: h.PV, Class: h.Class, Policy: string(h.pv.Spec.PersistentVolumeReclaimPolicy),
+		Limited: h.LimitID != "", Created: h.pv.CreationTimestamp.UTC(), OnDelete: onDelete(h), holder: h,
+	}
+}
+
+func onDelete(h holder) string {
+	switch {
+	case h.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
+		return "keep"
+	case h.Archive:
+		return "archive"
+	}
+	return "wipe"
+}
+
+func stateOf(inv *inventory, h holder) string {
+	states := []string{string(h.pv.Status.Phase)}
+	switch {
+	case volume.Reclaimable(h.pv):
+		states[0] = "Deleting"
+	case h.isReminder():
+		states[0] = "Archived"
+	case h.pv.DeletionTimestamp != nil:
+		states = append(states, "Terminating")
+	}
+	switch {
+	case errors.Is(h.lost, kube.ErrNodeGone):
+		states = append(states, "NodeGone")
+	case h.lost != nil:
+		states = append(states, "NodeUnknown")
+	case inv.reachable(h.Node.Name) != nil:
+		states = append(states, "NodeNotReady")
+	}
+	return strings.Join(states, ",")
+}
+
+// measure fills in the bytes used, as far as nodes answer.
+func measure(ctx context.Context, s *session, inv *inventory, rows []*volumeRow) error {
+	volumes := map[string][]volume.Volume{}
+	for _, row := range rows {
+		if row.holder.lost == nil {
+			volumes[row.Node] = append(volumes[row.Node], row.holder.Volume)
+		}
+	}
+	survey := observation{action: actionUsage, verb: wire.Survey, doing: "measuring nodes", sites: map[string][][]wire.Base{}}
+	for site, there := range volumes {
+		survey.sites[site] = task.Listings(there)
+	}
+	reports, err := s.observe(ctx, inv, survey)
+	used := map[[2]string]*int64{}
+	for site, bases := range reports {
+		for _, base := range bases {
+			for dir, bytes := range base.Used {
+				used[[2]string{site, path.Join(base.Path, dir)}] = &bytes
+			}
+		}
+	}
+	for _, row := range rows {
+		row.UsedBytes = used[[2]string{row.Node, row.Path}]
+	}
+	return err
+}
+
+func (o volumesOptions) columns() []column[*volumeRow] {
+	wide := o.output.value == formatWide
+	ifMeasured := func(text func(used, of int64) string) func(*volumeRow) string {
+		return func(r *volumeRow) string {
+			if r.UsedBytes == nil {
+				return "<unknown>"
+			}
+			return text(*r.UsedBytes, r.SizeBytes)
+		}
+	}
+	return []column[*volumeRow]{
+		{"NAMESPACE", o.allNamespaces, func(r *volumeRow) string { return r.Namespace }},
+		{"CLAIM", true, func(r *volumeRow) string { return r.Claim }},
+		{"NODE", true, func(r *volumeRow) string { return siteName(r.Node) }},
+		{"SIZE", true, func(r *volumeRow) string { return r.holder.pv.Spec.Capacity.Storage().String() }},
+		{"USED", o.usage, ifMeasured(func(used, _ int64) string { return size(used) })},
+		{"USAGE", o.usage, ifMeasured(bar)},
+		{"STATE", true, func(r *volumeRow) string { return r.State }},
+		{"PATH", true, func(r *volumeRow) string { return r.Path }},
+		{"VOLUME", wide, func(r *volumeRow) string { return r.Volume }},
+		{"CLASS", wide, func(r *volumeRow) string { return r.Class }},
+		{"POLICY", wide, func(r *volumeRow) string { return r.Policy }},
+		{"ON-DELETE", wide, func(r *volumeRow) string { return r.OnDelete }},
+		{"LIMITED", wide, func(r *volumeRow) string { return strconv.FormatBool(r.Limited) }},
+		{"AGE", wide, func(r *volumeRow) string { return age(r.Created) }},
+	}
+}

@@ -1,0 +1,130 @@
+package controller
+
+import (
+	"context"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/controller/archive"
+	"local-path-provisioner/internal/controller/dispatch"
+	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/controller/nodeloss"
+	"local-path-provisioner/internal/controller/placement"
+	"local-path-provisioner/internal/controller/provision"
+	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/reservation"
+	"local-path-provisioner/internal/controller/resize"
+	"local-path-provisioner/internal/controller/rollback"
+	"local-path-provisioner/internal/controller/usage"
+	"local-path-provisioner/internal/kube"
+)
+
+// Helpers does work on nodes, and keeps the record of it.
+type Helpers interface {
+	task.Runner
+	task.Store
+	// Informer fills the store.
+	Informer() cache.SharedIndexInformer
+	// Queued counts the tasks that wait because their node is at its limit.
+	Queued() int
+}
+
+// Controller holds the parts for one stretch of leadership. Nothing in it outlasts that, so each starts from the cluster alone.
+type Controller struct {
+	*Process
+	Cache        *kube.Cache
+	Helpers      Helpers
+	Reservations *reservation.Store
+	Reserver     provision.Reserver
+	Deleter      provision.Deleter
+	Rollback     *rollback.Controller
+	Dispatcher   *dispatch.Dispatcher
+}
+
+// New wires the parts together. The cache and the helpers must not have been started.
+func New(p *Process, cache *kube.Cache, helpers Helpers) *Controller {
+	reservations := reservation.NewStore(cache, helpers)
+	placer := placement.New(reservations, helpers, p.Log)
+	cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
+		if change.Gone {
+			placer.Forget(change.Object.Name)
+		}
+	})
+	return &Controller{
+		Process: p, Cache: cache, Helpers: helpers, Reservations: reservations,
+		Reserver: provision.Reserver{Cache: cache, Operations: helpers, Reservations: reservations, Placer: placer, Runner: helpers},
+		Deleter: provision.Deleter{
+			Client: p.Client, Cache: cache, Operations: helpers, Reservations: reservations, Runner: helpers, Events: p.Events,
+			Absence:     nodeloss.NewAbsence(p.Client, cache.Nodes, p.Flags.NodeGoneGrace),
+			Archive:     archive.Keeper{Client: p.Client, Cache: cache, Events: p.Events, Log: p.Log},
+			AllowQuotas: p.Flags.AllowQuotas,
+		},
+		Rollback: &rollback.Controller{
+			Client: p.Client, Cache: cache, Operations: helpers, Reservations: reservations, Runner: helpers,
+			Events: p.Events, Metrics: p.Metrics, Log: p.Log, Queue: queue.New(p.Log),
+		},
+		Dispatcher: dispatch.New(cache, helpers, dispatch.Limits{
+			Workers: p.Flags.Workers, PerNode: p.Flags.HelpersPerNode,
+			ProvisionRetries: p.Flags.ProvisionRetries, DeleteRetries: p.Flags.DeleteRetries,
+		}, p.Events, p.Metrics),
+	}
+}
+
+// Run fills the caches, and then runs the provisioner, the janitor and the other control loops until ctx ends.
+func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, janitor func(context.Context)) {
+	c.Metrics.Leader.Set(1)
+	defer c.Metrics.Leader.Set(0)
+	c.status.await("the first list of claims, volumes, nodes, classes and helper pods")
+	defer c.status.ready()
+
+	resizer := resize.Resizer{Client: c.Client, Cache: c.Cache, Placer: c.Reserver.Placer, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log}
+	lost := &nodeloss.Claims{Client: c.Client, Cache: c.Cache, Absence: c.Deleter.Absence, Events: c.Events, Log: c.Log, AllowRecreate: c.Flags.AllowRecreate}
+	loops := []func(context.Context){c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, lost.Run, c.retryOnReload}
+	collectors := []prometheus.Collector{metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}}
+	if c.Flags.SurveyInterval > 0 {
+		surveyor := &usage.Surveyor{Interval: c.Flags.SurveyInterval, Cache: c.Cache, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log}
+		loops, collectors = append(loops, surveyor.Run), append(collectors, surveyor)
+	}
+
+	// The loops run even if ctx ends before the caches are filled, since each stops what was started for it.
+	if c.Cache.Start(ctx, c.Helpers.Informer()) == nil {
+		for _, collector := range collectors {
+			c.Metrics.Registry.MustRegister(collector)
+			defer c.Metrics.Registry.Unregister(collector)
+		}
+		c.status.ready()
+		c.Log.Info("Watching claims")
+	}
+	var running sync.WaitGroup
+	for _, loop := range loops {
+		running.Go(func() { loop(ctx) })
+	}
+	running.Wait()
+}
+
+func (c *Controller) countHelpers() (waiting, running int) {
+	waiting = c.Helpers.Queued() + c.Dispatcher.Parked()
+	for _, op := range c.Helpers.List(task.Filter{}) {
+		if op.State == task.Running {
+			running++
+		} else if op.State == task.Waiting || op.State == task.Stalled {
+			waiting++
+		}
+	}
+	return waiting, running
+}
+
+func (c *Controller) retryOnReload(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.reloaded:
+			c.Dispatcher.Retry("")
+		}
+	}
+}

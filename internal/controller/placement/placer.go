@@ -1,0 +1,213 @@
+package placement
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+)
+
+// nodesCompared bounds the probes that one claim of an Immediate class starts in a large cluster.
+const nodesCompared = 16
+
+// Allocations tells which volumes are on a node, or on shared filesystems for nil, and which are on their way.
+type Allocations interface {
+	Allocated(node *corev1.Node) (stored, coming []volume.Volume)
+}
+
+// Request asks for a place among some sites.
+type Request struct {
+	Sites  []Site
+	Shared bool
+	Bytes  int64
+	volume.Choices
+}
+
+// NoSpaceError says that a request fits nowhere.
+type NoSpaceError struct {
+	where        string
+	wanted, room float64
+}
+
+func (n *NoSpaceError) Error() string {
+	return fmt.Sprintf("no room for %s: %s has %s that is neither used nor allocated",
+		humanize.IBytes(uint64(n.wanted)), n.where, humanize.IBytes(uint64(max(0, n.room))))
+}
+
+// Placer is safe for use by many goroutines.
+type Placer struct {
+	allocations Allocations
+	prober      prober
+	log         logrus.FieldLogger
+
+	// mu makes counting the room and taking it one step.
+	mu sync.Mutex
+	// growing holds the new sizes of volumes whose PVs may not show them yet.
+	growing map[string]int64
+}
+
+// New returns a placer that learns of free space through the runner.
+func New(allocations Allocations, runner task.Runner, log logrus.FieldLogger) *Placer {
+	return &Placer{
+		allocations: allocations, log: log, growing: map[string]int64{},
+		prober: prober{runner: runner, turns: map[string]*sync.Mutex{}, stats: map[string]diskStats{}},
+	}
+}
+
+// Place calls take with the base that has the most room. Before it returns, take must have made the promise known.
+func (p *Placer) Place(ctx context.Context, r Request, take func(node *corev1.Node, base string) error) error {
+	if only := r.Sites[0]; len(r.Sites) == 1 && len(only.Bases) == 1 && !r.RequireRoom {
+		return take(only.Node, only.Bases[0])
+	}
+	var refusal error
+	for sites := range slices.Chunk(p.seenFirst(r.Sites), nodesCompared) {
+		stats := p.lookAt(ctx, sites, r.Shared)
+		p.mu.Lock()
+		best := p.best(r, sites, stats)
+		if refusal = best.refusal(r); refusal == nil {
+			defer p.mu.Unlock()
+			if best.unknown != nil {
+				p.log.WithError(best.unknown).Warn("Choosing the base path with the fewest bytes allocated")
+			}
+			return take(best.site.Node, best.base)
+		}
+		p.mu.Unlock()
+	}
+	return refusal
+}
+
+// Grow allocations a volume more bytes if its base has the room, until Settle.
+func (p *Placer) Grow(ctx context.Context, v volume.Volume, node *corev1.Node, bytes int64) error {
+	sites := []Site{{Node: node, Bases: []string{v.Root()}}}
+	stats := p.lookAt(ctx, sites, v.Shared)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.growing, v.PV)
+	r := Request{Shared: v.Shared, Bytes: bytes - v.Bytes, Choices: volume.Choices{RequireRoom: true}}
+	if err := p.best(r, sites, stats).refusal(r); err != nil {
+		return err
+	}
+	p.growing[v.PV] = bytes
+	return nil
+}
+
+// Settle ends Grow's promise, once the PV shows the new size or will not get it.
+func (p *Placer) Settle(pv string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.growing, pv)
+}
+
+// Forget drops what is known of a node's disks.
+func (p *Placer) Forget(node string) { p.prober.forget(node) }
+
+// seenFirst shuffles the sites, and puts those first that need no probe.
+func (p *Placer) seenFirst(sites []Site) []Site {
+	var seen, unseen []Site
+	for _, i := range rand.Perm(len(sites)) {
+		if _, ok := p.prober.fresh(sites[i].nodeName()); ok {
+			seen = append(seen, sites[i])
+		} else {
+			unseen = append(unseen, sites[i])
+		}
+	}
+	return append(seen, unseen...)
+}
+
+func (p *Placer) allocated(site Site, shared bool) (stored, coming []volume.Volume) {
+	if shared {
+		return p.allocations.Allocated(nil)
+	}
+	return p.allocations.Allocated(site.Node)
+}
+
+func (p *Placer) lookAt(ctx context.Context, sites []Site, shared bool) []diskStats {
+	stats := make([]diskStats, len(sites))
+	var probes sync.WaitGroup
+	for i, site := range sites {
+		probes.Go(func() {
+			// Other classes' bases may be on the same filesystem.
+			stored, coming := p.allocated(site, shared)
+			bases := slices.Clone(site.Bases)
+			for _, v := range slices.Concat(stored, coming) {
+				bases = append(bases, v.Root())
+			}
+			stats[i] = p.prober.look(ctx, site.nodeName(), bases, stored)
+		})
+	}
+	probes.Wait()
+	return stats
+}
+
+// option is one base of one site.
+type option struct {
+	site Site
+	base string
+	room float64
+	// unknown says why room is only the negative of what is allocated.
+	unknown error
+	// missing is a base that must exist and does not.
+	missing bool
+}
+
+func (p *Placer) best(r Request, sites []Site, stats []diskStats) option {
+	var options []option
+	for i, site := range sites {
+		volumes := slices.Concat(p.allocated(site, r.Shared))
+		for j, v := range volumes {
+			volumes[j].Bytes = max(v.Bytes, p.growing[v.PV])
+		}
+		for _, base := range site.Bases {
+			report := stats[i].bases[base]
+			o := option{site: site, base: base, unknown: stats[i].err, missing: r.RequireBase && report.Missing}
+			if report.Error != "" {
+				o.unknown = fmt.Errorf("cannot learn the free space of %s: %s", o.where(), report.Error)
+			}
+			if o.room = -allocatedIn(base, volumes); o.unknown == nil {
+				o.room = stats[i].room(base, volumes)
+			}
+			options = append(options, o)
+		}
+	}
+	return slices.MaxFunc(options, func(a, b option) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.room, b.room)) })
+}
+
+func (o option) rank() int {
+	switch {
+	case o.missing:
+		return 0
+	case o.unknown != nil:
+		return 1
+	}
+	return 2
+}
+
+func (o option) where() string {
+	if o.site.Node == nil {
+		return o.base
+	}
+	return o.base + " on " + o.site.Node.Name
+}
+
+func (o option) refusal(r Request) error {
+	switch {
+	case !r.RequireRoom:
+		return nil
+	case o.missing:
+		return task.MissingBase(o.where())
+	case o.unknown != nil:
+		return o.unknown
+	case o.room < float64(r.Bytes):
+		return &NoSpaceError{where: o.where(), wanted: float64(r.Bytes), room: o.room}
+	}
+	return nil
+}

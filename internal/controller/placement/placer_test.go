@@ -1,0 +1,118 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube/kubetest"
+)
+
+func TestRoom(t *testing.T) {
+	at := func(name, base string, bytes int64) volume.Volume {
+		return volume.Volume{PV: name, Base: base, Path: base + "/" + name, Bytes: bytes}
+	}
+	seen := diskStats{asked: sets.New("half", "over", "unreached"), bases: map[string]wire.BaseReport{
+		"/a": {Filesystem: "1", TotalBytes: 1000, FreeBytes: 600, Used: map[string]int64{"half": 50, "over": 250}},
+		"/b": {Filesystem: "1"},
+		"/c": {Filesystem: "2"},
+	}}
+	for name, c := range map[string]struct {
+		volume volume.Volume
+		want   float64
+	}{
+		"used bytes count once":       {at("half", "/a", 100), 550},
+		"a volume over its size":      {at("over", "/a", 100), 600},
+		"made since the probe":        {at("new", "/a", 100), 500},
+		"another path, the same disk": {at("new", "/b", 100), 500},
+		"another disk":                {at("new", "/c", 100), 600},
+		"unmeasured, perhaps full":    {at("unreached", "/a", 300), 600},
+		"unmeasured, surely not full": {at("unreached", "/a", 700), 300},
+	} {
+		if got := seen.room("/a", []volume.Volume{c.volume}); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+	if huge := at("new", "/a", math.MaxInt64); seen.room("/a", []volume.Volume{huge, huge}) > 0 {
+		t.Error("two huge allocations made room")
+	}
+}
+
+// disks is a node whose every base is a disk of 1000 bytes, and the allocations made on it.
+type disks struct {
+	probes  atomic.Int32
+	failure error
+
+	mu     sync.Mutex
+	coming []volume.Volume
+}
+
+func (d *disks) Run(_ context.Context, t task.Task) (result task.Result, err error) {
+	d.probes.Add(1)
+	for _, base := range t.Request.Bases {
+		result.Report.Bases = append(result.Report.Bases, wire.BaseReport{
+			Path: base.Path, Filesystem: base.Path, TotalBytes: 1000, FreeBytes: 1000, Missing: base.Path == "/unmounted",
+		})
+	}
+	return result, d.failure
+}
+
+func (d *disks) Allocated(*corev1.Node) (stored, coming []volume.Volume) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return nil, d.coming
+}
+
+// place asks for 400 bytes count times at once, and returns how many each base got.
+func (d *disks) place(t *testing.T, count int, choices volume.Choices, bases ...string) map[string]int {
+	t.Helper()
+	placer, got := New(d, d, kubetest.Log()), map[string]int{}
+	var claims sync.WaitGroup
+	for i := range count {
+		claims.Go(func() {
+			request := Request{Sites: []Site{{Node: kubetest.Node("n", "n"), Bases: bases}}, Bytes: 400, Choices: choices}
+			_ = placer.Place(t.Context(), request, func(_ *corev1.Node, base string) error {
+				d.mu.Lock()
+				defer d.mu.Unlock()
+				d.coming = append(d.coming, volume.Volume{PV: fmt.Sprint(i), Base: base, Bytes: 400})
+				got[base]++
+				return nil
+			})
+		})
+	}
+	claims.Wait()
+	return got
+}
+
+func TestPlace(t *testing.T) {
+	broken := errors.New("no image")
+	for name, c := range map[string]struct {
+		failure error
+		choices volume.Choices
+		bases   []string
+		want    string
+		probes  int32
+	}{
+		"no choice, no probe":        {nil, volume.Choices{}, []string{"/a"}, "map[/a:10]", 0},
+		"spread, and overcommitted":  {nil, volume.Choices{}, []string{"/a", "/b"}, "map[/a:5 /b:5]", 1},
+		"room required":              {nil, volume.Choices{RequireRoom: true}, []string{"/a", "/b"}, "map[/a:2 /b:2]", 1},
+		"a missing disk":             {nil, volume.Choices{RequireBase: true}, []string{"/unmounted", "/a"}, "map[/a:10]", 1},
+		"probe fails":                {broken, volume.Choices{}, []string{"/a", "/b"}, "map[/a:5 /b:5]", 1},
+		"probe fails, room required": {broken, volume.Choices{RequireRoom: true}, []string{"/a"}, "map[]", 1},
+	} {
+		node := &disks{failure: c.failure}
+		if got := fmt.Sprint(node.place(t, 10, c.choices, c.bases...)); got != c.want || node.probes.Load() != c.probes {
+			t.Errorf("%s: got %s after %d probes", name, got, node.probes.Load())
+		}
+	}
+}

@@ -1,0 +1,275 @@
+// Package rollback removes half-made volumes that nobody wants any more, and decides which operations are done with.
+package rollback
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/reservation"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
+	"local-path-provisioner/internal/ownership"
+)
+
+// patientTries is how often a rollback is tried while its claim waits for another directory.
+const patientTries = 3
+
+// Controller rolls reservations back. It has its own queue, since a rollback waits for a pod and removing finished helpers must not.
+type Controller struct {
+	Client       kubernetes.Interface
+	Cache        *kube.Cache
+	Operations   task.Store
+	Reservations *reservation.Store
+	Runner       task.Runner
+	Events       events.Recorder
+	Metrics      *metrics.Metrics
+	Log          logrus.FieldLogger
+	// Queue holds the PV names that need a Reconcile.
+	Queue queue.Queue
+
+	progress progress
+}
+
+// Consider queues the PV if the cache says that its reservation is unwanted. A rollback that failed keeps to its backoff.
+func (c *Controller) Consider(pv string) {
+	if _, reason := c.judge(pv); reason != Keep && c.Queue.NumRequeues(pv) == 0 {
+		c.Queue.Add(pv)
+	}
+}
+
+// NodeChanged gives the rollbacks on a node a fresh start.
+func (c *Controller) NodeChanged(node string) {
+	// Work on a shared filesystem may have been sent to that node too.
+	reserved := c.Reservations.On("")
+	maps.Copy(reserved, c.Reservations.On(node))
+	for pv := range reserved {
+		c.progress.reset(pv)
+		c.Queue.Forget(pv)
+		c.Consider(pv)
+	}
+}
+
+func (c *Controller) judge(pv string) (volume.Reservation, Reason) {
+	res, ok := c.Reservations.Get(pv)
+	if !ok {
+		return res, Keep
+	}
+	return res, OfReservation(res, FactsOf(c.Cache, res.Volume, res.Node.Name))
+}
+
+// Reconcile takes a PV's rollback as far as it can go now. It returns the claim that may now be provisioned again, if there is one.
+func (c *Controller) Reconcile(ctx context.Context, pv string) (freed *volume.Claim, err error) {
+	was, reason := c.judge(pv)
+	if reason == Keep {
+		c.progress.reset(pv)
+		return nil, nil //nolint:nilnil // No claim was held back.
+	}
+	unlock, ok := c.Reservations.TryLock(pv)
+	if !ok {
+		return nil, nil //nolint:nilnil // Provision has the janitor look again when it ends.
+	}
+	defer unlock()
+	if res, reason := c.judge(pv); reason != Keep {
+		if done, err := c.drop(ctx, res, reason); !done {
+			return nil, err
+		}
+	}
+	c.progress.reset(pv)
+	// Also when there was nothing to do after all: Provision may have been turned away meanwhile.
+	return &was.Claim, nil
+}
+
+func (c *Controller) drop(ctx context.Context, res volume.Reservation, reason Reason) (done bool, err error) {
+	create, onRecord := c.Operations.Get(task.Create, res.PV)
+	if reason != NodeGone && (res.Phase != volume.Reserved || onRecord) {
+		if done, err := c.undo(ctx, res, reason); !done {
+			return false, err
+		}
+	}
+	if onRecord {
+		if err := c.Forget(ctx, create, reason); err != nil {
+			return false, err
+		}
+		if err := task.AwaitForgotten(ctx, c.Operations, create); err != nil {
+			return false, err
+		}
+	}
+	c.Reservations.Forget(res.PV)
+	return true, nil
+}
+
+// Forget takes an operation off the record, and counts that.
+func (c *Controller) Forget(ctx context.Context, op task.Operation, reason Reason) error {
+	if err := c.Operations.Forget(ctx, op); err != nil {
+		return fmt.Errorf("%s helper: %w", reason, err)
+	}
+	c.Metrics.JanitorRemoved.WithLabelValues(string(reason)).Inc()
+	level := logrus.InfoLevel
+	if reason == Finished {
+		level = logrus.DebugLevel
+	}
+	c.Log.WithFields(logrus.Fields{"pod": op.Name, "reason": reason}).Log(level, "Removed helper pod")
+	return nil
+}
+
+// undo reports whether the reservation may now be dropped. If not, and with no error, a change to its helper brings it back.
+func (c *Controller) undo(ctx context.Context, res volume.Reservation, reason Reason) (done bool, err error) {
+	v := res.Volume
+	overdue := c.tellIfSlow(v) >= patience && reason == Moved
+	leave := c.progress.enter(v.Node.Name)
+	if leave != nil {
+		defer leave()
+	} else if res.Phase == volume.RollingBack && !overdue {
+		// Nothing is left to do but the rollback itself, so it waits for its turn without calling the API server.
+		c.Queue.AddAfter(v.PV, time.Second)
+		return false, nil
+	}
+	if err := c.confirm(ctx, res, reason); err != nil {
+		return false, err
+	}
+	node, err := c.Cache.Nodes.Host(v)
+	if reason == Moved && !v.Shared && !kube.Ready(node) && !c.awaitsSameNode(v) {
+		c.report(v, "its node is not Ready, and the claim has moved on")
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	if overdue && (v.Shared || kube.Ready(node)) {
+		c.report(v, fmt.Sprintf("its rollback has not ended after %s, so its disk may hang, and the claim goes on without it", patience))
+		return true, nil
+	}
+	if create, ok := c.Operations.Get(task.Create, v.PV); ok {
+		if create.State == task.Stopping {
+			return false, nil
+		}
+		// Stopping a helper that succeeded too frees the slot that a sidecar holds, and keeps anyone from adopting its success.
+		if create.State != task.Failed || create.Occupying {
+			return false, c.Operations.Cancel(ctx, create)
+		}
+		// A finished copy may have had a PV, and a workload, since.
+		v.Making.OwnCopy = v.Making.OwnCopy && (!create.Completed || v.Making.NeverBound)
+	}
+	c.Reservations.BeginRollback(res)
+	if leave == nil {
+		c.Queue.AddAfter(v.PV, time.Second)
+		return false, nil
+	}
+	return c.rollBack(ctx, res, v.On(node), reason)
+}
+
+// tellIfSlow returns how long the rollback has taken.
+func (c *Controller) tellIfSlow(v volume.Volume) time.Duration {
+	age, news := c.progress.age(v.PV)
+	if news {
+		c.Events.Warn(claimOf(v), events.HelperSlow, fmt.Sprintf("the half-made volume at %s is still not rolled back after %s: "+
+			"the node is busy or down, or its disk hangs", v.Where(), age.Round(time.Second)))
+	}
+	return age
+}
+
+// run removes the directory or, if another volume has it, only this one's metadata file.
+func (c *Controller) run(ctx context.Context, res volume.Reservation, v volume.Volume, reason Reason) (task.Result, error) {
+	mayDestroy := func(ctx context.Context) error {
+		directory, err := c.Reservations.Directory(ctx, c.Runner, v)
+		return cmp.Or(err, c.Reservations.MayDestroy(directory))
+	}
+	run := func(t task.Task) (task.Result, error) {
+		t = t.Within(patience)
+		inTime := t.Wanted
+		t.Wanted = func() error {
+			c.tellIfSlow(v)
+			return inTime()
+		}
+		return c.Runner.Run(ctx, t)
+	}
+	var result task.Result
+	err := mayDestroy(ctx)
+	if err == nil {
+		t := task.On(task.Rollback, v, wire.Rollback)
+		t.Confirm = func(ctx context.Context) error { return cmp.Or(mayDestroy(ctx), c.confirm(ctx, res, reason)) }
+		result, err = run(t)
+	}
+	if !ownership.IsHeld(err) {
+		return result, err
+	}
+	c.Log.WithFields(logrus.Fields{"at": v.Where(), "cause": err}).Info("The directory stays with another volume")
+	if _, err := run(task.On(task.Disown, v, wire.Disown)); !errors.Is(err, task.ErrNoBinary) {
+		return task.Result{}, err
+	}
+	return task.Result{}, nil
+}
+
+// awaitsSameNode reports whether the claim only changes its directory, so that it cannot go on without the node either.
+func (c *Controller) awaitsSameNode(v volume.Volume) bool {
+	claim, ok := c.Cache.Claim(v.Claim)
+	return ok && claim.Annotations[volume.AnnSelectedNode] == v.Node.Name
+}
+
+func (c *Controller) rollBack(ctx context.Context, res volume.Reservation, v volume.Volume, reason Reason) (done bool, err error) {
+	start := time.Now()
+	result, err := c.run(ctx, res, v, reason)
+	if ctx.Err() != nil {
+		return false, ctx.Err()
+	}
+	c.Metrics.Observe(task.Rollback, v.Class, start, err)
+	hopeless := errors.Is(err, task.ErrNoBinary) || errors.Is(err, task.ErrQuotasNotAllowed)
+	_, blocked := errors.AsType[*task.BlockedError](err)
+	switch {
+	case blocked, err != nil && !hopeless && (reason == Orphaned || c.progress.fail(v.PV) < patientTries):
+		return false, err
+	case err != nil:
+		// A claim that has moved is not kept waiting for long by the place that it left.
+		c.report(v, err.Error())
+	case result.Kept != "":
+		c.report(v, "kept "+result.Kept)
+	default:
+		c.Log.WithFields(logrus.Fields{"pv": v.PV, "at": v.Where(), "reason": reason}).Info("Rolled back a half-made volume")
+	}
+	return true, nil
+}
+
+// confirm asks the API server, since a cache that lags could show a live volume as an orphan.
+func (c *Controller) confirm(ctx context.Context, res volume.Reservation, reason Reason) error {
+	var facts Facts
+	// The claim comes first: a PV is stored before its claim can go on to be used and deleted.
+	claim, err := c.Client.CoreV1().PersistentVolumeClaims(res.Claim.Namespace).Get(ctx, res.Claim.Name, metav1.GetOptions{})
+	if err == nil && claim.UID == res.Claim.UID {
+		facts.Claim = claim
+	} else if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("reading claim %s: %w", res.Claim, err)
+	}
+	pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, res.PV, metav1.GetOptions{})
+	if err == nil {
+		facts.PV = pv
+	} else if !apierrors.IsNotFound(err) {
+		return fmt.Errorf("reading PV %s: %w", res.PV, err)
+	}
+	if OfReservation(res, facts) != reason {
+		return fmt.Errorf("the cache is behind on claim %s", res.Claim)
+	}
+	return nil
+}
+
+func claimOf(v volume.Volume) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.Claim.Namespace, Name: v.Claim.Name, UID: v.Claim.UID}
+}
+
+func (c *Controller) report(v volume.Volume, why string) {
+	c.Events.Warn(claimOf(v), events.NotRolledBack, fmt.Sprintf("the half-made volume at %s may remain: %s", v.Where(), why))
+}

@@ -1,0 +1,156 @@
+// Package usage measures, now and then, how full the volumes and their disks are.
+package usage
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
+)
+
+const (
+	nearlyFull = 0.9
+	// remindEvery keeps a warning in diskStats, since events expire after an hour.
+	remindEvery = 30 * time.Minute
+	// patience keeps a disk that hangs from holding a worker, and its last figures, for ever.
+	patience = time.Hour
+	workers  = 8
+	// sharedFilesystems stands in for a node's name.
+	sharedFilesystems = ""
+)
+
+// Surveyor is also the prometheus.Collector of what it found.
+type Surveyor struct {
+	Interval time.Duration
+	Cache    *kube.Cache
+	Runner   task.Runner
+	Events   events.Recorder
+	Metrics  *metrics.Metrics
+	Log      logrus.FieldLogger
+
+	mu sync.Mutex
+	// found holds the last survey of each node.
+	found map[string]findings
+}
+
+type findings struct {
+	bases map[string]wire.BaseReport
+	// used is by PV name.
+	used map[string]int64
+	// warned is when each nearly full PV's claim was last told.
+	warned map[string]time.Time
+}
+
+// Run works until ctx ends. Each node has its own fixed moment in the interval, which spreads the surveys evenly.
+func (s *Surveyor) Run(ctx context.Context) {
+	queue := queue.New(s.Log)
+	schedule := func(node string) { queue.AddAfter(node, untilTurn(node, s.Interval, time.Now())) }
+	schedule(sharedFilesystems)
+	s.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
+		if change.Old == nil {
+			schedule(change.Object.Name)
+		}
+	})
+	queue.Run(ctx, workers, func(ctx context.Context, name string) error {
+		node, exists := s.Cache.Nodes.Get(name)
+		if !exists && name != sharedFilesystems {
+			s.store(name, nil)
+			return nil
+		}
+		defer schedule(name)
+		found, err := s.survey(ctx, name, s.Cache.OurVolumesOn(node))
+		if err != nil && ctx.Err() == nil {
+			s.Log.WithError(err).WithField("node", name).Warn("Survey failed; the next is at the usual time")
+		}
+		// No figure is better than one that has stopped moving.
+		s.store(name, found)
+		return nil
+	})
+}
+
+func untilTurn(node string, interval time.Duration, now time.Time) time.Duration {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(node))
+	// Multiplying by the golden ratio scatters names that differ only in a digit.
+	_, share := math.Modf(float64(hash.Sum32()) * math.Phi)
+	offset := time.Duration(share * float64(interval))
+	return interval - (time.Duration(now.UnixNano())-offset)%interval
+}
+
+func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Volume) (*findings, error) {
+	if len(volumes) == 0 {
+		return nil, nil //nolint:nilnil // A node without volumes has nothing to show.
+	}
+	found := &findings{bases: map[string]wire.BaseReport{}, used: map[string]int64{}, warned: map[string]time.Time{}}
+	used := map[[2]string]int64{}
+	for _, bases := range task.Listings(volumes) {
+		start := time.Now()
+		result, err := s.Runner.Run(ctx, task.Observe(task.Survey, wire.Survey, node, bases, 0).Within(max(s.Interval, patience)))
+		s.Metrics.Observe(task.Survey, "", start, err)
+		if err != nil {
+			return nil, err
+		}
+		for _, base := range result.Report.Bases {
+			if base.Error != "" {
+				s.Log.WithFields(logrus.Fields{"node": node, "path": base.Path, "error": base.Error}).Warn("Survey could not read a base path")
+			}
+			for dir, bytes := range base.Used {
+				used[[2]string{base.Path, dir}] = bytes
+			}
+			if base.Used = nil; base.TotalBytes > 0 && !base.Missing {
+				found.bases[base.Path] = base
+			}
+		}
+	}
+	for _, v := range volumes {
+		if bytes, ok := used[[2]string{v.Root(), v.Dir()}]; ok {
+			found.used[v.PV] = bytes
+			s.warnIfFull(node, v, found)
+		}
+	}
+	return found, nil
+}
+
+func (s *Surveyor) warnIfFull(node string, v volume.Volume, found *findings) {
+	claim, ok := s.Cache.Claim(v.Claim)
+	if !ok {
+		return
+	}
+	used, requested := float64(found.used[v.PV]), claim.Spec.Resources.Requests.Storage()
+	if used < nearlyFull*requested.AsApproximateFloat64() {
+		return
+	}
+	s.mu.Lock()
+	found.warned[v.PV] = s.found[node].warned[v.PV]
+	s.mu.Unlock()
+	if time.Since(found.warned[v.PV]) >= remindEvery {
+		found.warned[v.PV] = time.Now()
+		s.Events.Warn(claim, events.VolumeNearlyFull, fmt.Sprintf("the volume holds %s, which is %.0f%% of the %s requested; raise the request or free some space",
+			humanize.IBytes(uint64(used)), 100*used/requested.AsApproximateFloat64(), requested))
+	}
+}
+
+func (s *Surveyor) store(node string, found *findings) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.found == nil {
+		s.found = map[string]findings{}
+	}
+	if delete(s.found, node); found != nil {
+		s.found[node] = *found
+	}
+}

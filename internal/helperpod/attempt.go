@@ -1,0 +1,197 @@
+package helperpod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/kube/events"
+)
+
+// Attempt is one try at a task. helper_pod.go shows the order of its methods.
+type Attempt struct {
+	*Client
+	// Result says how far the task has come, also after an error.
+	Result task.Result
+
+	task task.Task
+	// runner runs the task by which a missing disk is told from a slow start.
+	runner  task.Runner
+	changed <-chan struct{}
+	// stopListening and release, which frees the attempt's share of the node's limit, are for End.
+	stopListening, release func()
+}
+
+// Begin starts an attempt, which the caller must End.
+func (c *Client) Begin(runner task.Runner, t task.Task) *Attempt {
+	changed, stop := c.changes.Listen(t.Subject)
+	return &Attempt{Client: c, task: t, runner: runner, changed: changed, stopListening: stop}
+}
+
+// End frees what the attempt holds. Its pod stays.
+func (a *Attempt) End() {
+	a.stopListening()
+	a.releaseShare()
+}
+
+func (a *Attempt) releaseShare() {
+	if a.release != nil {
+		a.release()
+		a.release = nil
+	}
+}
+
+// Existing returns the helper that has the task's action and subject, or nil. It may be adopted if it does the same work and has not failed.
+func (a *Attempt) Existing() (helper *Helper, adoptable bool) {
+	if helper = a.find(a.task.Action, a.task.Subject); helper == nil {
+		return nil, false
+	}
+	state := helper.Progress().State
+	return helper, helper.Matches(a.task) && state != task.Failed && state != task.Stopping
+}
+
+// Outlast reports whether a helper that cannot be adopted has ended. It cuts no step short.
+func (a *Attempt) Outlast(ctx context.Context, old *Helper) (ended bool, err error) {
+	if a.task.Action == task.Create && !old.Volume.SamePlace(a.task.Volume) {
+		return false, task.BlockedOn(a.task.Subject, "helper pod %s is already making the volume at %s", old.Name, old.Volume.Where())
+	}
+	switch state := old.Progress().State; {
+	case state.Ended():
+		return true, nil
+	case state == task.Waiting || state == task.Stalled:
+		return false, a.pods.Stop(ctx, old.Pod)
+	}
+	return false, a.ready(old.Spec.NodeName)
+}
+
+// Start creates the pod, in place of old if that is not nil. With neither helper nor error, the pod's name is not free yet.
+func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
+	version := cmp.Or(a.task.Config, a.config())
+	pod, err := a.install.Build(version, a.task)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.awaitLimit(ctx, pod); err != nil {
+		return nil, err
+	}
+	if a.task.Confirm != nil {
+		if err := a.task.Confirm(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if old != nil {
+		if err := a.pods.MakeWay(ctx, old.Pod, pod); err != nil {
+			return nil, err
+		}
+	}
+	created, err := a.pods.Start(ctx, pod)
+	switch {
+	case apierrors.IsAlreadyExists(err):
+		return nil, a.pods.FreeName(ctx, pod, a.task, version.Config.Timeout())
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		return nil, err
+	}
+	// After any other error the pod may exist all the same.
+	if a.Result.Started = true; err != nil {
+		return nil, err
+	}
+	return HelperOf(created), a.awaitCached(ctx, created)
+}
+
+// awaitLimit waits until the pod's node may have another helper.
+func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod) error {
+	node := pod.Spec.NodeName
+	// A helper that only reads does not wait, and the scheduler finds a place for one with no node.
+	if err := a.ready(node); err != nil || a.task.Observes() || node == "" || a.release != nil {
+		return err
+	}
+	kind := kindOf(a.task.Action, a.task.Volume)
+	if a.find(task.Create, a.task.Subject) == nil && (a.task.Touched || a.task.Action == task.Rollback) {
+		// Until this pod exists, a crash would leave the directory behind.
+		defer a.limiter.Prefer(node, pod.Name, kind)()
+	}
+	freed, stop := a.limiter.Freed.Listen(node)
+	defer stop()
+	a.queued.Add(1)
+	defer a.queued.Add(-1)
+	for waiting := (stage{since: time.Now()}); ; {
+		if a.release = a.limiter.Take(node, pod.Name, kind); a.release != nil {
+			return nil
+		}
+		if waiting.due(15*time.Second, 30*time.Minute) {
+			a.notify(false, events.Queued, "the %s helper waits for other helper pods on %s to end", a.task.Action, node)
+		}
+		if err := a.pause(ctx, freed, node); err != nil {
+			return err
+		}
+	}
+}
+
+func (a *Attempt) awaitCached(ctx context.Context, created *corev1.Pod) error {
+	// A pod that came and went while we did not look would otherwise be awaited for ever.
+	const askAfter = 5 * time.Second
+	for asked := time.Now(); ; {
+		if _, ok := a.current(created); ok {
+			return nil
+		}
+		if time.Since(asked) > askAfter {
+			if exists, err := a.pods.Exists(ctx, created); err == nil && !exists {
+				return errDeleted(created)
+			}
+			asked = time.Now()
+		}
+		if err := sleep(ctx, a.changed); err != nil {
+			return err
+		}
+	}
+}
+
+// Discard removes the pod of a task that needs no record, unless a step is changing the disk. The janitor removes what stays.
+func (a *Attempt) Discard(ctx context.Context, helper *Helper) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if now, ok := a.current(helper.Pod); ok && (now.Progress().State != task.Running || a.task.Observes()) {
+		if op := now.Operation(); a.Forget(ctx, op) == nil {
+			_ = task.AwaitForgotten(ctx, a.Store, op)
+		}
+	}
+}
+
+// Pause waits for a change to the task's helper. It fails if the task is no longer wanted, or its node is not Ready.
+func (a *Attempt) Pause(ctx context.Context) error {
+	return a.pause(ctx, a.changed, a.task.Volume.Node.Name)
+}
+
+func (a *Attempt) pause(ctx context.Context, wake <-chan struct{}, node string) error {
+	if err := cmp.Or(a.unwanted(), a.ready(node)); err != nil {
+		return err
+	}
+	return sleep(ctx, wake)
+}
+
+// sleep waits for a change in the cache, or a second for what goes by the clock. It calls no API.
+func sleep(ctx context.Context, wake <-chan struct{}) error {
+	select {
+	case <-ctx.Done():
+	case <-wake:
+	case <-time.After(time.Second):
+	}
+	return ctx.Err()
+}
+
+// ready keeps a worker from being held by a node that will not answer.
+func (c *Client) ready(node string) error {
+	if node == "" || c.nodes.IsReady(node) {
+		return nil
+	}
+	return task.BlockedOn(node, "node %s is not Ready; the work resumes when it is", node)
+}
+
+func errDeleted(pod *corev1.Pod) error {
+	return fmt.Errorf("helper pod %s %w", pod.Name, task.ErrDeleted)
+}

@@ -1,0 +1,191 @@
+package helperpod
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube/events"
+)
+
+// stage is a stretch of a helper's life: waiting for one step, or running it. It is timed by our clock, not the node's.
+type stage struct {
+	state task.State
+	step  Step
+	since time.Time
+	// looks counts how often the stage has been looked into.
+	looks int
+}
+
+// due reports, once each, when first has passed and then every further period.
+func (s *stage) due(first, period time.Duration) bool {
+	if time.Since(s.since) < first+time.Duration(s.looks)*period {
+		return false
+	}
+	s.looks++
+	return true
+}
+
+func (s *stage) age() time.Duration { return time.Since(s.since).Round(time.Second) }
+
+// Await follows the helper to its end.
+func (a *Attempt) Await(ctx context.Context, started *Helper) error {
+	// From here on, the pod itself counts against the node's limit.
+	a.releaseShare()
+	a.Result.Started = true
+	var now stage
+	for {
+		helper, ok := a.current(started.Pod)
+		if !ok {
+			return cmp.Or(a.unwanted(), errDeleted(started.Pod))
+		}
+		status := helper.Progress()
+		a.Result.Prepared = a.Result.Prepared || status.Result.Prepared
+		if now.since.IsZero() || now.state != status.State || now.step != status.Step {
+			now = stage{state: status.State, step: status.Step, since: time.Now()}
+		}
+
+		var err error
+		switch status.State {
+		case task.Succeeded:
+			return a.collect(ctx, helper, status)
+		case task.Failed:
+			return status.Err
+		case task.Stalled:
+			return a.giveUp(ctx, helper, status.Err)
+		case task.Waiting:
+			err = a.checkWaiting(ctx, helper, &now)
+		case task.Running:
+			err = a.checkRunning(ctx, helper, &now)
+		case task.Stopping:
+		}
+		if err == nil && !status.RunsScript() {
+			err = a.unwanted()
+		}
+		if err = cmp.Or(err, a.ready(helper.Spec.NodeName)); err != nil {
+			return err
+		}
+		if err := sleep(ctx, a.changed); err != nil {
+			return err
+		}
+	}
+}
+
+func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (err error) {
+	a.Result = status.Result
+	switch {
+	case a.task.Observes() && len(a.Result.Report.Bases) == 0:
+		a.Result.Report, err = a.pods.Report(ctx, helper.Pod, status.Step)
+	case a.task.Action == task.Rollback:
+		// The rollback is done whether or not its log can be had.
+		output, _ := a.pods.Tail(ctx, helper.Pod, status.Step)
+		a.Result.Kept = LastLines(LastWith(output, wire.KeptPrefix))
+	}
+	return err
+}
+
+// giveUp frees the slot of a helper that cannot start. One that has touched the disk stays as the record of that.
+func (a *Attempt) giveUp(ctx context.Context, helper *Helper, cause error) error {
+	if a.task.Touched || helper.Progress().Result.Started {
+		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
+	}
+	err := a.pods.Remove(ctx, helper.Pod)
+	a.Result.Started = err != nil
+	return errors.Join(cause, err)
+}
+
+// checkWaiting finds out why a helper is slow to start. Being slow, as when it pulls an image, is no failure.
+func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) error {
+	// A teardown script whose check has passed would run unchecked if its node came back, so it stays with that node.
+	checked := now.step.Name == string(task.Teardown) && helper.Progress().Result.Started
+	if err := a.ready(helper.Spec.NodeName); err != nil && helper.Volume.Shared && !checked {
+		// Another node can do it, and this one could not even stop the pod.
+		return errors.Join(err, a.pods.Remove(ctx, helper.Pod))
+	}
+	if Stranded(helper.Pod) && now.age() >= 5*time.Second {
+		// A step may have run without its node noting it, so the pod stays as the record.
+		cause := CannotStart(helper.Pod, helper.Metadata, "its pod's sandbox died, as when the node restarts; another pod takes its place")
+		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
+	}
+	first := 15 * time.Second
+	if helper.Volume.RequireBase {
+		first = 3 * time.Second
+	}
+	if !now.due(first, first*time.Duration(max(1, now.looks))) {
+		return nil
+	}
+	if cause := a.obstacle(ctx, helper); cause != "" {
+		return a.giveUp(ctx, helper, CannotStart(helper.Pod, helper.Metadata, cause))
+	}
+	if now.age() >= 15*time.Second {
+		a.notify(true, events.HelperSlow, "helper pod %s/%s has not started %s on %s after %s: the node is busy, is pulling the image or has "+
+			"stopped answering; still waiting", helper.Namespace, helper.Name, now.step.Name, helper.Spec.NodeName, now.age())
+	}
+	return nil
+}
+
+// obstacle returns a cause of not starting that the pod's status does not show, or "".
+func (a *Attempt) obstacle(ctx context.Context, helper *Helper) string {
+	base := helper.Volume.Root()
+	complaint, err := a.pods.Complaint(ctx, helper.Pod)
+	missing := strings.Contains(complaint, "hostPath type check failed: "+base+" ")
+	if apierrors.IsForbidden(err) && helper.Volume.RequireBase {
+		// Without the right to read the kubelet's events, look at the node.
+		look := task.Observe("check", wire.Survey, helper.Spec.NodeName, []wire.Base{{Path: base}}, 0)
+		look.Subject = helper.Subject
+		seen, err := a.runner.Run(ctx, look)
+		missing = err == nil && len(seen.Report.Bases) == 1 && seen.Report.Bases[0].Missing
+	}
+	if missing {
+		return task.MissingBase(base).Error()
+	}
+	return complaint
+}
+
+// checkRunning holds a script to its timeout, and tells of a copy's progress.
+func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) error {
+	// A log that cannot be read leaves a message without its last lines, which is no reason to fail.
+	tail := func() string {
+		output, _ := a.pods.Tail(ctx, helper.Pod, now.step)
+		return output
+	}
+	if now.step.Name == string(wire.Copy) {
+		if now.due(3*time.Second, 30*time.Second) {
+			a.notify(false, events.Copying, "copying volume %s on %s: %s", helper.Volume.Making.Source.PV, helper.Spec.NodeName,
+				cmp.Or(LastLines(LastWith(tail(), wire.ProgressPrefix)), "under way"))
+		}
+		return nil
+	}
+	timeout := a.config().Config.Timeout()
+	if a.task.Observes() || !now.due(timeout, 10*time.Minute) {
+		return nil
+	}
+	late := fmt.Sprintf("%s is still running on %s for %s after %s (cmdTimeoutSeconds is %.0f)",
+		now.step.Name, helper.Spec.NodeName, helper.Volume.Path, now.age(), timeout.Seconds())
+	output := cmp.Or(LastLines(tail()), "no output")
+	if now.step.Name == string(task.Setup) {
+		return errors.Join(fmt.Errorf("%s, and is stopped: %s", late, output), a.pods.Stop(ctx, helper.Pod))
+	}
+	a.notify(true, events.HelperSlow, "%s, and is left to finish: %s", late, output)
+	return nil
+}
+
+func (a *Attempt) unwanted() error {
+	if a.task.Wanted == nil {
+		return nil
+	}
+	return a.task.Wanted()
+}
+
+func (a *Attempt) notify(warning bool, reason, format string, args ...any) {
+	if a.task.Notify != nil {
+		a.task.Notify(task.Notice{Warning: warning, Reason: reason, Message: fmt.Sprintf(format, args...)})
+	}
+}

@@ -1,0 +1,35 @@
+// Package helperpod builds, starts, watches and limits the pods that do tasks on nodes.
+// Only it and the top level know that work runs in pods.
+package helperpod
+
+import (
+	"sync/atomic"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/kube"
+)
+
+// Client starts one provisioner's helper pods. Its store and its nodes must be filled before the first Begin.
+type Client struct {
+	*Store
+	install Install
+	config  func() *config.Version
+	nodes   kube.Nodes
+	limiter *limiter
+
+	// changes tells, by subject, that a helper has changed.
+	changes signals
+	// queued counts the tasks that wait for their node's limit.
+	queued atomic.Int64
+}
+
+// NewClient returns a client that runs at most perNode helpers on a node.
+func NewClient(store *Store, nodes kube.Nodes, install Install, version func() *config.Version, perNode int) *Client {
+	c := &Client{Store: store, install: install, config: version, nodes: nodes, limiter: newLimiter(store, perNode)}
+	store.Watch(func(op task.Operation, _ bool) { c.changes.Notify(op.Subject) })
+	return c
+}
+
+// Queued counts the tasks that have no pod yet because their node is at its limit.
+func (c *Client) Queued() int { return int(c.queued.Load()) }

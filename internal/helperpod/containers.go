@@ -1,0 +1,126 @@
+package helperpod
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/wire"
+)
+
+func (b builder) container(step task.Step) (corev1.Container, error) {
+	build := b.builtin
+	if step.Script != "" {
+		build = b.scripted
+	}
+	c, err := build(step)
+	c.ImagePullPolicy = cmp.Or(c.ImagePullPolicy, corev1.PullIfNotPresent)
+	// The last lines of a failure then arrive with the pod's status, and need no route to the kubelet.
+	c.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
+	return c, err
+}
+
+func (b builder) scripted(step task.Step) (corev1.Container, error) {
+	c := b.template
+	if c.Image = b.scriptImage(); c.Image == "" {
+		return c, errors.New("no helper image is known: set --helper-image, or name one in the helper pod template")
+	}
+
+	v := b.task.Volume
+	data := corev1.VolumeMount{Name: dataVolume, MountPath: v.Root()}
+	if i := slices.IndexFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == dataVolume }); i >= 0 {
+		data.MountPath = path.Clean(cmp.Or(c.VolumeMounts[i].MountPath, data.MountPath))
+		data.MountPropagation = c.VolumeMounts[i].MountPropagation
+	}
+	c.VolumeMounts = append(slices.DeleteFunc(slices.Clone(c.VolumeMounts), func(m corev1.VolumeMount) bool {
+		return m.Name == dataVolume || m.Name == scriptVolume
+	}), data, scriptMount())
+
+	dir, size, mode := path.Join(data.MountPath, v.Dir()), strconv.FormatInt(v.Bytes, 10), string(corev1.PersistentVolumeFilesystem)
+	for _, variable := range [][2]string{
+		{wire.EnvDir, dir}, {wire.EnvMode, mode}, {wire.EnvSizeBytes, size},
+		{wire.EnvUser, b.task.Owner.User}, {wire.EnvGroup, b.task.Owner.Group}, {wire.EnvPerm, b.task.Owner.Perm},
+		{wire.EnvBase, data.MountPath}, {wire.EnvSubpaths, strings.Join(v.Making.Subpaths, "\n")},
+	} {
+		c.Env = setVariable(c.Env, variable[0], variable[1])
+	}
+
+	program := b.version.Config.SetupCommand
+	if step.Script == task.Teardown {
+		program = b.version.Config.TeardownCommand
+	}
+	c.Command = []string{"/bin/sh", path.Join(scriptDir, string(step.Script))}
+	if program != "" {
+		c.Command = []string{literal(program)}
+	}
+	c.Args = []string{"-p", literal(dir), "-s", size, "-m", mode, "-a", string(b.task.Action)}
+	return c, nil
+}
+
+// setVariable lets a template's value stand where we have none.
+func setVariable(env []corev1.EnvVar, name, value string) []corev1.EnvVar {
+	named := func(e corev1.EnvVar) bool { return e.Name == name }
+	if value == "" && slices.ContainsFunc(env, named) {
+		return env
+	}
+	return append(slices.DeleteFunc(slices.Clone(env), named), corev1.EnvVar{Name: name, Value: literal(value)})
+}
+
+// literal keeps the kubelet from rewriting $$ and $(NAME).
+func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
+
+func (b builder) builtin(step task.Step) (corev1.Container, error) {
+	c := corev1.Container{
+		Name:            "volume-" + string(step.Verb),
+		Image:           cmp.Or(b.OwnImage, b.HelperImage, b.template.Image),
+		Command:         []string{task.Binary, "volume", string(step.Verb)},
+		Resources:       b.template.Resources,
+		VolumeMounts:    b.builtinMounts(step.Verb),
+		SecurityContext: b.builtinSecurity(step.Verb),
+	}
+	if c.Image == "" {
+		return c, task.ErrNoBinary
+	}
+	if b.setsQuota(step.Verb) && !b.AllowQuotas {
+		return c, task.ErrQuotasNotAllowed
+	}
+	return c, nil
+}
+
+func (b builder) setsQuota(verb wire.Verb) bool {
+	return verb == wire.Limit || verb == wire.Unlimit ||
+		b.task.Request.Limited && (verb == wire.Rollback || verb == wire.Remove)
+}
+
+func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
+	theirs := cmp.Or(b.template.SecurityContext, &corev1.SecurityContext{})
+	security := &corev1.SecurityContext{
+		RunAsUser: theirs.RunAsUser, RunAsGroup: theirs.RunAsGroup, RunAsNonRoot: theirs.RunAsNonRoot,
+		SELinuxOptions: theirs.SELinuxOptions, SeccompProfile: theirs.SeccompProfile, AppArmorProfile: theirs.AppArmorProfile,
+		ReadOnlyRootFilesystem: new(true),
+		Capabilities: &corev1.Capabilities{
+			Drop: []corev1.Capability{"ALL"},
+			Add:  []corev1.Capability{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"},
+		},
+		AllowPrivilegeEscalation: new(false),
+	}
+	if b.task.Observes() {
+		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
+	}
+	if b.setsQuota(verb) {
+		security.Capabilities.Add = append(security.Capabilities.Add, "SYS_ADMIN")
+		// Kubernetes refuses SYS_ADMIN together with this.
+		security.AllowPrivilegeEscalation = nil
+	}
+	// Other steps work as the scripts' user, whom a filesystem that squashes root may know better.
+	if b.setsQuota(verb) || verb == wire.Copy || b.task.Observes() {
+		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = new(int64(0)), new(int64(0)), new(false)
+	}
+	return security
+}

@@ -1,0 +1,117 @@
+package helperpod
+
+import (
+	"maps"
+	"sync"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+)
+
+// helperKind sorts helpers by how long they can hold a slot.
+type helperKind int
+
+const (
+	// plainCreate makes a volume that is no clone, and has a timeout.
+	plainCreate helperKind = iota
+	// longRunning is all other work that changes a disk. It may take hours.
+	longRunning
+	// readOnly only looks. It does not wait for a slot, and never keeps the last one from other work.
+	readOnly
+)
+
+// kindOf returns the kind of an action on a volume.
+func kindOf(action task.Action, v volume.Volume) helperKind {
+	switch {
+	case v.Path == "":
+		return readOnly
+	case action == task.Create && !v.IsClone():
+		return plainCreate
+	}
+	return longRunning
+}
+
+// byNode holds, for each node, some pods' names and kinds.
+type byNode map[string]map[string]helperKind
+
+// limiter bounds the helper pods on each node. They usually run at system-node-critical, and the kubelet evicts
+// workloads to admit such a pod on a full node. It counts pods, not operations, so that the bound also holds for helpers that an earlier controller started.
+type limiter struct {
+	// Freed tells, by node name, when Take is worth another try.
+	Freed signals
+
+	store   *Store
+	perNode int
+
+	mu sync.Mutex
+	// starting are the pods that the cache may not show yet, and preferred those for which the next free slots are kept.
+	starting, preferred byNode
+}
+
+// newLimiter returns slots for perNode helpers on each node.
+func newLimiter(store *Store, perNode int) *limiter {
+	l := &limiter{store: store, perNode: perNode, starting: byNode{}, preferred: byNode{}}
+	store.Watch(func(op task.Operation, forgotten bool) {
+		if forgotten || !op.Occupying {
+			l.Freed.Notify(op.Node)
+		}
+	})
+	return l
+}
+
+// Take holds a slot for a pod until release, which is due once the cache shows the pod or it was not created.
+// It returns nil if none is free. A pod that is to be replaced by this one does not count.
+func (l *limiter) Take(node, pod string, kind helperKind) (release func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	taken := map[string]helperKind{}
+	maps.Copy(taken, l.starting[node])
+	if _, preferred := l.preferred[node][pod]; !preferred {
+		maps.Copy(taken, l.preferred[node])
+	}
+	for _, helper := range l.store.helpers(task.Filter{Node: node}) {
+		if helper.Name != pod && !Terminal(helper.Pod) {
+			taken[helper.Name] = kindOf(helper.Action, helper.Volume)
+		}
+	}
+	if !l.fits(kind, taken) {
+		return nil
+	}
+	return l.enter(l.starting, node, pod, kind)
+}
+
+// fits keeps one of a node's slots for creates, if it has more than one.
+func (l *limiter) fits(kind helperKind, taken map[string]helperKind) bool {
+	count := map[helperKind]int{}
+	for _, other := range taken {
+		count[other]++
+	}
+	free := len(taken) < l.perNode || count[readOnly] == len(taken)
+	if kind == plainCreate {
+		return free || l.perNode > 1 && count[plainCreate] == 0
+	}
+	return free && count[longRunning] < max(1, l.perNode-1)
+}
+
+// Prefer keeps the node's next free slot for the pod, until done.
+func (l *limiter) Prefer(node, pod string, kind helperKind) (done func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.enter(l.preferred, node, pod, kind)
+}
+
+// enter needs the lock, and leave takes it.
+func (l *limiter) enter(pods byNode, node, pod string, kind helperKind) (leave func()) {
+	if pods[node] == nil {
+		pods[node] = map[string]helperKind{}
+	}
+	pods[node][pod] = kind
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if delete(pods[node], pod); len(pods[node]) == 0 {
+			delete(pods, node)
+		}
+		l.Freed.Notify(node)
+	}
+}

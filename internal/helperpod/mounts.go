@@ -1,0 +1,120 @@
+package helperpod
+
+import (
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+const (
+	dataVolume   = "data"
+	scriptVolume = "script"
+	sourceVolume = "clone-source"
+
+	scriptDir = "/script"
+	// annFile, followed by a name, is the annotation that becomes that file in scriptDir.
+	annFile = volume.Prefix + "file-"
+)
+
+func scriptMount() corev1.VolumeMount {
+	return corev1.VolumeMount{Name: scriptVolume, MountPath: scriptDir, ReadOnly: true}
+}
+
+func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
+	readOnly := func(name, at string) corev1.VolumeMount {
+		return corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: true, RecursiveReadOnly: new(corev1.RecursiveReadOnlyIfPossible)}
+	}
+	if b.task.Observes() {
+		return []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, wire.HostRoot)}
+	}
+	mounts := []corev1.VolumeMount{scriptMount(), {Name: dataVolume, MountPath: b.task.Volume.Root()}}
+	if verb == wire.Copy {
+		mounts = append(mounts, readOnly(sourceVolume, wire.SourceRoot))
+	}
+	return mounts
+}
+
+// mount adds the volumes that the steps' mounts name.
+func (b builder) mount(pod *corev1.Pod) {
+	v := b.task.Volume
+	data := hostPath(dataVolume, v.Root(), corev1.HostPathDirectoryOrCreate)
+	switch {
+	case b.task.Observes():
+		data = hostPath(dataVolume, "/", corev1.HostPathDirectory)
+	case v.RequireBase:
+		data = hostPath(dataVolume, v.Root(), corev1.HostPathDirectory)
+	}
+	pod.Spec.Volumes = append(slices.DeleteFunc(pod.Spec.Volumes, func(theirs corev1.Volume) bool {
+		return theirs.Name == dataVolume || theirs.Name == scriptVolume
+	}), data, b.files(pod.Annotations))
+	if b.task.Request.Source != "" {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(sourceVolume, v.Making.Source.Base, corev1.HostPathDirectory))
+	}
+}
+
+func hostPath(name, dir string, kind corev1.HostPathType) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir, Type: &kind}}}
+}
+
+// files puts the scripts and the request in annotations, and returns the volume that shows them as files.
+// Unlike a ConfigMap they cannot change under the pod, and unlike arguments the kubelet does not rewrite them.
+func (b builder) files(annotations map[string]string) corev1.Volume {
+	source := &corev1.DownwardAPIVolumeSource{DefaultMode: new(int32(0o555))}
+	add := func(name, content string) {
+		annotations[annFile+name] = content
+		source.Items = append(source.Items, corev1.DownwardAPIVolumeFile{
+			Path: name, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + annFile + name + "']"},
+		})
+	}
+	if b.script() != "" {
+		add(string(task.Setup), b.version.Setup)
+		add(string(task.Teardown), b.version.Teardown)
+	}
+	add(path.Base(wire.RequestFile), encode(b.task.Request))
+	return corev1.Volume{Name: scriptVolume, VolumeSource: corev1.VolumeSource{DownwardAPI: source}}
+}
+
+// avoidKubeletTraps fixes two shapes that an unsafe template could give the pod: a claim in two volume entries,
+// which never starts, and a termination message under a Bidirectional mount, which leaks a mount on the node.
+func avoidKubeletTraps(spec *corev1.PodSpec) {
+	merged := mergeClaimVolumes(spec)
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			containers[i].TerminationMessagePath = wire.MessageFile
+			for j := range containers[i].VolumeMounts {
+				mount := &containers[i].VolumeMounts[j]
+				if into, ok := merged[mount.Name]; ok {
+					mount.Name = into
+				}
+				at := path.Join("/", mount.MountPath)
+				if mount.MountPropagation != nil && *mount.MountPropagation == corev1.MountPropagationBidirectional &&
+					volume.Within(at, wire.MessageFile) {
+					mount.MountPropagation = new(corev1.MountPropagationHostToContainer)
+				}
+			}
+		}
+	}
+}
+
+// mergeClaimVolumes keeps the first entry for each claim, and maps the name of each other to that one's.
+func mergeClaimVolumes(spec *corev1.PodSpec) map[string]string {
+	first, merged := map[string]string{}, map[string]string{}
+	spec.Volumes = slices.DeleteFunc(spec.Volumes, func(volume corev1.Volume) bool {
+		if volume.PersistentVolumeClaim == nil {
+			return false
+		}
+		kept, again := first[volume.PersistentVolumeClaim.ClaimName]
+		if again {
+			merged[volume.Name] = kept
+		} else {
+			first[volume.PersistentVolumeClaim.ClaimName] = volume.Name
+		}
+		return again
+	})
+	return merged
+}

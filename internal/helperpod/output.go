@@ -1,0 +1,73 @@
+package helperpod
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"local-path-provisioner/internal/api/wire"
+)
+
+// logTimeout bounds a read that goes through the API server to a kubelet that may not answer.
+const logTimeout = 10 * time.Second
+
+// Tail returns the last lines that a step has printed.
+func (p Pods) Tail(ctx context.Context, pod *corev1.Pod, step Step) (string, error) {
+	return p.log(ctx, pod, &corev1.PodLogOptions{Container: step.Container, TailLines: new(int64(5))})
+}
+
+// Report returns the report that a step has printed.
+func (p Pods) Report(ctx context.Context, pod *corev1.Pod, step Step) (wire.Report, error) {
+	var report wire.Report
+	output, err := p.log(ctx, pod, &corev1.PodLogOptions{Container: step.Container})
+	if err != nil {
+		return report, err
+	}
+	if err := json.Unmarshal([]byte(LastWith(output, wire.ReportPrefix)), &report); err != nil {
+		return report, fmt.Errorf("helper pod %s printed no report: %w", pod.Name, err)
+	}
+	return report, nil
+}
+
+func (p Pods) log(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	output, err := p.GetLogs(pod.Name, options).DoRaw(ctx)
+	if err != nil {
+		return "", fmt.Errorf("reading the log of helper pod %s from the kubelet of %s: %w", pod.Name, pod.Spec.NodeName, err)
+	}
+	return string(output), nil
+}
+
+// LastWith returns the rest of the last line that has the prefix, or "".
+func LastWith(output, prefix string) string {
+	for _, line := range slices.Backward(strings.Split(output, "\n")) {
+		if rest, ok := strings.CutPrefix(line, prefix); ok {
+			return rest
+		}
+	}
+	return ""
+}
+
+// Complaint returns why the kubelet says that it cannot start the pod, or "". These causes never show in a pod's status.
+func (p Pods) Complaint(ctx context.Context, pod *corev1.Pod) (string, error) {
+	list, err := p.events.List(ctx, metav1.ListOptions{
+		FieldSelector: fields.Set{"involvedObject.uid": string(pod.UID), "type": corev1.EventTypeWarning}.String(),
+	})
+	if err != nil {
+		return "", fmt.Errorf("listing the events of helper pod %s: %w", pod.Name, err)
+	}
+	for _, event := range slices.Backward(list.Items) {
+		if slices.Contains([]string{"FailedMount", "FailedCreatePodSandBox", "NetworkNotReady"}, event.Reason) {
+			return LastLines(event.Message), nil
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,86 @@
+package helperpod
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+)
+
+// Pods are the pods of the helpers' namespace.
+type Pods struct {
+	typedcorev1.PodInterface
+	events typedcorev1.EventInterface
+}
+
+// In returns the pods of a namespace.
+func In(client kubernetes.Interface, namespace string) Pods {
+	return Pods{PodInterface: client.CoreV1().Pods(namespace), events: client.CoreV1().Events(namespace)}
+}
+
+// Start creates the pod. Its error wraps the API's.
+func (p Pods) Start(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+	return p.create(ctx, pod, metav1.CreateOptions{})
+}
+
+// MakeWay removes a helper that has ended, but only if the next would be admitted: it is the one lasting record of its task.
+func (p Pods) MakeWay(ctx context.Context, old, next *corev1.Pod) error {
+	if _, err := p.create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return p.Remove(ctx, old)
+}
+
+func (p Pods) create(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
+	created, err := p.Create(ctx, pod, options)
+	switch {
+	case err == nil:
+		return created, nil
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "violates PodSecurity"):
+		return nil, fmt.Errorf("helper pod refused by Pod Security: label namespace %s pod-security.kubernetes.io/enforce=privileged (%w)", pod.Namespace, err)
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " quota: "):
+		return nil, fmt.Errorf("helper pod refused by a ResourceQuota in namespace %s: raise it, or set resources in the helper pod template (%w)", pod.Namespace, err)
+	default:
+		return nil, fmt.Errorf("helper pod not created: %w", err)
+	}
+}
+
+// Remove deletes that very pod at once, without waiting for its node to say that it has stopped.
+func (p Pods) Remove(ctx context.Context, pod *corev1.Pod) error {
+	return p.remove(ctx, pod, new(int64(0)))
+}
+
+// Dismiss deletes that very pod. It keeps its name until its node has stopped it.
+func (p Pods) Dismiss(ctx context.Context, pod *corev1.Pod) error { return p.remove(ctx, pod, nil) }
+
+func (p Pods) remove(ctx context.Context, pod *corev1.Pod, grace *int64) error {
+	err := p.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		return fmt.Errorf("deleting helper pod %s: %w", pod.Name, err)
+	}
+	return nil
+}
+
+// Stop has the kubelet end that very pod's containers, and leaves the pod as the record of its task.
+func (p Pods) Stop(ctx context.Context, pod *corev1.Pod) error {
+	patch := fmt.Sprintf(`{"metadata":{"uid":%q},"spec":{"activeDeadlineSeconds":%d}}`, pod.UID, StopDeadline)
+	if _, err := p.Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("stopping helper pod %s: %w", pod.Name, err)
+	}
+	return nil
+}
+
+// Exists asks the API server whether that very pod is still there.
+func (p Pods) Exists(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	live, err := p.Get(ctx, pod.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && live.UID == pod.UID, err
+}

@@ -1,0 +1,194 @@
+package helperpod
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/wire"
+)
+
+// StopDeadline is the activeDeadlineSeconds that stops a helper and keeps it as the record of its task.
+const StopDeadline = 1
+
+// Status is what a helper's status means for its task.
+type Status struct {
+	State task.State
+	// Step is the one that runs, waits or failed.
+	Step Step
+	// Err is the cause of the states Stalled and Failed.
+	Err    error
+	Result task.Result
+	// Completed says that every step exited with 0, whatever became of the pod.
+	Completed bool
+}
+
+// RunsScript reports whether a script is running now.
+func (s Status) RunsScript() bool {
+	return s.State == task.Running && (s.Step.Name == string(task.Setup) || s.Step.Name == string(task.Teardown))
+}
+
+// StatusOf goes by the exits of the steps' containers. The pod's phase comes a second later, and never with a sidecar.
+func StatusOf(pod *corev1.Pod, metadata Metadata) Status {
+	s := stepsStatus(pod, metadata)
+	switch {
+	case pod.DeletionTimestamp != nil || stopped(pod) && !Terminal(pod):
+		s.State = task.Stopping
+	case stopped(pod):
+		s.State, s.Err = task.Failed, fmt.Errorf("helper pod %s was stopped", pod.Name)
+	case Terminal(pod) && !s.State.Ended():
+		s.State, s.Err = task.Failed, fmt.Errorf("helper pod %s ended before %s finished%s: %s",
+			pod.Name, s.Step.Name, place(pod, metadata), podFailure(pod))
+	}
+	return s
+}
+
+func stopped(pod *corev1.Pod) bool {
+	return pod.Spec.ActiveDeadlineSeconds != nil && *pod.Spec.ActiveDeadlineSeconds == StopDeadline
+}
+
+// Terminal reports whether the pod takes no slot on a node any more: its kubelet is done with it, or it was stopped before it had one.
+func Terminal(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || stopped(pod) && pod.Spec.NodeName == ""
+}
+
+func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
+	s := Status{Result: task.Result{Recorded: metadata.Records}}
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	for _, s.Step = range metadata.Steps {
+		var state corev1.ContainerState
+		if i := slices.IndexFunc(statuses, func(c corev1.ContainerStatus) bool { return c.Name == s.Step.Container }); i >= 0 {
+			state = statuses[i].State
+		}
+		if state.Running == nil && state.Terminated == nil {
+			if cause := obstacle(pod, statuses); cause != "" {
+				s.State, s.Err = task.Stalled, CannotStart(pod, metadata, cause)
+			}
+			return s
+		}
+		s.Result.Started = true
+		if state.Running != nil {
+			s.State = task.Running
+			return s
+		}
+		if state.Terminated.ExitCode != 0 {
+			s.State, s.Err = task.Failed, stepFailure(pod, metadata, s.Step, state.Terminated)
+			return s
+		}
+		s.Result.NothingFound = s.Result.NothingFound || state.Terminated.Message == wire.NothingFound
+		switch wire.Verb(s.Step.Name) { //nolint:exhaustive // Only these leave something to note.
+		case wire.Survey:
+			// Where the message is no report, the log has it.
+			_ = json.Unmarshal([]byte(strings.TrimPrefix(state.Terminated.Message, wire.ReportPrefix)), &s.Result.Report)
+		case wire.Prepare:
+			s.Result.Prepared = true
+		case wire.Limit:
+			s.Result.LimitID = strings.TrimSpace(state.Terminated.Message)
+		}
+	}
+	s.State, s.Completed = task.Succeeded, true
+	return s
+}
+
+// obstacle returns what, by the pod's status, keeps it from starting.
+func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) string {
+	for _, status := range statuses {
+		waiting := status.State.Waiting
+		if waiting == nil {
+			continue
+		}
+		switch waiting.Reason {
+		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable":
+			return fmt.Sprintf("cannot pull image %s (%s): %s", status.Image, waiting.Reason, LastLines(waiting.Message))
+		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
+			return waiting.Reason + ": " + LastLines(waiting.Message)
+		}
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+			return "it cannot be scheduled: " + condition.Message
+		}
+	}
+	return ""
+}
+
+// Stranded reports whether the pod lost its sandbox, as in a reboot, after a container was made in it.
+// The kubelet gives no new one to a pod that never restarts, and if no container failed it leaves the pod Pending for ever.
+func Stranded(pod *corev1.Pod) bool {
+	noSandbox := func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionFalse
+	}
+	made := func(s corev1.ContainerStatus) bool { return s.ContainerID != "" }
+	return slices.ContainsFunc(pod.Status.Conditions, noSandbox) &&
+		slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), made)
+}
+
+// CannotStart words the cause of a helper's not starting.
+func CannotStart(pod *corev1.Pod, metadata Metadata, cause string) error {
+	return fmt.Errorf("the %s helper cannot start%s: %s", metadata.Action, place(pod, metadata), cause)
+}
+
+// otherVolume matches a node's refusal, and not an error about a workload's file that has those words in its name.
+var otherVolume = regexp.MustCompile(`(?m)^"/(\\.|[^"\\])*" ` + wire.OtherVolume)
+
+func stepFailure(pod *corev1.Pod, metadata Metadata, step Step, exit *corev1.ContainerStateTerminated) error {
+	how := fmt.Sprintf("exit %d", exit.ExitCode)
+	if exit.Reason != "" && exit.Reason != "Error" {
+		how += ", " + exit.Reason
+	}
+	if pod.Status.Reason != "" {
+		how += ", " + podFailure(pod)
+	}
+	err := fmt.Errorf("%s failed%s (%s): %s", step.Name, place(pod, metadata), how, cmp.Or(LastLines(exit.Message), "no output"))
+	if exit.Reason == "StartError" && strings.Contains(exit.Message, `"`+task.Binary+`": executable file not found`) {
+		return fmt.Errorf("%w; %w", err, task.ErrNoBinary)
+	}
+	if otherVolume.MatchString(exit.Message) {
+		return fmt.Errorf("%w; %w", err, task.ErrOtherVolume)
+	}
+	return err
+}
+
+// podFailure says why the kubelet ended a pod, or which container that is not a step of ours made it fail.
+func podFailure(pod *corev1.Pod) string {
+	for _, status := range pod.Status.InitContainerStatuses {
+		if exit := status.State.Terminated; pod.Status.Reason == "" && exit != nil && exit.ExitCode != 0 {
+			return fmt.Sprintf("init container %s exited with %d: %s", status.Name, exit.ExitCode, LastLines(exit.Message))
+		}
+	}
+	return cmp.Or(pod.Status.Reason, string(pod.Status.Phase)) + ": " + LastLines(pod.Status.Message)
+}
+
+func place(pod *corev1.Pod, metadata Metadata) string {
+	var text string
+	if pod.Spec.NodeName != "" {
+		text = " on " + pod.Spec.NodeName
+	}
+	if metadata.Volume.Path != "" {
+		text += " for " + metadata.Volume.Path
+	}
+	return text
+}
+
+// LastLines returns the end of a program's output as one line that is safe to show in a terminal.
+func LastLines(output string) string {
+	const maxLines, maxRunes = 5, 700
+	lines := strings.FieldsFunc(output, func(r rune) bool { return r == '\n' || r == '\r' })
+	text := []rune(strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, strings.Join(lines[max(0, len(lines)-maxLines):], " | ")))
+	if len(text) > maxRunes {
+		return "…" + string(text[len(text)-maxRunes:])
+	}
+	return strings.TrimSpace(string(text))
+}

@@ -1,0 +1,76 @@
+package kube
+
+import (
+	"context"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	storageinformers "k8s.io/client-go/informers/storage/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"local-path-provisioner/internal/api/volume"
+)
+
+// Cache holds all that one provisioner watches.
+type Cache struct {
+	Provisioner string
+
+	Claims  Claims
+	Classes Watched[*storagev1.StorageClass]
+	Volumes Volumes
+	Nodes   Nodes
+}
+
+// NewCache returns caches that Start will fill. They never resync: what needs a timer has its own.
+func NewCache(client kubernetes.Interface, log logrus.FieldLogger, provisioner string) *Cache {
+	return &Cache{
+		Provisioner: provisioner,
+		Claims:      newClaims(client, log),
+		Classes:     watch(log, storageinformers.NewStorageClassInformer(client, 0, cache.Indexers{}), func(*storagev1.StorageClass) {}),
+		Volumes:     newVolumes(client, log),
+		Nodes:       NewNodes(client, log),
+	}
+}
+
+// Start fills the caches, and any others, and keeps them current until ctx ends.
+func (c *Cache) Start(ctx context.Context, others ...cache.SharedIndexInformer) error {
+	return Start(ctx, append(others, c.Claims.Informer, c.Classes.Informer, c.Volumes.Informer, c.Nodes.Informer)...)
+}
+
+// Claim returns the very claim, and not a later one with its name.
+func (c *Cache) Claim(ref volume.Claim) (*corev1.PersistentVolumeClaim, bool) {
+	claim, ok := c.Claims.Get(ref.String())
+	if !ok || claim.UID != ref.UID {
+		return nil, false
+	}
+	return claim, true
+}
+
+// OurVolume returns the PV of that name if it is this provisioner's.
+func (c *Cache) OurVolume(name string) (*corev1.PersistentVolume, bool) {
+	pv, ok := c.Volumes.Get(name)
+	if !ok || !volume.MadeBy(pv, c.Provisioner) {
+		return nil, false
+	}
+	return pv, true
+}
+
+// OurVolumesOn returns this provisioner's volumes on a node's own disks or, for nil, on shared filesystems.
+func (c *Cache) OurVolumesOn(node *corev1.Node) []volume.Volume {
+	var volumes []volume.Volume
+	for _, pv := range c.Volumes.Near(node) {
+		if !volume.MadeBy(pv, c.Provisioner) {
+			continue
+		}
+		v := volume.FromPV(pv)
+		if node != nil {
+			if found, err := c.Nodes.Locate(v.Node); err != nil || found.Name != node.Name {
+				continue
+			}
+		}
+		volumes = append(volumes, v)
+	}
+	return volumes
+}

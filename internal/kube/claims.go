@@ -1,0 +1,55 @@
+package kube
+
+import (
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"local-path-provisioner/internal/api/volume"
+)
+
+const (
+	indexVolume = "volume"
+	indexSource = "source"
+)
+
+// Claims caches every claim.
+type Claims struct {
+	Watched[*corev1.PersistentVolumeClaim]
+}
+
+func newClaims(client kubernetes.Interface, log logrus.FieldLogger) Claims {
+	informer := coreinformers.NewPersistentVolumeClaimInformer(client, metav1.NamespaceAll, 0, cache.Indexers{
+		indexVolume: indexIf(func(claim *corev1.PersistentVolumeClaim) (string, bool) {
+			return claim.Spec.VolumeName, claim.Status.Phase != corev1.ClaimBound
+		}),
+		indexSource: indexIf(func(claim *corev1.PersistentVolumeClaim) (string, bool) {
+			return volume.CloneSource(claim), claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
+		}),
+	})
+	return Claims{watch(log, informer, func(claim *corev1.PersistentVolumeClaim) {
+		// The library writes an unbound claim back whole, so that one must keep all that it has.
+		if claim.Spec.VolumeName != "" {
+			claim.Annotations, claim.Labels, claim.OwnerReferences = nil, nil, nil
+		}
+	})}
+}
+
+// Naming returns a claim whose volumeName is the volume's PV.
+func (c Claims) Naming(v volume.Volume) (*corev1.PersistentVolumeClaim, bool) {
+	if claim, ok := c.Get(v.Claim.String()); ok && v.PV != "" && claim.Spec.VolumeName == v.PV {
+		return claim, true
+	}
+	if others := c.ByIndex(indexVolume, v.PV); len(others) > 0 {
+		return others[0], true
+	}
+	return nil, false
+}
+
+// ClonesOf returns the claims that wait to be made as copies of a claim of this name.
+func (c Claims) ClonesOf(source volume.Claim) []*corev1.PersistentVolumeClaim {
+	return c.ByIndex(indexSource, source.String())
+}

@@ -1,0 +1,96 @@
+// Package events names the events that the controller raises, and records them.
+package events
+
+import (
+	"context"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/tools/reference"
+
+	"local-path-provisioner/internal/api/task"
+)
+
+// Reasons that Kubernetes or the provisioner library also use.
+const (
+	ProvisioningFailed     = "ProvisioningFailed"
+	VolumeFailedDelete     = "VolumeFailedDelete"
+	VolumeResizeFailed     = "VolumeResizeFailed"
+	VolumeResizeSuccessful = "VolumeResizeSuccessful"
+)
+
+// Reasons of our own.
+const (
+	ClaimRecreated   = "ClaimRecreated"
+	ConfigRejected   = "ConfigRejected"
+	Copying          = "Copying"
+	DataNotWiped     = "DataNotWiped"
+	HelperSlow       = "HelperSlow"
+	IgnoredParameter = "IgnoredParameter"
+	LimitNotCleared  = "LimitNotCleared"
+	NodeLost         = "NodeLost"
+	NotRolledBack    = "NotRolledBack"
+	Queued           = "Queued"
+	VolumeArchived   = "VolumeArchived"
+	VolumeNearlyFull = "VolumeNearlyFull"
+)
+
+// Recorder raises events, and logs each.
+type Recorder struct {
+	sink record.EventRecorder
+	log  logrus.FieldLogger
+}
+
+// Start returns a recorder that sends events until ctx ends.
+func Start(ctx context.Context, client kubernetes.Interface, component string, log logrus.FieldLogger) Recorder {
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
+		// By default an object's allowance is shared, so one repeated message would hide a later, different one.
+		SpamKeyFunc: func(event *corev1.Event) string { return string(event.InvolvedObject.UID) + event.Message },
+	}))
+	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
+	return To(broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component}), log)
+}
+
+// To returns a recorder that hands events to sink.
+func To(sink record.EventRecorder, log logrus.FieldLogger) Recorder {
+	return Recorder{sink: sink, log: log}
+}
+
+// Warn raises a Warning.
+func (r Recorder) Warn(object runtime.Object, reason, message string) {
+	r.sink.Event(object, corev1.EventTypeWarning, reason, message)
+	r.about(object, reason).Warn(message)
+}
+
+// Tell raises a Normal event.
+func (r Recorder) Tell(object runtime.Object, reason, message string) {
+	r.sink.Event(object, corev1.EventTypeNormal, reason, message)
+	r.about(object, reason).Info(message)
+}
+
+// Notices returns a function that raises a task's notices on the object.
+func (r Recorder) Notices(object runtime.Object) func(task.Notice) {
+	return func(notice task.Notice) {
+		if notice.Warning {
+			r.Warn(object, notice.Reason, notice.Message)
+		} else {
+			r.Tell(object, notice.Reason, notice.Message)
+		}
+	}
+}
+
+func (r Recorder) about(object runtime.Object, reason string) logrus.FieldLogger {
+	fields := logrus.Fields{"reason": reason}
+	if ref, err := reference.GetReference(scheme.Scheme, object); err == nil {
+		fields["kind"], fields["name"] = ref.Kind, ref.Name
+		if ref.Namespace != "" {
+			fields["namespace"] = ref.Namespace
+		}
+	}
+	return r.log.WithFields(fields)
+}

@@ -1,0 +1,87 @@
+// Package node is the `volume` command, which helper pods run on a node.
+package node
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"local-path-provisioner/internal/api/wire"
+)
+
+// Command returns the `volume` command.
+func Command() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "volume",
+		Short:   "Work on a volume's directory (run by helper pods)",
+		Example: `  VOL_DIR=/opt/local-path-provisioner/pvc-1 local-path-provisioner volume create`,
+		// Every step can be repeated, so a signal may end it on the spot.
+		PersistentPreRun: func(*cobra.Command, []string) { signal.Reset(os.Interrupt, syscall.SIGTERM) },
+		// Without these, a step that an older image does not know would print help and count as done.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(
+		scriptCommand("create", "Make a volume's directory, as the default setup script does", createHelp, step.create),
+		scriptCommand("delete", "Remove a volume's directory, as the default teardown script does", deleteHelp, step.delete),
+	)
+	for _, verb := range []wire.Verb{
+		wire.Check, wire.Prepare, wire.Limit, wire.Unlimit, wire.Subpaths, wire.Copy,
+		wire.Rollback, wire.Move, wire.Remove, wire.Adopt, wire.Disown, wire.Survey, wire.Scan,
+	} {
+		cmd.AddCommand(stepCommand(verb))
+	}
+	return cmd
+}
+
+// step is one run of a built-in verb.
+type step struct {
+	wire.Request
+	requestFile, messageFile, sourceRoot, hostRoot string
+	out                                            io.Writer
+}
+
+func (s *step) defineFiles(flags *pflag.FlagSet) {
+	flags.StringVar(&s.requestFile, "request", wire.RequestFile, "file that holds the controller's request")
+	flags.StringVar(&s.messageFile, "message-file", wire.MessageFile, "file that gets the result for the controller")
+}
+
+func (s *step) readRequest() error {
+	data, err := os.ReadFile(s.requestFile)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, &s.Request); err != nil {
+		return fmt.Errorf("read %s: %w", s.requestFile, err)
+	}
+	return nil
+}
+
+func stepCommand(verb wire.Verb) *cobra.Command {
+	var s step
+	cmd := &cobra.Command{
+		Use:          string(verb),
+		Short:        "Run a built-in step of a helper pod",
+		Hidden:       true,
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := s.readRequest(); err != nil {
+				return err
+			}
+			s.out = cmd.OutOrStdout()
+			return s.run(verb)
+		},
+	}
+	flags := cmd.Flags()
+	s.defineFiles(flags)
+	flags.StringVar(&s.sourceRoot, "source-root", wire.SourceRoot, "base directory of a copy's source")
+	flags.StringVar(&s.hostRoot, "host-root", wire.HostRoot, "the node's root directory")
+	return cmd
+}

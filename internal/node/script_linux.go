@@ -1,0 +1,50 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/volumedir"
+)
+
+func (s step) create() error {
+	place, placeErr := volumedir.At(s.Base, s.Path)
+	access := volumedir.DefaultAccess()
+	subpaths := strings.FieldsFunc(os.Getenv(wire.EnvSubpaths), func(r rune) bool { return r == '\n' || r == '\r' })
+	err := errors.Join(
+		placeErr,
+		parseVariable(wire.EnvUser, wire.ParseID, &access.User),
+		parseVariable(wire.EnvGroup, wire.ParseID, &access.Group),
+		parseVariable(wire.EnvPerm, wire.ParsePerm, &access.Perm),
+		volumedir.CheckSubpaths(subpaths),
+	)
+	if err != nil {
+		return err
+	}
+	if err := s.record(place, false); err != nil {
+		return withAdvice(err)
+	}
+	if err := volumedir.Create(place, access); err != nil {
+		return withAdvice(err)
+	}
+	return withAdvice(volumedir.MakeSubpaths(place, subpaths))
+}
+
+// parseVariable leaves value as it is if the variable is blank.
+func parseVariable[T any](name string, parse func(string) (T, error), value *T) error {
+	text := strings.TrimSpace(os.Getenv(name))
+	if text == "" {
+		return nil
+	}
+	parsed, err := parse(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	*value = parsed
+	return nil
+}
+
+func (s step) delete() error { return s.at(volumedir.AtOrArchived, s.remove) }

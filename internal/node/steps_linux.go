@@ -1,0 +1,175 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/usage"
+	"local-path-provisioner/internal/node/volumedir"
+)
+
+func (s step) run(verb wire.Verb) error {
+	switch verb {
+	case wire.Survey:
+		return s.survey()
+	case wire.Scan:
+		return s.report(usage.Scan(context.Background(), s.hostRoot, s.Bases))
+	case wire.Check:
+		return s.at(volumedir.AtOrArchived, check)
+	case wire.Prepare:
+		return s.at(volumedir.At, s.prepare)
+	case wire.Limit:
+		return s.at(volumedir.At, s.limit)
+	case wire.Unlimit:
+		return s.at(volumedir.AtOrArchived, s.unlimit)
+	case wire.Subpaths:
+		return s.at(volumedir.At, func(p volumedir.Place) error { return volumedir.MakeSubpaths(p, s.Subpaths) })
+	case wire.Copy:
+		return s.at(volumedir.At, s.copy)
+	case wire.Rollback:
+		return s.at(volumedir.At, s.rollback)
+	case wire.Move:
+		return s.at(volumedir.AtOrArchived, s.move)
+	case wire.Remove:
+		return s.at(volumedir.AtOrArchived, s.remove)
+	case wire.Adopt:
+		return s.at(volumedir.At, s.adopt)
+	case wire.Disown:
+		return s.at(volumedir.AtOrArchived, volumedir.Disown)
+	}
+	return fmt.Errorf("unknown step %q", verb)
+}
+
+// at does work on the request's path, if locate accepts it.
+func (s step) at(locate func(base, dir string) (volumedir.Place, error), work func(volumedir.Place) error) error {
+	place, err := locate(s.Base, s.Path)
+	if err != nil {
+		return err
+	}
+	place = place.For(volumedir.Owner{PV: s.Owner, Since: s.OwnerSince, Orphan: s.Orphan, Seen: s.SeenOwners})
+	err = work(place)
+	if errors.Is(err, volumedir.ErrOtherVolume) {
+		// The volume gives up the directory, and its file would stand in the other's way.
+		err = errors.Join(err, volumedir.Disown(place))
+	}
+	return withAdvice(err)
+}
+
+// record writes the new volume's metadata file, if it is to have one.
+func (s step) record(place volumedir.Place, requireEmpty bool) error {
+	if s.Metadata == nil {
+		return nil
+	}
+	return volumedir.Record(place, *s.Metadata, volumedir.Arrival{RequireEmpty: requireEmpty, InUse: s.InUse, Shared: s.Shared})
+}
+
+func (s step) prepare(place volumedir.Place) error {
+	if err := s.record(place, s.RequireEmpty); err != nil {
+		return err
+	}
+	// A metadata file is written only for an empty directory, so what that holds now is this volume's own copy.
+	return volumedir.Prepare(place, s.RequireEmpty && s.Metadata == nil)
+}
+
+func (s step) adopt(place volumedir.Place) error {
+	if s.Metadata == nil {
+		return errors.New("the request has no metadata")
+	}
+	return volumedir.Adopt(place, *s.Metadata)
+}
+
+func check(place volumedir.Place) error {
+	if err := volumedir.Check(place); err != nil {
+		return err
+	}
+	return volumedir.Surrender(place)
+}
+
+func (s step) remove(place volumedir.Place) error {
+	// Whatever keeps this from looking, the removal reports.
+	if exists, err := place.Exists(); err == nil && !exists {
+		if err := s.foundNothing(); err != nil {
+			return err
+		}
+	}
+	return s.removeWithLimit(place, volumedir.Delete)
+}
+
+// foundNothing tells the controller, whose event must not say that data was wiped or archived.
+func (s step) foundNothing() error {
+	if !s.MissingOK {
+		return nil
+	}
+	err := os.WriteFile(s.messageFile, []byte(wire.NothingFound), 0o600)
+	if errors.Is(err, unix.ENOSPC) {
+		return nil // A full disk must not stop a delete.
+	}
+	return err
+}
+
+func (s step) rollback(place volumedir.Place) error {
+	discard := s.OwnCopy
+	if own, err := volumedir.Metadata(place); err == nil {
+		discard = own.UnfinishedCopy || s.OwnCopy && s.NeverBound
+	}
+	remove := func(p volumedir.Place) error { return volumedir.Rollback(p, s.Subpaths) }
+	if discard {
+		remove = volumedir.Delete
+	}
+	err := s.removeWithLimit(place, remove)
+	if errors.Is(err, volumedir.ErrHoldsData) {
+		err = fmt.Errorf("%q: it %w", place, err)
+	} else if !errors.Is(err, volumedir.ErrOtherVolume) {
+		return err
+	}
+	_, err = fmt.Fprintf(s.out, "%s%v\n", wire.KeptPrefix, err)
+	return errors.Join(err, volumedir.Disown(place))
+}
+
+func (s step) move(from volumedir.Place) error {
+	to, err := volumedir.AtOrArchived(s.Base, s.Target)
+	if err != nil {
+		return err
+	}
+	err = volumedir.Move(from, to, s.Metadata)
+	if s.MissingOK && errors.Is(err, volumedir.ErrNothingToMove) {
+		return s.foundNothing()
+	}
+	return err
+}
+
+func (s step) survey() error {
+	ctx := context.Background()
+	if s.Budget > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.Budget)
+		defer cancel()
+	}
+	report := usage.Survey(ctx, s.hostRoot, s.Bases)
+	if len(s.Others) > 0 {
+		report.Others = usage.Respell(s.hostRoot, s.Path, s.Others)
+	}
+	return s.report(report)
+}
+
+// maxMessageBytes is below what the kubelet keeps of a termination message.
+const maxMessageBytes = 2 << 10
+
+func (s step) report(report wire.Report) error {
+	line, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	// The answer about one directory is needed by a create or a delete, which must work without a route to the kubelet's logs.
+	if message := wire.ReportPrefix + string(line); s.Path != "" && len(message) < maxMessageBytes {
+		_ = os.WriteFile(s.messageFile, []byte(message), 0o600) // The log has it too.
+	}
+	_, err = fmt.Fprintf(s.out, "%s%s\n", wire.ReportPrefix, line)
+	return err
+}

@@ -1,0 +1,154 @@
+//go:build linux
+
+package volumedir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/fstree"
+)
+
+// Arrival is what the controller knows of the directory to which a new volume comes.
+type Arrival struct {
+	// RequireEmpty refuses a directory that holds anything.
+	RequireEmpty bool
+	// InUse says that another PV has the directory, so that nothing in it is a leftover.
+	InUse bool
+	// Shared says that the filesystem is shared, where a helper may run long after another node did its work.
+	Shared bool
+}
+
+// Record writes a new volume's metadata file, unless an earlier try has. It comes before the directory is made,
+// and first discards an unfinished copy that another volume left there.
+func Record(p Place, m wire.Metadata, arrival Arrival) error {
+	own := metadataFile{dir: p, pv: m.PV}
+	if _, err := own.read(); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := Check(p); err != nil {
+		return err
+	}
+	files, err := p.overlappingFiles()
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := p.succeed(file, m, arrival); err != nil {
+			return err
+		}
+	}
+	if arrival.RequireEmpty {
+		if err := checkEmpty(p); err != nil {
+			return err
+		}
+	}
+	// A helper may be allowed to write only to some folders of the base. Its volume then goes without a file.
+	return unlessDenied(Adopt(p, m))
+}
+
+// succeed deals with another volume's file that a new volume finds.
+func (p Place) succeed(file metadataFile, m wire.Metadata, arrival Arrival) error {
+	// A file that cannot be read says nothing, which keeps the data.
+	other, _ := file.read()
+	switch {
+	case file.pv == m.PV:
+		return nil
+	case arrival.Shared && other.Claim.Namespace == m.Claim.Namespace && other.Claim.Name == m.Claim.Name && other.Claim.Created.After(m.Claim.Created):
+		return fmt.Errorf("%q was given to a later claim of this name, with the volume %.100q; if that claim is gone, remove %q", file.dir, file.pv, file.place())
+	case !file.dir.mayExist() && len(file.dir.names) > len(p.names), other.UnfinishedCopy && arrival.InUse:
+		// Either would mislead later: the new volume's workload may make such a directory, and has taken over such a copy.
+		return file.remove()
+	case !other.UnfinishedCopy:
+		return nil
+	}
+	if err := file.checkUntouched(); err != nil {
+		return err
+	}
+	if err := Delete(file.dir.For(Owner{PV: file.pv})); !errors.Is(err, ErrOtherVolume) {
+		return err
+	}
+	return nil
+}
+
+// touchedAfter is how much later than its copy's last sign of life a change must be to count as someone else's.
+const touchedAfter = time.Minute
+
+// checkUntouched fails if an unfinished copy has changed since its helper ended, as when an admin has put a backup there.
+func (f metadataFile) checkUntouched() error {
+	dir, err := f.dir.Open()
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer dir.Close()
+	size, err := fstree.Measure(context.Background(), dir)
+	if err != nil {
+		return err
+	}
+	info, err := os.Lstat(f.place().String())
+	if err != nil || size.Inodes == 1 || size.Changed.Sub(info.ModTime()) < touchedAfter {
+		return unlessMissing(err)
+	}
+	return fmt.Errorf("%q holds an unfinished copy that was changed later; remove the directory to start afresh, or remove %q to keep what it holds", f.dir, f.place())
+}
+
+// MarkCopying gives the owner's metadata file the present time, as a sign of life from its copy.
+func MarkCopying(p Place) {
+	// Without the sign, a leftover is kept and not discarded.
+	_ = unix.UtimesNanoAt(unix.AT_FDCWD, p.ownFile().place().String(), nil, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// Adopt writes the volume's metadata file, with every volume that has one there as its predecessor.
+func Adopt(p Place, m wire.Metadata) error {
+	files, err := p.overlappingFiles()
+	if err != nil {
+		return err
+	}
+	m.Predecessors = nil
+	for _, file := range files {
+		if file.pv != m.PV && len(file.dir.names) <= len(p.names) {
+			m.Predecessors = append(m.Predecessors, file.pv)
+		}
+	}
+	slices.Sort(m.Predecessors)
+	return metadataFile{dir: p, pv: m.PV}.write(m)
+}
+
+// Metadata returns the content of the owner's file. The error is fs.ErrNotExist if it has none.
+func Metadata(p Place) (wire.Metadata, error) { return p.ownFile().read() }
+
+// FinishCopy notes that the owner's copy is complete and on disk.
+func FinishCopy(p Place) error {
+	m, err := Metadata(p)
+	if err != nil {
+		return err
+	}
+	m.UnfinishedCopy = false
+	return p.ownFile().write(m)
+}
+
+// carryMetadata follows the move of a directory. next is its new volume, or nil if that stays the same.
+// A full disk does not stop a move: the file is then renamed as it is or, failing that, left out.
+func carryMetadata(from, to Place, next *wire.Metadata) error {
+	full := func(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+	var err error
+	if next != nil {
+		err = Adopt(to, *next)
+	} else if own, readErr := Metadata(from); readErr == nil {
+		if err = Adopt(to, own); full(err) {
+			err = metadataFile{dir: to, pv: from.owner.PV}.renameFrom(from.ownFile())
+		}
+	}
+	if err != nil && !full(err) {
+		return err
+	}
+	return from.forget()
+}

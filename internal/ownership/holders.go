@@ -1,0 +1,106 @@
+package ownership
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+)
+
+// holder is a volume whose directory equals, holds or lies in the one in question.
+type holder struct {
+	volume.Volume
+	// making has no stored PV yet.
+	making bool
+	// retained keeps its data when its claim goes.
+	retained bool
+	// going is due to be deleted.
+	going bool
+	// leaving is going, and can no longer be counted on to wipe the directory.
+	leaving bool
+	// operation is the helper pod that is at work there, if the volume has no PV.
+	operation string
+}
+
+func (h holder) String() string {
+	if h.operation != "" {
+		return "helper pod " + h.operation
+	}
+	return "PV " + h.PV
+}
+
+// holders returns the other volumes on the directory's disk whose directories overlap it, with their paths spelt as its own is.
+func (s State) holders(d Directory) []holder {
+	// Of what is known of one volume, the later here outranks the earlier.
+	found := map[string]holder{}
+	note := func(name string, other holder) {
+		if other.Path = d.Aliases.respell(other.Path); volume.Overlap(other.Path, d.Path) && s.MayShareDisk(d, other.Volume) {
+			found[name] = other
+		}
+	}
+	var ops []task.Operation
+	var pvs []*corev1.PersistentVolume
+	for _, name := range d.names() {
+		ops, pvs = append(ops, s.Operations.List(task.Filter{Overlaps: name})...), append(pvs, s.Cache.Volumes.Overlapping(name)...)
+	}
+	for _, op := range ops {
+		if op.Action == task.Create {
+			note(op.Subject, holder{Volume: op.Volume, making: true, operation: op.Name})
+		}
+	}
+	for _, res := range s.Reserved {
+		rollingBack := res.Phase == volume.RollingBack
+		note(res.PV, holder{Volume: res.Volume, making: true, going: rollingBack, leaving: rollingBack})
+	}
+	for _, op := range ops {
+		if op.Action != task.Create && !op.State.Ended() {
+			note(op.Subject, holder{Volume: op.Volume, going: true, leaving: true, operation: op.Name})
+		}
+	}
+	for _, pv := range pvs {
+		if other := volume.FromPV(pv); counts(d, other, pv) {
+			note(pv.Name, holder{
+				Volume: other, going: volume.Reclaimable(pv), leaving: volume.Reclaimable(pv) && s.Leaving.Has(pv.UID),
+				retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
+			})
+		}
+	}
+	if !d.Orphan {
+		delete(found, d.PV)
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b holder) int { return cmp.Or(cmp.Compare(a.PV, b.PV), cmp.Compare(a.operation, b.operation)) })
+}
+
+// counts says whether a PV that overlaps the directory holds it.
+func counts(d Directory, other volume.Volume, pv *corev1.PersistentVolume) bool {
+	if d.Orphan {
+		// Whoever removes or restores an archive calls its purge off first.
+		return !volume.TimesAnArchive(pv)
+	}
+	// A hand-made PV of the base, or of /, is a view of the disk and not a volume that ours would be part of.
+	return other.Base != "" || volume.Below(d.Root(), d.Aliases.respell(other.Path))
+}
+
+// MayShareDisk reports whether another volume may be on the directory's disk.
+// It errs towards yes, which only ever keeps data. It errs further for an orphan, since no PV says whose that is.
+func (s State) MayShareDisk(d Directory, other volume.Volume) bool {
+	a, b := d.Node, other.Node
+	if d.Shared || other.Shared || a == (volume.Node{}) || b == (volume.Node{}) {
+		return true
+	}
+	nodeA, errA := s.Cache.Nodes.Locate(a)
+	nodeB, errB := s.Cache.Nodes.Locate(b)
+	switch {
+	case errA == nil && errB == nil && nodeA.Name == nodeB.Name:
+		return true
+	case d.Orphan:
+		// A path with its PV's name is that PV's on every node: a base may be one network filesystem that the config takes for many disks.
+		return errB != nil || other.PV != "" && strings.Contains(other.Path, other.PV) || errA == nil && b.LabelKey != "" && nodeA.Labels[b.LabelKey] == b.LabelValue
+	}
+	return a.Label() != "" && a.Label() == b.Label() || (errA != nil || errB != nil) && a.Name != "" && a.Name == b.Name
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/kube/kubetest"
+)
+
+func TestClaimDeletedWhileNoControllerRanIsRolledBack(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.claim("db")
+		c.play(c.helper(task.Create), kubetest.Running)
+		c.stop()
+		c.deleteClaim("db")
+		c.start()
+		create := c.helper(task.Create)
+		if !stopped(create) || len(c.helpers()) != 1 {
+			c.Fatal("want the create stopped before anything else")
+		}
+		c.play(create, kubetest.Exited(137, ""))
+		rollback := c.helper(task.Rollback)
+		if rollback.Volume.Path != create.Volume.Path || len(c.helpers()) != 2 {
+			c.Fatal("want a rollback of that directory, with the create still on record")
+		}
+		c.play(rollback, succeeded)
+		c.wantNoHelpers()
+	})
+}
+
+func TestMovedClaimGoesOnAsSoonAsItsRollbackEnds(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.did(c.client.CoreV1().Nodes().Create(c.Context(), kubetest.Node("m", "m"), metav1.CreateOptions{}))
+		c.claim("db")
+		c.play(c.helper(task.Create), kubetest.Exited(1, ""))
+		c.patchClaim("db", `{"metadata":{"annotations":{"volume.kubernetes.io/selected-node":"m"}}}`)
+		c.pass(5 * time.Second)
+		c.play(c.helper(task.Rollback), succeeded)
+		if node := c.helper(task.Create).Spec.NodeName; node != "m" {
+			c.Errorf("the volume is made on %s", node)
+		}
+	})
+}
+
+func TestTeardownIsCalledOffWhenThePolicyBecomesRetain(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.bound("db")
+		c.release("db")
+		c.helper(task.Delete)
+		c.patchPV("pvc-db", `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
+		c.wantNoHelpers()
+		if c.pass(time.Hour); c.pv("pvc-db") == nil {
+			c.Error("the PV went")
+		}
+	})
+}
+
+func TestHelperOfANodeThatIsGoneIsRemoved(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.claim("db")
+		c.play(c.helper(task.Create), kubetest.Running)
+		c.did(nil, c.client.CoreV1().Nodes().Delete(c.Context(), "n", metav1.DeleteOptions{}))
+		c.wantNoHelpers()
+	})
+}

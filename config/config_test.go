@@ -91,7 +91,7 @@ func TestBadConfigListsEveryProblemWithItsPlace(t *testing.T) {
 	}{
 		{"", []string{"config.json: is empty"}},
 		{"null", []string{"config.json: is empty"}},
-		{"[]", []string{"must be an object, not a list"}},
+		{"[]", []string{"must be an object (found: array)"}},
 		{"{\n\"nodePathMap\": [],\n}", []string{"line 3: not valid JSON"}},
 		{`{"nodePathMap": [`, []string{"ends before its last closing brace"}},
 		{"nodePathMap:\n\t- node: a", []string{"cannot be indented with tabs"}},
@@ -103,7 +103,7 @@ func TestBadConfigListsEveryProblemWithItsPlace(t *testing.T) {
 		{"// disks\n{\n\"nodePathMap\": []}", []string{"comments start with #"}},
 		{"nodePathMap: [{nodeSelector: {disk: null}}]", []string{"nodePathMap[0].nodeSelector.disk: has no value"}},
 		{"nodePathMap: [null]", []string{"nodePathMap[0]: is null"}},
-		{"nodePathMap: {node: a}", []string{"nodePathMap: must be a list, not an object"}},
+		{"nodePathMap: {node: a}", []string{"nodePathMap: must be a list (found: object)"}},
 		{"nodePathMap: [{node: 010}]", []string{"nodePathMap[0].node: must be text in quotes"}},
 		{"nodePathMap: [{paths: [/a]}]", []string{"nodePathMap[0]: needs a node or a nodeSelector"}},
 		{"nodePathMap: [{node: a, nodeSelector: {b: c}}]", []string{"has both"}},
@@ -139,6 +139,14 @@ func TestDoubtfulConfigIsAcceptedWithAWarning(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) { wantLines(t, mustBuild(t, withConfig(text)).Warnings, want) })
 	}
+}
+
+func TestRepeatedKeyReplacesTheEarlierValueWhole(t *testing.T) {
+	v := mustBuild(t, withConfig(`{"nodepathmap": [{"node": "a", "paths": ["/a"]}], "NodePathMap": [{"node": "b"}]}`))
+	if want := []NodePaths{{Node: "b"}}; !reflect.DeepEqual(v.Config.NodePathMap, want) {
+		t.Errorf("got %+v", v.Config.NodePathMap)
+	}
+	wantLines(t, v.Warnings, "NodePathMap: given twice")
 }
 
 func TestNameBeatsFirstMatchingSelectorBeatsDefault(t *testing.T) {

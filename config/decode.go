@@ -3,26 +3,30 @@ package config
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
 
-// decoder fills a value as encoding/json does, ignoring the case of keys. Unlike it, it goes on after a
-// mistake and gives each its place, and it warns of keys that have no effect.
+// decoder reads a file with encoding/json, after a pass that cleans it. The pass does what that package cannot:
+// it gives each bad value and unknown key its full place, refuses stray nulls, and drops overridden keys.
 type decoder struct {
-	// scalarsAsText takes a number or a boolean where text is due, as templates in use rely on.
+	// scalarsAsText accepts a number or a boolean in place of text, as templates in use rely on.
 	scalarsAsText bool
 	maxValues     int
+
+	// document is valid JSON, so reading tokens from it cannot fail.
+	document json.RawMessage
+	tokens   *json.Decoder
 }
 
 // file decodes the file's only document into target, and reports whether there was an object to decode.
 func (d decoder) file(at place, f File, target any) bool {
-	documents, ignored, err := f.split()
+	documents, ignored, err := f.documents(d.maxValues)
 	switch {
 	case err != nil:
 		at.problem("%v", err)
@@ -34,115 +38,110 @@ func (d decoder) file(at place, f File, target any) bool {
 		if ignored != "" {
 			at.warn("the text after the closing brace is ignored: %.40q", ignored)
 		}
-		d.document(at, documents[0], reflect.ValueOf(target).Elem())
+		d.document, d.tokens = documents[0], json.NewDecoder(bytes.NewReader(documents[0]))
+		var clean bytes.Buffer
+		encoder := json.NewEncoder(&clean)
+		encoder.SetEscapeHTML(false)
+		err := encoder.Encode(d.clean(at, reflect.TypeOf(target)))
+		if err := errors.Join(err, json.Unmarshal(clean.Bytes(), target)); err != nil {
+			at.problem("%v", err)
+		}
 	}
 	return !at.hasProblem()
 }
 
-func (d decoder) document(at place, document json.RawMessage, target reflect.Value) {
-	var counted tally
-	root, err := parseTree(document, &counted)
-	if err == nil && counted.values > d.maxValues {
-		err = tooManyValues(d.maxValues)
-	}
-	if err != nil {
-		at.problem("%v", err)
-		return
-	}
-	d.value(at, root, target)
+// peek returns the first byte of the next value.
+func (d decoder) peek() byte {
+	return bytes.TrimLeft(d.document[d.tokens.InputOffset():], ",: \t\r\n")[0]
 }
 
 // hugeQuantity matches the quantities whose parsing takes time without bound, such as "1e-999999999".
 var hugeQuantity = regexp.MustCompile(`^.{100}|[eE][-+]?\d{3}`)
 
-func (d decoder) value(at place, t *tree, target reflect.Value) {
-	_, custom := target.Addr().Interface().(json.Unmarshaler)
-	kind, raw := target.Kind(), t.raw
+// clean reads the next value, and returns what of it fits type t.
+func (d decoder) clean(at place, t reflect.Type) any {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	custom := reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]())
+	kind, first := t.Kind(), d.peek()
 	switch {
-	case t.null():
-	case target.Type() == reflect.TypeFor[resource.Quantity]() && hugeQuantity.Match(raw):
-		at.problem("%s is too long for a quantity, or its exponent is", found(raw))
-	case custom:
-		if err := json.Unmarshal(raw, target.Addr().Interface()); err != nil {
-			at.problem("%.80q: %v", strings.Trim(string(raw), `"`), err)
-		}
-	case kind == reflect.Pointer:
-		target.Set(reflect.New(target.Type().Elem()))
-		d.value(at, t, target.Elem())
-	case kind == reflect.Struct && raw[0] == '{':
-		d.fields(at, t, target)
-	case kind == reflect.Map && raw[0] == '{':
-		d.entries(at, t, target)
-	case kind == reflect.Slice && raw[0] == '[':
-		d.items(at, t, target)
-	case kind == reflect.String && d.scalarsAsText && !bytes.ContainsAny(raw[:1], `"[{`):
-		target.SetString(string(raw))
-	case json.Unmarshal(raw, target.Addr().Interface()) != nil:
-		at.problem("must be %s, not %s", expected(kind), found(raw))
+	case first == '{' && !custom && (kind == reflect.Struct || kind == reflect.Map):
+		return d.object(at, t)
+	case first == '[' && kind == reflect.Slice:
+		return d.list(at, t)
 	}
+	var raw json.RawMessage
+	_ = d.tokens.Decode(&raw)
+	if kind == reflect.String && d.scalarsAsText && !strings.ContainsRune(`"[{n`, rune(first)) {
+		return string(raw)
+	}
+	if t == reflect.TypeFor[resource.Quantity]() && hugeQuantity.Match(raw) {
+		at.problem("%.80q is too long for a quantity, or its exponent is", bytes.Trim(raw, `"`))
+		return nil
+	}
+	err := json.Unmarshal(raw, reflect.New(t).Interface())
+	if err == nil {
+		return raw
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		at.problem("must be %s (found: %.80s)", expected(mismatch.Type.Kind()), mismatch.Value)
+	} else {
+		at.problem("%.80q: %.200v", bytes.Trim(raw, `"`), err)
+	}
+	return nil
 }
 
-// structKeys lists the keys of a struct type, and the index of each one's field.
-func structKeys(t reflect.Type) (names []string, indexes [][]int) {
-	for _, field := range reflect.VisibleFields(t) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		// Kubernetes types embed their metadata under a name of its own, and the rest inline.
-		promoted := len(field.Index) > 1 && !strings.HasPrefix(t.Field(field.Index[0]).Tag.Get("json")+",", ",")
-		if name != "" && !promoted {
-			names, indexes = append(names, name), append(indexes, field.Index)
-		}
-	}
-	return names, indexes
-}
-
-func (d decoder) fields(at place, object *tree, target reflect.Value) {
-	if len(object.children) == 0 {
-		return
-	}
-	names, indexes := structKeys(target.Type())
-	seen := map[int]bool{}
-	for _, value := range object.children {
-		key := value.key
-		i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, key) })
-		if i < 0 {
-			at.key(key).warn("unknown key, ignored%s", suggestion{key, names})
+func (d decoder) object(at place, t reflect.Type) map[string]any {
+	members := map[string]any{}
+	_, _ = d.tokens.Token()
+	for d.tokens.More() {
+		token, _ := d.tokens.Token()
+		key := token.(string)
+		name, memberType := member(at, t, key)
+		if memberType == nil {
+			_ = d.tokens.Decode(new(json.RawMessage))
 			continue
 		}
-		if seen[i] {
+		if _, seen := members[name]; seen {
 			at.key(key).warn("given twice; the last one counts")
 		}
-		seen[i] = true
-		field := target.FieldByIndex(indexes[i])
-		field.SetZero()
-		d.value(at.key(names[i]), value, field)
-	}
-}
-
-func (d decoder) entries(at place, object *tree, target reflect.Value) {
-	target.Set(reflect.MakeMap(target.Type()))
-	for _, value := range object.children {
-		name := value.key
-		key, entry := reflect.ValueOf(name).Convert(target.Type().Key()), reflect.New(target.Type().Elem()).Elem()
-		if target.MapIndex(key).IsValid() {
-			at.key(name).warn("given twice; the last one counts")
-		}
-		if value.null() && entry.Kind() == reflect.String && !d.scalarsAsText {
+		if d.peek() == 'n' && t == reflect.TypeFor[map[string]string]() && !d.scalarsAsText {
 			at.key(name).problem(`has no value: give one, or "" for an empty one`)
 		}
-		d.value(at.key(name), value, entry)
-		target.SetMapIndex(key, entry)
+		members[name] = d.clean(at.key(name), memberType)
 	}
+	_, _ = d.tokens.Token()
+	return members
 }
 
-func (d decoder) items(at place, list *tree, target reflect.Value) {
-	items := list.children
-	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
-	for i, item := range items {
-		if item.null() {
+// member returns the proper name and the type of a key of a map or struct. For an unknown key it warns, and the type is nil.
+func member(at place, t reflect.Type, key string) (string, reflect.Type) {
+	if t.Kind() == reflect.Map {
+		return key, t.Elem()
+	}
+	var known []string
+	for _, field := range value.TypeReflectEntryOf(t).OrderedFields() {
+		if strings.EqualFold(field.JsonName, key) {
+			return field.JsonName, field.GetFrom(reflect.Zero(t)).Type()
+		}
+		known = append(known, field.JsonName)
+	}
+	at.key(key).warn("unknown key, ignored%s", suggestion{key, known})
+	return key, nil
+}
+
+func (d decoder) list(at place, t reflect.Type) []any {
+	items := []any{}
+	_, _ = d.tokens.Token()
+	for i := 0; d.tokens.More(); i++ {
+		if d.peek() == 'n' {
 			at.index(i).problem("is null: fill it in or remove it")
 		}
-		d.value(at.index(i), item, target.Index(i))
+		items = append(items, d.clean(at.index(i), t.Elem()))
 	}
+	_, _ = d.tokens.Token()
+	return items
 }
 
 func expected(kind reflect.Kind) string {
@@ -160,16 +159,4 @@ func expected(kind reflect.Kind) string {
 	default:
 		return "a whole number"
 	}
-}
-
-func found(raw json.RawMessage) string {
-	switch raw[0] {
-	case '{':
-		return "an object"
-	case '[':
-		return "a list"
-	case '"':
-		return fmt.Sprintf("the text %.80q", raw[1:len(raw)-1])
-	}
-	return fmt.Sprintf("%.80s", raw)
 }

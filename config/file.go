@@ -77,12 +77,20 @@ func (f File) text() (string, error) {
 // Documents returns, as JSON, the file's JSON object or its YAML documents that are not empty.
 // ignored is what follows a JSON object. A file that is past one of the limits is an error.
 func (f File) Documents() (documents []json.RawMessage, ignored string, err error) {
+	return f.documents(maxValues)
+}
+
+// documents is Documents with a limit of its own on the number of keys and values.
+func (f File) documents(limit int) (documents []json.RawMessage, ignored string, err error) {
 	documents, ignored, err = f.split()
 	var counted tally
 	for _, document := range documents {
-		if _, err := parseTree(document, &counted); err != nil {
+		if err := counted.addJSON(document); err != nil {
 			return nil, "", err
 		}
+	}
+	if counted.values > limit {
+		return nil, "", tooManyValues(limit)
 	}
 	return documents, ignored, err
 }

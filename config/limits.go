@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -57,6 +58,26 @@ func (t *tally) addYAML(node *yamltree.Node, depth int) error {
 	err := t.add(len(text), depth)
 	for i := 0; err == nil && i < len(node.Content); i++ {
 		err = t.addYAML(node.Content[i], depth+1)
+	}
+	return err
+}
+
+// addJSON counts the keys and values of a valid document. It ends at the first limit.
+func (t *tally) addJSON(document json.RawMessage) (err error) {
+	tokens := json.NewDecoder(bytes.NewReader(document))
+	tokens.UseNumber()
+	for depth := 1; err == nil; {
+		switch token, end := tokens.Token(); {
+		case end != nil:
+			return nil
+		case token == json.Delim('}') || token == json.Delim(']'):
+			depth--
+		case token == json.Delim('{') || token == json.Delim('['):
+			err = t.add(0, depth)
+			depth++
+		default:
+			err = t.add(0, depth)
+		}
 	}
 	return err
 }

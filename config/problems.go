@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // Problems is everything that is wrong with a configuration, each with its file and place.
@@ -23,10 +24,11 @@ type findings struct {
 	failed map[string]bool
 }
 
-// place is a file and the way to a value in it.
+// place is a file and the path to a value in it. The path is nil for the file as a whole.
 type place struct {
-	findings   *findings
-	file, path string
+	findings *findings
+	file     string
+	path     *field.Path
 }
 
 func (f *findings) in(file string) place {
@@ -35,24 +37,20 @@ func (f *findings) in(file string) place {
 
 func (p place) key(name string) place {
 	// Keys are users' text, bound for logs and terminals.
-	name = strings.Trim(fmt.Sprintf("%.80q", name), `"`)
-	if p.path != "" {
-		name = "." + name
-	}
-	p.path += name
+	p.path = p.path.Child(strings.Trim(fmt.Sprintf("%.80q", name), `"`))
 	return p
 }
 
 func (p place) index(i int) place {
-	p.path += fmt.Sprintf("[%d]", i)
+	p.path = p.path.Index(i)
 	return p
 }
 
 func (p place) String() string {
-	if p.path == "" {
+	if p.path == nil {
 		return p.file
 	}
-	return p.file + ": " + p.path
+	return p.file + ": " + p.path.String()
 }
 
 func (p place) problem(format string, args ...any) {

@@ -37,6 +37,13 @@ spec:
 	wantLines(t, v.Warnings)
 }
 
+func TestNumbersInATemplateAreTextAsWritten(t *testing.T) {
+	v := mustBuild(t, withTemplate(`{"spec": {"containers": [{"image": null, "args": [1.10, 0.123456789012, 12345678901234567890, false]}]}}`))
+	if c := v.Template.Spec.Containers[0]; c.Image != "" || !reflect.DeepEqual(c.Args, []string{"1.10", "0.123456789012", "12345678901234567890", "false"}) {
+		t.Errorf("got image %q, args %q", c.Image, c.Args)
+	}
+}
+
 func TestTemplateGetsNamesAndWarnsOfMisplacedKeys(t *testing.T) {
 	v := mustBuild(t, withTemplate("name: stray\nspec: {toleration: [], containers: [{image: busybox}]}"))
 	if v.Template.Name != "helper-pod" || v.Template.Spec.Containers[0].Name != "helper-pod" {

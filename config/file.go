@@ -154,10 +154,10 @@ func yamlDocuments(text string) ([]json.RawMessage, error) {
 	return nil, fmt.Errorf("holds more than %d YAML documents", maxDocuments)
 }
 
-// yamlCauses explains the slips for which the parser's own message is of no help.
+// yamlCauses explains the mistakes for which the parser's own message is of no help.
 var yamlCauses = []struct {
 	sign *regexp.Regexp
-	mend string
+	fix  string
 }{
 	{regexp.MustCompile("(?m)^```"), "remove the lines with ```"},
 	{regexp.MustCompile(`(?m)^\s*/[/*]`), "comments start with #"},
@@ -172,7 +172,7 @@ func yamlError(err error, source string, earlier int) error {
 	}
 	for _, cause := range yamlCauses {
 		if cause.sign.MatchString(source) {
-			return fmt.Errorf("%s (%s)", message, cause.mend)
+			return fmt.Errorf("%s (%s)", message, cause.fix)
 		}
 	}
 	return errors.New(message)

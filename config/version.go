@@ -16,7 +16,7 @@ const (
 	KeyTeardown = "teardown"
 )
 
-// maxScriptsSize leaves room for the rest of a helper pod's annotations, which may be 256 KiB in all.
+// maxScriptsSize leaves space for the rest of a helper pod's annotations, which may be 256 KiB in all.
 const maxScriptsSize = 200 << 10
 
 // Version is a config, a template and two scripts that are in force together. It must not be changed.

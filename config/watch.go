@@ -23,7 +23,7 @@ func (s Source) Watch(ctx context.Context, current *Version, accept func(v *Vers
 	if s.readsDisk() {
 		tick = time.Tick(diskInterval)
 	}
-	judged, previous := current.files, current.files
+	checked, previous := current.files, current.files
 	existed, missing := s.needsConfigMap(), false
 	for {
 		select {
@@ -45,10 +45,10 @@ func (s Source) Watch(ctx context.Context, current *Version, accept func(v *Vers
 		// A file on disk may be half written, so it counts only when two readings agree.
 		settled := tick == nil || files == previous
 		previous = files
-		if !settled || files == judged && !missing {
+		if !settled || files == checked && !missing {
 			continue
 		}
-		judged, missing = files, false
+		checked, missing = files, false
 		next, err := files.Build(s.AllowUnsafeTemplate)
 		if err != nil {
 			reject(cm, err)

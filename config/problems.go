@@ -54,7 +54,7 @@ func (p place) String() string {
 }
 
 func (p place) problem(format string, args ...any) {
-	if len(p.findings.problems) > maxFindings || p.hasProblem() {
+	if p.hasProblem() {
 		return
 	}
 	if p.findings.failed == nil {
@@ -64,8 +64,9 @@ func (p place) problem(format string, args ...any) {
 	p.findings.problems = p.report(p.findings.problems, "problems", format, args...)
 }
 
+// hasProblem is true of every place once the list is full, so that no time goes into checks that nobody would see.
 func (p place) hasProblem() bool {
-	return p.findings.failed[p.String()]
+	return len(p.findings.problems) > maxFindings || p.findings.failed[p.String()]
 }
 
 func (p place) warn(format string, args ...any) {

@@ -63,13 +63,13 @@ func (t *tally) addYAML(node *yamltree.Node, depth int) error {
 }
 
 // addJSON counts the keys and values of a valid document. It ends at the first limit.
-func (t *tally) addJSON(document json.RawMessage) (err error) {
+func (t *tally) addJSON(document json.RawMessage) error {
 	tokens := json.NewDecoder(bytes.NewReader(document))
 	tokens.UseNumber()
-	for depth := 1; err == nil; {
-		switch token, end := tokens.Token(); {
-		case end != nil:
-			return nil
+	for depth := 1; ; {
+		token, err := tokens.Token()
+		switch {
+		case err != nil:
 		case token == json.Delim('}') || token == json.Delim(']'):
 			depth--
 		case token == json.Delim('{') || token == json.Delim('['):
@@ -78,8 +78,10 @@ func (t *tally) addJSON(document json.RawMessage) (err error) {
 		default:
 			err = t.add(0, depth)
 		}
+		if err != nil || depth == 1 {
+			return err
+		}
 	}
-	return err
 }
 
 var tagDirective = regexp.MustCompile(`%TAG[ \t]+!`)

@@ -17,7 +17,7 @@ func (c *connection) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the install, and try a small volume on each node",
-		Long: `Check the controller, its config, classes, rights, Pod Security and helper image, and then make, mount and remove
+		Long: `Check the controller, its config, classes, permissions, Pod Security and helper image, and then make, mount and remove
 a small volume on each node. Each failure comes with its fix. The exit status is 1 if any check failed.`,
 		Example: `  local-path-provisioner doctor
   local-path-provisioner doctor --node worker-1 -o json`,

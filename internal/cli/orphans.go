@@ -121,7 +121,7 @@ func (s *session) remove(ctx context.Context, o orphan, free func(context.Contex
 	return nil
 }
 
-// directory describes an orphan for the ledger, with the PV and the claim that its metadata file or its name tells.
+// directory describes an orphan for package ownership, with the PV and the claim that its metadata file or its name tells.
 func (o orphan) directory() ownership.Directory {
 	d := orphanAt(o.Node, o.Base, o.Path)
 	switch {

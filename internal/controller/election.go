@@ -38,8 +38,8 @@ type election struct {
 // Permitted reports whether the account may hold the lease.
 func (e election) Permitted(ctx context.Context) (bool, error) {
 	for verb, name := range map[string]string{"get": e.Name, "update": e.Name, "create": ""} {
-		right := authorizationv1.ResourceAttributes{Namespace: e.Namespace, Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Name: name}
-		if allowed, err := kube.May(ctx, e.Client, right); !allowed {
+		permission := authorizationv1.ResourceAttributes{Namespace: e.Namespace, Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Name: name}
+		if allowed, err := kube.May(ctx, e.Client, permission); !allowed {
 			return false, err
 		}
 	}

@@ -137,7 +137,7 @@ func (a *Attempt) obstacle(ctx context.Context, helper *Helper) string {
 	complaint, err := a.pods.Complaint(ctx, helper.Pod)
 	missing := strings.Contains(complaint, "hostPath type check failed: "+base+" ")
 	if apierrors.IsForbidden(err) && helper.Volume.RequireBase {
-		// Without the right to read the kubelet's events, look at the node.
+		// Without permission to read the kubelet's events, look at the node.
 		look := task.Observe("check", wire.Survey, helper.Spec.NodeName, []wire.Base{{Path: base}}, 0)
 		look.Subject = helper.Subject
 		seen, err := a.runner.Run(ctx, look)

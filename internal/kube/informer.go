@@ -131,7 +131,7 @@ func Start(ctx context.Context, informers ...cache.SharedIndexInformer) error {
 	return ctx.Err()
 }
 
-// StartOrRefuse is Start for a command that someone waits for: it fails at the first error, such as a missing right.
+// StartOrRefuse is Start for a command that someone waits for: it fails at the first error, such as a missing permission.
 func StartOrRefuse(ctx context.Context, informers ...cache.SharedIndexInformer) error {
 	failed, filled := make(chan error, 1), make(chan error, 1)
 	for _, informer := range informers {

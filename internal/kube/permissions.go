@@ -9,13 +9,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// May asks whether the client has a right. Every account may ask.
-func May(ctx context.Context, client kubernetes.Interface, right authorizationv1.ResourceAttributes) (bool, error) {
+// May asks whether the client has a permission. Every account may ask.
+func May(ctx context.Context, client kubernetes.Interface, permission authorizationv1.ResourceAttributes) (bool, error) {
 	review, err := client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right},
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &permission},
 	}, metav1.CreateOptions{})
 	if err != nil {
-		return false, fmt.Errorf("asking for the right to %s %s: %w", right.Verb, right.Resource, err)
+		return false, fmt.Errorf("asking for the permission to %s %s: %w", permission.Verb, permission.Resource, err)
 	}
 	return review.Status.Allowed, nil
 }

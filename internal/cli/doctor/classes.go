@@ -66,9 +66,9 @@ func (e Exam) checkClass(sc *storagev1.StorageClass, cfg config.Config) (c sound
 	case c.NodePath != "" && !c.shared() && !slices.Contains(cfg.BasePaths(), path.Clean(c.NodePath)):
 		return c, tell(Failed, fmt.Sprintf("nodePath %s is not among the configured paths", c.NodePath), e.configMap())
 	case c.EnforceSize && !e.Install.AllowQuotas:
-		return c, tell(Failed, "enforceSize needs a right that helpers are not given", "set ALLOW_QUOTAS=true on the controller")
+		return c, tell(Failed, "enforceSize needs a permission that helpers are not given", "set ALLOW_QUOTAS=true on the controller")
 	case c.RecreateOnNodeLoss && !e.Install.AllowRecreate:
-		tell(Warning, "onNodeLoss: recreate has no effect", "set ALLOW_RECREATE=true on the controller, and grant the rights that it then needs")
+		tell(Warning, "onNodeLoss: recreate has no effect", "set ALLOW_RECREATE=true on the controller, and grant the permissions that it then needs")
 	}
 	return c, tell(OK, "its parameters are valid", "")
 }

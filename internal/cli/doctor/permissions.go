@@ -10,17 +10,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// right is what the controller must be allowed to do with one resource.
-type right struct {
+// permission is what the controller must be allowed to do with one resource.
+type permission struct {
 	// resource is written as kubectl takes it: name.group/subresource.
 	resource, verbs, namespace string
-	// lost is what does not work without an optional right. It is empty for one that is needed.
+	// lost is what does not work without an optional permission. It is empty for one that is needed.
 	lost string
 }
 
-func (e Exam) rights() []right {
+func (e Exam) permissions() []permission {
 	own := e.Install.Namespace
-	rights := []right{
+	permissions := []permission{
 		{resource: "nodes", verbs: "get list watch"},
 		{resource: "storageclasses.storage.k8s.io", verbs: "get list watch"},
 		{resource: "persistentvolumeclaims", verbs: "get list watch"},
@@ -34,13 +34,13 @@ func (e Exam) rights() []right {
 		{resource: "persistentvolumeclaims/status", verbs: "patch", lost: "volumes cannot be expanded"},
 	}
 	if e.Install.LeaderElect {
-		rights = append(rights, right{resource: "leases.coordination.k8s.io", verbs: "get create update", namespace: own})
+		permissions = append(permissions, permission{resource: "leases.coordination.k8s.io", verbs: "get create update", namespace: own})
 	}
 	if e.Install.AllowRecreate {
 		const lost = "onNodeLoss: recreate does not work"
-		rights = append(rights, right{resource: "persistentvolumeclaims", verbs: "delete", lost: lost}, right{resource: "pods", verbs: "list delete", lost: lost})
+		permissions = append(permissions, permission{resource: "persistentvolumeclaims", verbs: "delete", lost: lost}, permission{resource: "pods", verbs: "list delete", lost: lost})
 	}
-	return rights
+	return permissions
 }
 
 func (e Exam) checkPermissions(ctx context.Context) bool {
@@ -48,10 +48,10 @@ func (e Exam) checkPermissions(ctx context.Context) bool {
 	namespace := e.Install.Deployment.Namespace
 	account := cmp.Or(e.Install.Deployment.Spec.Template.Spec.ServiceAccountName, "default")
 	sound := true
-	for _, r := range e.rights() {
+	for _, r := range e.permissions() {
 		denied, err := e.denied(ctx, namespace, account, r)
 		if err != nil {
-			// The trials do not need this right, and will show what it would have.
+			// The trials do not need this permission, and will show what it would have.
 			return e.tell(Warning, check, "cannot be checked: "+err.Error(), "run doctor as a cluster admin")
 		}
 		if len(denied) == 0 {
@@ -70,8 +70,8 @@ func (e Exam) checkPermissions(ctx context.Context) bool {
 	return sound && e.tell(OK, check, fmt.Sprintf("service account %s/%s can provision and delete", namespace, account), "")
 }
 
-// denied returns those of the right's verbs that the service account lacks.
-func (e Exam) denied(ctx context.Context, namespace, account string, r right) ([]string, error) {
+// denied returns those of the permission's verbs that the service account lacks.
+func (e Exam) denied(ctx context.Context, namespace, account string, r permission) ([]string, error) {
 	name, subresource, _ := strings.Cut(r.resource, "/")
 	name, group, _ := strings.Cut(name, ".")
 	var denied []string

@@ -190,7 +190,7 @@ func (p projects) clear(dir *fstree.Dir, number uint64) error {
 	})
 }
 
-// used asks statfs, which answers for the project and needs no rights. Newer kernels cap that answer
+// used asks statfs, which answers for the project and needs no privileges. Newer kernels cap that answer
 // at the room left on the disk, so it counts only while the disk has clearly more than the project.
 func (projects) used(parent, dir *fstree.Dir, _ uint64) (int64, bool) {
 	var disk, project unix.Statfs_t

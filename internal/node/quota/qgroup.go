@@ -123,7 +123,7 @@ func counted(dir *fstree.Dir, number uint64) bool {
 	return err == nil && binary.LittleEndian.Uint64(item[referencedOffset:])|binary.LittleEndian.Uint64(item[exclusiveOffset:]) != 0
 }
 
-// used reads sysfs, which needs no rights and is as new as the last commit: by default 30 seconds at most.
+// used reads sysfs, which needs no privileges and is as new as the last commit: by default 30 seconds at most.
 func (qgroups) used(_, dir *fstree.Dir, number uint64) (int64, bool) {
 	id, err := BtrfsUUID(dir)
 	if err != nil {

@@ -166,7 +166,7 @@ func inherit(parent, child *fstree.Dir) {
 }
 
 // tighten keeps the host's users out of volumes that anyone may write. A base with content or another owner
-// is someone's choice and stays as it is, as does one that this helper has no right to change.
+// is someone's choice and stays as it is, as does one that this helper has no permission to change.
 func tighten(base *fstree.Dir) {
 	stat, err := base.Stat()
 	if err != nil || stat.Uid != 0 || stat.Mode&permBits == privateMode {

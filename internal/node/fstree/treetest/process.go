@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package treetest builds directory trees for tests, and runs tests with other mounts, rights and kernels.
+// Package treetest builds directory trees for tests, and runs tests with other mounts, permissions and kernels.
 package treetest
 
 import (
@@ -76,7 +76,7 @@ func inChild(t *testing.T, attr *syscall.SysProcAttr) bool {
 	case errors.As(err, &exit):
 		t.Fatalf("%s", out)
 	case err != nil:
-		t.Skipf("no right to start a process with its own mounts or user: %v", err)
+		t.Skipf("no permission to start a process with its own mounts or user: %v", err)
 	case !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" ")):
 		t.Skipf("%s", out)
 	}
@@ -95,7 +95,7 @@ func failOpenat2(t *testing.T, errno unix.Errno) {
 	_, _, failed := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC,
 		uintptr(unsafe.Pointer(&program)))
 	if failed != 0 {
-		t.Skipf("no right to filter system calls: %v", failed)
+		t.Skipf("no permission to filter system calls: %v", failed)
 	}
 }
 
@@ -116,7 +116,7 @@ func mount(t *testing.T, source, target, kind string, flags uintptr, options str
 	t.Helper()
 	err := unix.Mount(source, target, kind, flags, options)
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
-		t.Skipf("no right to mount: %v", err)
+		t.Skipf("no permission to mount: %v", err)
 	}
 	Must(t, err)
 	t.Cleanup(func() { Must(t, unix.Unmount(target, unix.MNT_DETACH)) })

@@ -154,7 +154,7 @@ func (p *Process) Lead(ctx context.Context, lease string, lead func(context.Cont
 		return err
 	}
 	vote := election{Client: client, Namespace: p.Flags.Namespace, Name: lease, Identity: p.identity, Log: p.Log}
-	permitted, err := kube.Persist(ctx, p.Log, "check permission to the lease", vote.Permitted)
+	permitted, err := kube.Persist(ctx, p.Log, "check the permissions on the lease", vote.Permitted)
 	if err != nil {
 		return err
 	}

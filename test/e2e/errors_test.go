@@ -16,7 +16,7 @@ import (
 	"local-path-provisioner/test/kit"
 )
 
-func TestFailedSetupIsQuotedAndCanBeMended(t *testing.T) {
+func TestFailedSetupIsQuotedAndCanBeFixed(t *testing.T) {
 	e := kit.Parallel(t).Install(kit.WithConfig("setup", `printf 'the disk is \033[31mon fire\n'; exit 3`))
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	event := e.AwaitEvent("db", "Warning", "setup failed on node2", usualDir(e, claim), "exit 3", "on fire")

@@ -16,7 +16,7 @@ func check(parameters map[string]string) (c soundClass, last Finding) {
 	return c, last
 }
 
-func TestABrokenClassFailsWithAMend(t *testing.T) {
+func TestABrokenClassFailsWithAFix(t *testing.T) {
 	for parameter, value := range map[string]string{"onDelete": "shred", "nodePath": "/other", "enforceSize": "true"} {
 		if _, f := check(map[string]string{parameter: value}); f.Status != Failed || !strings.Contains(f.Detail, parameter) || f.Fix == "" {
 			t.Errorf("%s: %+v", parameter, f)

@@ -41,11 +41,9 @@ func adoptOrStart(ctx context.Context, attempt *helperpod.Attempt) (*helperpod.H
 		if adoptable {
 			return old, nil
 		}
-		free, err := old == nil, error(nil)
-		if old != nil {
-			if free, err = attempt.Outlast(ctx, old); err != nil {
-				return nil, err
-			}
+		free, err := attempt.Outlast(ctx, old)
+		if err != nil {
+			return nil, err
 		}
 		if free {
 			if started, err := attempt.Start(ctx, old); started != nil || err != nil {

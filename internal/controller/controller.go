@@ -109,10 +109,12 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 func (c *Controller) countHelpers() (waiting, running int) {
 	waiting = c.Helpers.Queued() + c.Dispatcher.Parked()
 	for _, op := range c.Helpers.List(task.Filter{}) {
-		if op.State == task.Running {
+		switch op.State {
+		case task.Running:
 			running++
-		} else if op.State == task.Waiting || op.State == task.Stalled {
+		case task.Waiting, task.Stalled:
 			waiting++
+		default:
 		}
 	}
 	return waiting, running

@@ -55,8 +55,11 @@ func (a *Attempt) Existing() (helper *Helper, adoptable bool) {
 	return helper, helper.Matches(a.task) && state != task.Failed && state != task.Stopping
 }
 
-// Outlast reports whether a helper that cannot be adopted has ended. It cuts no step short.
+// Outlast reports whether a helper that cannot be adopted has ended, or there is none. It cuts no step short.
 func (a *Attempt) Outlast(ctx context.Context, old *Helper) (ended bool, err error) {
+	if old == nil {
+		return true, nil
+	}
 	if a.task.Action == task.Create && !old.Volume.SamePlace(a.task.Volume) {
 		return false, task.BlockedOn(a.task.Subject, "helper pod %s is already making the volume at %s", old.Name, old.Volume.Where())
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -185,6 +186,18 @@ func TestRestoreRefusesWhatItCannotKeepOrDecide(t *testing.T) {
 	})
 	c.refuses("restore /base/"+oldDir, "--class: limited, local-path")
 	c.refuses("restore /base/"+oldDir+" --class limited", "has no limit")
+}
+
+func TestRestoreGoesOnWithoutItsMetadataFileOnlyOnADiskThatCannotTakeIt(t *testing.T) {
+	c := newFakeCluster(t, oldDir)
+	c.found[0].Owners, c.failure = "the old volume", task.ErrDeleted
+	if c.want(true, "restore --all", "restore it again"); len(c.pvs()) > 0 {
+		t.Fatal("it made a PV whose deletion the node would refuse")
+	}
+	c.failure = errors.New("adopt failed on n1 (exit 1): no space left on device")
+	if c.want(false, "restore --all", "still names its old volume"); len(c.pvs()) != 1 {
+		t.Error("a full disk stopped the restore")
+	}
 }
 
 func TestRestoreAllLeavesArchivesAlone(t *testing.T) {

@@ -33,6 +33,9 @@ const (
 
 // fakeCluster has the nodes n1 and n2. Its scans of n1 report all of found, held or not.
 type fakeCluster struct {
+	// failure is how every task that changes a disk ends.
+	failure error
+
 	t      *testing.T
 	client *fake.Clientset
 	found  []wire.Found
@@ -115,7 +118,9 @@ func (c *fakeCluster) Run(ctx context.Context, t task.Task) (task.Result, error)
 	var result task.Result
 	if !t.Observes() {
 		c.changes = append(c.changes, t)
-	} else if t.Volume.Node.Name == "n1" {
+		return result, c.failure
+	}
+	if t.Volume.Node.Name == "n1" {
 		result.Report.Bases = []wire.BaseReport{{Path: testBase, Found: c.found}}
 	}
 	return result, nil

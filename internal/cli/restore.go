@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -171,6 +172,9 @@ func (p plan) bind(ctx context.Context, s *session) error {
 	return nil
 }
 
+// unwritable matches the failures that another try would not fix. Getting the data back then matters more than its metadata file.
+var unwritable = regexp.MustCompile(`no space left on device|disk quota exceeded|read-only file system|permission denied`)
+
 // prepareDirectory takes an archive out of its folder, has the metadata name the new PV, and raises a limit to the claim's size.
 func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 	v := p.volume
@@ -188,8 +192,9 @@ func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 	} else if p.from.owners != "" {
 		adopt := task.On(actionRestore, v, wire.Adopt)
 		adopt.Request.Metadata = p.metadata
-		// Getting the data back matters more, also on a disk that is full.
-		if _, err := s.Run(ctx, adopt); err != nil {
+		if _, err := s.Run(ctx, adopt); err != nil && !unwritable.MatchString(err.Error()) {
+			return fmt.Errorf("%w; the data is safe in %s: restore it again", err, printable(v.Path))
+		} else if err != nil {
 			s.note("The metadata file of %s still names its old volume, so deleting the new one may leave the data: %v", p.from, err)
 		}
 	}

@@ -72,7 +72,11 @@ func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
 		}
 		facts := rollback.FactsOf(j.Cache, op.Volume, op.Node)
 		facts.Held = op.Action != task.Create && op.Action.Durable() && j.Reservations.MayDestroy(ownership.Directory{Volume: op.Volume}) != nil
-		switch reason := rollback.OfOperation(op, facts, time.Since(seen.since)); {
+		reason := rollback.OfOperation(op, facts, time.Since(seen.since))
+		if reason == rollback.Keep && op.Action == task.Create {
+			j.Reservations.Remember(op)
+		}
+		switch {
 		case reason != rollback.Keep:
 			err = errors.Join(err, j.remove(ctx, op, reason))
 		case rollback.Overtaken(op, facts), rollback.Lingers(op, time.Since(seen.since)):

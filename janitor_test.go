@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/task"
@@ -63,6 +64,33 @@ func TestHelperOfANodeThatIsGoneIsRemoved(t *testing.T) {
 		c.claim("db")
 		c.play(c.helper(task.Create), kubetest.Running)
 		c.did(nil, c.client.CoreV1().Nodes().Delete(c.Context(), "n", metav1.DeleteOptions{}))
+		c.wantNoHelpers()
+	})
+}
+
+func TestHelperThatIsDeletedBeforeItsAdoptionIsStillRolledBack(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.claim("db")
+		create := c.helper(task.Create)
+		c.play(create, kubetest.Running)
+		c.stop()
+		// Without its class, the next controller does not get round to the claim.
+		c.did(nil, c.client.StorageV1().StorageClasses().Delete(c.Context(), "class", metav1.DeleteOptions{}))
+		c.start()
+		c.did(nil, c.client.CoreV1().Pods(kubetest.System).Delete(c.Context(), create.Name, metav1.DeleteOptions{}))
+		c.deleteClaim("db")
+		if got := c.helper(task.Rollback).Volume.Path; got != create.Volume.Path {
+			c.Errorf("%s is rolled back", got)
+		}
+	})
+}
+
+func TestHelperThatCouldNotStartLeavesNothingToRollBack(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.claim("db")
+		c.play(c.helper(task.Create), corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}})
+		c.wantEvent("cannot pull image")
+		c.deleteClaim("db")
 		c.wantNoHelpers()
 	})
 }

@@ -97,6 +97,10 @@ func (a *Attempt) giveUp(ctx context.Context, helper *Helper, cause error) error
 		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
 	}
 	err := a.pods.Remove(ctx, helper.Pod)
+	if err == nil {
+		// While the cache shows the pod, it counts as the record of a directory.
+		err = task.AwaitForgotten(ctx, a.Store, helper.Operation())
+	}
 	a.Result.Started = err != nil
 	return errors.Join(cause, err)
 }

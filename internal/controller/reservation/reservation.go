@@ -76,6 +76,17 @@ func (s *Store) Get(pv string) (volume.Reservation, bool) {
 	return volume.Reservation{Volume: afterTry(op.Volume, op.Result), Phase: volume.Creating}, true
 }
 
+// Remember keeps the reservation of a create operation that another controller started, in case its pod is deleted before its claim's turn.
+func (s *Store) Remember(op task.Operation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, known := s.state.Reserved[op.Subject]
+	_, stored := s.state.Cache.Volumes.Get(op.Subject)
+	if now, onRecord := s.state.Operations.Get(task.Create, op.Subject); onRecord && now.ID == op.ID && !known && !stored {
+		s.state.Reserved[op.Subject] = volume.Reservation{Volume: afterTry(op.Volume, op.Result), Phase: volume.Creating}
+	}
+}
+
 // afterTry notes that a clone's directory was found empty, which is when its step Prepare passes.
 func afterTry(v volume.Volume, result task.Result) volume.Volume {
 	v.Making.OwnCopy = v.IsClone() && (v.Making.OwnCopy || result.Prepared)

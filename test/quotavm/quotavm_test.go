@@ -18,7 +18,7 @@ func TestLimitsInAGuest(t *testing.T) {
 		t.Skip("the guest is made from the machine's own Debian packages, so it needs apt-get and amd64")
 	}
 	dir := t.TempDir()
-	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-tags", "quotavm", "-o", dir+"/", "./guest", "../../internal/quota")
+	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-tags", "quotavm", "-o", dir+"/", "./guest", "../../internal/node/quota")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)

@@ -74,6 +74,8 @@ scale: export CLUSTER_NODE_GRACE := 24h
 scale: ## Measure the controller with VOLUMES (10000) volumes on NODES (1000) simulated nodes
 	$(ON_CLUSTER) -tags scale ./test/scale -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(NODES),-nodes $(NODES))
 
+# The linter's cache holds file paths, so one that two checkouts share would report on the wrong files.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: ## Check Go, shell scripts, generated files, and the macOS and Windows builds
 	go vet -tags $(TAGS) ./...
 	bin=$$($(TOOLS) lint) && "$$bin/golangci-lint" run ./... && "$$bin/shellcheck" --external-sources --source-path=SCRIPTDIR $(SCRIPTS)

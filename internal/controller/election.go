@@ -33,6 +33,7 @@ type election struct {
 	Client                    kubernetes.Interface
 	Namespace, Name, Identity string
 	Log                       logrus.FieldLogger
+	Fence                     *fence
 }
 
 // Permitted reports whether the account may hold the lease.
@@ -46,23 +47,27 @@ func (e election) Permitted(ctx context.Context) (bool, error) {
 	return true, nil
 }
 
-// Run calls term each time that this replica wins, until ctx ends. Losing the lease ends the term, not the process.
-func (e election) Run(ctx context.Context, term func(context.Context)) error {
+// Run calls lead each time that this replica wins, until ctx ends. Losing the lease ends that call and not the process,
+// since the kubelet would delay each further restart while the API server comes and goes.
+func (e election) Run(ctx context.Context, lead func(context.Context)) error {
 	for ctx.Err() == nil {
-		if err := e.campaign(ctx, term); err != nil {
+		if err := e.campaign(ctx, lead); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e election) campaign(ctx context.Context, term func(context.Context)) error {
+func (e election) campaign(ctx context.Context, lead func(context.Context)) error {
+	standing, resign := context.WithCancel(ctx)
+	defer resign()
+	lease := &timedLease{resign: resign, Interface: &resourcelock.LeaseLock{
+		LeaseMeta: metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name}, Client: e.Client.CoordinationV1(),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: e.Identity},
+	}}
 	won := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name}, Client: e.Client.CoordinationV1(),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: e.Identity},
-		},
+		Lock:          lease,
 		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(leading context.Context) { won <- leading },
@@ -75,12 +80,14 @@ func (e election) campaign(ctx context.Context, term func(context.Context)) erro
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		elector.Run(ctx)
+		elector.Run(standing)
 	}()
 	select {
 	case leading := <-won:
 		e.Log.Info("Leading")
-		term(leading)
+		e.Fence.held.Store(lease)
+		lead(leading)
+		e.Fence.held.Store(nil)
 		e.Log.Info("No longer leading")
 	case <-ended:
 	}

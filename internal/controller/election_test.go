@@ -3,11 +3,14 @@ package controller
 import (
 	"context"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	clienttesting "k8s.io/client-go/testing"
@@ -17,7 +20,9 @@ import (
 
 type replica struct {
 	leading atomic.Bool
+	terms   atomic.Int32
 	stop    func()
+	fence   fence
 }
 
 // runReplica takes part in the election, and needs windDown to stop its work.
@@ -25,8 +30,9 @@ func runReplica(t *testing.T, client kubernetes.Interface, name string, windDown
 	ctx, cancel := context.WithCancel(t.Context())
 	r := &replica{stop: cancel}
 	go func() {
-		err := election{Client: client, Namespace: "system", Name: "lease", Identity: name, Log: kubetest.Log()}.Run(ctx, func(ctx context.Context) {
+		err := election{Client: client, Namespace: "system", Name: "lease", Identity: name, Log: kubetest.Log(), Fence: &r.fence}.Run(ctx, func(ctx context.Context) {
 			r.leading.Store(true)
+			r.terms.Add(1)
 			<-ctx.Done()
 			time.Sleep(windDown)
 			r.leading.Store(false)
@@ -71,4 +77,43 @@ func TestAbsentAPIServerPausesTheLeader(t *testing.T) {
 			t.Error("it does not lead again")
 		}
 	})
+}
+
+// send reports whether a request of the replica's gets as far as the API server.
+func (r *replica) send(method string) (arrived bool) {
+	server := promhttp.RoundTripperFunc(func(*http.Request) (*http.Response, error) {
+		arrived = true
+		return nil, errors.New("no answer")
+	})
+	_, _ = r.fence.wrap(server).RoundTrip(httptest.NewRequest(method, "/api/v1/persistentvolumes", nil)) //nolint:bodyclose,noctx // It has no response.
+	return arrived
+}
+
+// A freeze is played by holding the elector up, in a call that does not heed its deadline.
+func TestThawedLeaderWritesNothingAndStartsAfresh(t *testing.T) {
+	for name, writesFirst := range map[string]bool{"a worker wakes first": true, "the elector wakes first and finds the lease free": false} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var frozen atomic.Bool
+				client := kubetest.Client()
+				client.PrependReactor("update", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
+					if frozen.Swap(false) {
+						time.Sleep(2 * leaseDuration)
+					}
+					return false, nil, nil
+				})
+				leader := runReplica(t, client, "leader", 5*time.Second)
+				if time.Sleep(time.Minute); !leader.send(http.MethodPost) {
+					t.Fatal("a leader with a current lease cannot write")
+				}
+				frozen.Store(true)
+				if time.Sleep(leaseDuration); writesFirst && (leader.send(http.MethodPost) || !leader.send(http.MethodGet)) {
+					t.Error("with a lapsed lease, want reads and no writes")
+				}
+				if time.Sleep(time.Minute); leader.terms.Load() != 2 || !leader.send(http.MethodPost) {
+					t.Errorf("it has started to lead %d times, want twice, and then writes again", leader.terms.Load())
+				}
+			})
+		})
+	}
 }

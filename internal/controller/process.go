@@ -40,6 +40,7 @@ type Process struct {
 	identity string
 	access   *rest.Config
 	status   readiness
+	fence    fence
 	// reloaded holds a value if Config has changed since the last was taken.
 	reloaded chan struct{}
 }
@@ -75,7 +76,9 @@ func (p *Process) connect(version string) (err error) {
 	}
 	p.access.QPS, p.access.Burst, p.access.UserAgent = p.Flags.QPS, p.Flags.Burst, task.Binary+"/"+version
 	p.access.Wrap(p.Metrics.CountRequests)
-	p.Client, err = kubernetes.NewForConfig(p.access)
+	fenced := rest.CopyConfig(p.access)
+	fenced.Wrap(p.fence.wrap)
+	p.Client, err = kubernetes.NewForConfig(fenced)
 	return err
 }
 
@@ -153,7 +156,7 @@ func (p *Process) Lead(ctx context.Context, lease string, lead func(context.Cont
 	if err != nil {
 		return err
 	}
-	vote := election{Client: client, Namespace: p.Flags.Namespace, Name: lease, Identity: p.identity, Log: p.Log}
+	vote := election{Client: client, Namespace: p.Flags.Namespace, Name: lease, Identity: p.identity, Log: p.Log, Fence: &p.fence}
 	permitted, err := kube.Persist(ctx, p.Log, "check the permissions on the lease", vote.Permitted)
 	if err != nil {
 		return err

@@ -1,0 +1,67 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// trustedFor is how long after a renewal the leader may write. The rest of the lease is for the write to arrive.
+const trustedFor = leaseDuration - 2*time.Second
+
+var errLeaseLapsed = errors.New("this replica's lease has lapsed, so another may have done the work")
+
+// fence stops a leader that was frozen past its lease from acting on what it knew before. client-go would let it
+// work on until its renewals have failed for a while, or for good if the lease happens to be free again.
+type fence struct {
+	// held is the lease while this replica leads, and else nil.
+	held atomic.Pointer[timedLease]
+}
+
+// wrap refuses the writes of a leader whose lease has lapsed.
+func (f *fence) wrap(next http.RoundTripper) http.RoundTripper {
+	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
+		if lease := f.held.Load(); lease != nil && request.Method != http.MethodGet && lease.lapsed() {
+			return nil, errLeaseLapsed
+		}
+		return next.RoundTrip(request)
+	})
+}
+
+// timedLease is a lease that knows when it was last written.
+type timedLease struct {
+	resourcelock.Interface
+	// resign ends the leadership, so that the next one starts from fresh caches.
+	resign  context.CancelFunc
+	written atomic.Pointer[time.Time]
+}
+
+func (l *timedLease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.note(time.Now(), l.Interface.Create(ctx, record))
+}
+
+func (l *timedLease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.note(time.Now(), l.Interface.Update(ctx, record))
+}
+
+func (l *timedLease) note(sent time.Time, err error) error {
+	if !l.lapsed() && err == nil {
+		l.written.Store(&sent)
+	}
+	return err
+}
+
+// lapsed resigns if it reports true. It also reads the wall clock, since the monotonic one stops while a machine is suspended.
+func (l *timedLease) lapsed() bool {
+	at := l.written.Load()
+	if at == nil || max(time.Since(*at), time.Since(at.Round(0))) < trustedFor {
+		return false
+	}
+	l.resign()
+	return true
+}

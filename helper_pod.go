@@ -12,6 +12,7 @@ import (
 	"local-path-provisioner/internal/controller"
 	"local-path-provisioner/internal/helperpod"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
 )
 
 // helperPods is the task.Runner that does each task in a pod of its own.
@@ -19,8 +20,8 @@ type helperPods struct{ *helperpod.Client }
 
 // Run starts the task's pod, or adopts the one that an earlier try or an earlier controller started, and waits for its end.
 // The pod of a create or a delete then stays, as the record of that work, until the janitor removes it.
-func (h helperPods) Run(ctx context.Context, t task.Task) (task.Result, error) {
-	attempt := h.Begin(h, t)
+func (h helperPods) Run(ctx context.Context, t task.Task, guard *task.Guard) (task.Result, error) {
+	attempt := h.Begin(h, t, guard)
 	defer attempt.End()
 
 	helper, err := adoptOrStart(ctx, attempt)
@@ -65,15 +66,16 @@ func newHelperPods(p *controller.Process, nodes kube.Nodes) helperPods {
 		install = install.WithController(p.Self.Spec)
 	}
 	store := helperpod.NewStore(p.Client, p.Log, install.Namespace, install.Provisioner)
-	return helperPods{helperpod.NewClient(store, nodes, install, p.Config.Load, p.Flags.HelpersPerNode)}
+	return helperPods{helperpod.NewClient(store, nodes, install, p.Config.Load, p.Events, p.Flags.HelpersPerNode)}
 }
 
 // newAdminRunner gives an admin's command the controller's way of running helpers, until ctx ends.
-func newAdminRunner(ctx context.Context, client kubernetes.Interface, install helperpod.Install, version *config.Version) (task.Runner, error) {
+func newAdminRunner(ctx context.Context, client kubernetes.Interface, install helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error) {
 	log := controller.NewLogger(io.Discard, "text", false)
 	store, nodes := helperpod.NewStore(client, log, install.Namespace, install.Provisioner), kube.NewNodes(client, log)
 	if err := kube.StartOrRefuse(ctx, store.Informer(), nodes.Informer); err != nil {
 		return nil, err
 	}
-	return helperPods{helperpod.NewClient(store, nodes, install, func() *config.Version { return version }, options.DefaultHelpersPerNode)}, nil
+	current := func() *config.Version { return version }
+	return helperPods{helperpod.NewClient(store, nodes, install, current, events.To(news, log), options.DefaultHelpersPerNode)}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/kube/kubetest"
@@ -71,5 +72,16 @@ func TestNodeKeepsToItsLimitAndNoClaimIsForgotten(t *testing.T) {
 			c.play(c.helper(task.Create), succeeded)
 		}
 		c.wantNoHelpers()
+	})
+}
+
+func TestProbeThatNeverEndsIsGivenUp(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.did(c.client.StorageV1().StorageClasses().Patch(c.Context(), "class", types.MergePatchType,
+			[]byte(`{"parameters":{"requireRoom":"true"}}`), metav1.PatchOptions{}))
+		c.claim("db")
+		c.play(c.helper(task.Probe), kubetest.Running)
+		c.pass(31 * time.Second)
+		c.wantEvent("the probe pod has not finished after 30s")
 	})
 }

@@ -31,18 +31,18 @@ type janitor struct {
 	queue queue.Queue
 
 	mu   sync.Mutex
-	seen map[string]sighting
+	seen map[string]lastSeen
 }
 
-// sighting is what the janitor remembers of a helper pod.
-type sighting struct {
+// lastSeen is what the janitor remembers of a helper pod.
+type lastSeen struct {
 	state   task.State
 	since   time.Time
 	removed bool
 }
 
 func newJanitor(c *controller.Controller) *janitor {
-	return &janitor{Controller: c, queue: queue.New(c.Log), seen: map[string]sighting{}}
+	return &janitor{Controller: c, queue: queue.New(c.Log), seen: map[string]lastSeen{}}
 }
 
 // run works on start, on change and on a timer, until ctx ends.
@@ -111,7 +111,7 @@ func (j *janitor) rollBack(ctx context.Context, pv string) error {
 
 func (j *janitor) watch() {
 	j.Helpers.Watch(func(op task.Operation, forgotten bool) {
-		j.note(op, forgotten)
+		j.observe(op, forgotten)
 		j.queue.Add(op.Subject)
 	})
 	j.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
@@ -147,12 +147,12 @@ func (j *janitor) enqueue(filter task.Filter) {
 	}
 }
 
-func (j *janitor) note(op task.Operation, forgotten bool) {
+func (j *janitor) observe(op task.Operation, forgotten bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if was, known := j.seen[op.ID]; forgotten {
 		delete(j.seen, op.ID)
 	} else if !known || was.state != op.State {
-		j.seen[op.ID] = sighting{state: op.State, since: time.Now(), removed: was.removed}
+		j.seen[op.ID] = lastSeen{state: op.State, since: time.Now(), removed: was.removed}
 	}
 }

@@ -55,7 +55,7 @@ func (p provisioner) Provision(ctx context.Context, options library.ProvisionOpt
 	}
 	v, err := p.create(ctx, req, version)
 	if errors.Is(err, task.ErrDeleted) {
-		// Until there is another pod, only our memory knows of the directory. So this does not wait for the claim's next turn.
+		// Until there is another pod, only our memory knows of the directory. So this does not wait for a retry.
 		p.Log.WithError(err).Warn("Replacing a helper pod")
 		v, err = p.create(ctx, req, version)
 	}
@@ -73,11 +73,11 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 		return volume.Volume{}, err
 	}
 	create := task.ForCreate(res.Volume, req.Owner).WithMetadata(version, res.Metadata(req.PVOptions, req.Claim.ObjectMeta))
-	create.Config, create.Touched, create.Notify = version, res.Phase != volume.Reserved, p.Events.Notices(req.Claim)
-	create.Wanted = func() error { return p.stillWanted(res.Volume) }
-	create.Confirm = func(ctx context.Context) error { return p.confirmNoPV(ctx, res.Volume) }
-
-	result, err := p.Helpers.Run(ctx, create)
+	create.Config, create.Touched, create.About = version, res.Phase != volume.Reserved, res.Claim.Ref()
+	result, err := p.Helpers.Run(ctx, create, &task.Guard{
+		Wanted:  func() error { return p.stillWanted(res.Volume) },
+		Confirm: func(ctx context.Context) error { return p.confirmNoPV(ctx, res.Volume) },
+	})
 	if err == nil && res.EnforceSize && result.LimitID == "" {
 		err = fmt.Errorf("the helper did not confirm a limit on %s", res.Where())
 	}

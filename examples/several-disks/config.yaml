@@ -16,7 +16,7 @@ data:
             paths: [/mnt/ssd/volumes]
       bulk:
         nodePathMap:
-          # Of several paths, a volume gets the one with the most room.
+          # Of several paths, a volume gets the one with the most space available.
           - nodeSelector: {example.com/disks: many}
             paths: [/mnt/hdd1/volumes, /mnt/hdd2/volumes, /mnt/hdd3/volumes]
           - node: DEFAULT_PATH_FOR_NON_LISTED_NODES

@@ -19,10 +19,11 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/cli/install"
 	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/kube/events"
 )
 
 // NewRunner returns a runner, good until ctx ends, that starts helpers as the install's controller would.
-type NewRunner func(ctx context.Context, client kubernetes.Interface, in helperpod.Install, version *config.Version) (task.Runner, error)
+type NewRunner func(ctx context.Context, client kubernetes.Interface, in helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error)
 
 // Commands returns the admin's commands.
 func Commands(newRunner NewRunner) []*cobra.Command {
@@ -134,7 +135,7 @@ func (c *connection) open(ctx context.Context, cmd *cobra.Command) (*session, er
 		if err != nil {
 			return nil, err
 		}
-		return c.newRunner(ctx, s.client, s.install.Install, version)
+		return c.newRunner(ctx, s.client, s.install.Install, version, s.console)
 	})
 	return s, nil
 }

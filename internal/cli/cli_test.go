@@ -47,6 +47,42 @@ func TestVolumesFollowsTheContextAndTellsEachState(t *testing.T) {
 	c.want(true, "volumes -o xml", "wide, json, yaml")
 }
 
+func TestVolumesSaysWhatADeleteWillDoAlsoAfterAnUninstall(t *testing.T) {
+	c := newFakeCluster(t)
+	archived := testPV("a", "n1", "a", bound, wipe)
+	archived.Annotations[volume.AnnOnDelete] = volume.OnDeleteArchive
+	c.add(archived, testPV("b", "n1", "b", bound, wipe), testPV("c", "n1", "c", bound, retain))
+	deployments, err := c.client.AppsV1().Deployments("").List(t.Context(), metav1.ListOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, d := range deployments.Items {
+		if err := c.client.AppsV1().Deployments(d.Namespace).Delete(t.Context(), d.Name, metav1.DeleteOptions{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	table := c.want(false, "volumes -o wide --provisioner-name "+testProvisioner, "ON-DELETE")
+	for i, want := range []string{"archive", "wipe", "keep"} {
+		if row := strings.Split(table, "\n")[i+1]; !slices.Contains(strings.Fields(row), want) {
+			t.Errorf("want %s in %q", want, row)
+		}
+	}
+	c.want(true, "orphans", "no Deployment in this cluster")
+}
+
+func TestKubectlsConnectionFlagsApply(t *testing.T) {
+	c := newFakeCluster(t)
+	c.want(false, "volumes -s https://127.0.0.1:2 --token secret --as admin --as-group ops --request-timeout 7s --tls-server-name api")
+	access, err := c.access.ClientConfig()
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := fmt.Sprintln(access.Host, access.BearerToken, access.Impersonate.UserName, access.Impersonate.Groups, access.Timeout, access.ServerName)
+	if want := "https://127.0.0.1:2 secret admin [ops] 7s api\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestWhatAnythingHoldsIsNoOrphan(t *testing.T) {
 	foreign := testPV("foreign", "n1", "held", bound, wipe)
 	foreign.Annotations = nil

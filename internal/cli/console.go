@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // console keeps results on standard output, and all else on standard error.
@@ -42,6 +43,9 @@ func (c *console) say(format string, args ...any) { c.print(c.out, fmt.Sprintf(f
 func (c *console) note(format string, args ...any) {
 	c.print(c.errs, fmt.Sprintf(format, args...)+"\n")
 }
+
+// Event implements events.Sink, so that the admin hears of a helper's delays.
+func (c *console) Event(_ runtime.Object, _, _, message string) { c.note("%s", message) }
 
 func (c *console) print(to io.Writer, text string) {
 	c.mu.Lock()

@@ -28,7 +28,7 @@ a small volume on each node. Each failure comes with its fix. The exit status is
 	cmd.Flags().StringVar(&exam.Class, "class", "", "check and try only this StorageClass")
 	cmd.Flags().DurationVar(&exam.Timeout, "timeout", 2*time.Minute, "how long each step on a node may take")
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
-		exam.Client, exam.Install, exam.Version, exam.RunTask = s.client, s.install, s.version, s.Run
+		exam.Client, exam.Install, exam.Version, exam.Runner = s.client, s.install, s.version, s
 		return examine(ctx, s, exam, output)
 	})
 }

@@ -24,6 +24,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/kube/events"
 )
 
 const (
@@ -33,6 +34,9 @@ const (
 
 // fakeCluster has the nodes n1 and n2. Its scans of n1 report all of found, held or not.
 type fakeCluster struct {
+	// access is how the last command would have connected.
+	access clientcmd.ClientConfig
+
 	// failure is how every task that changes a disk ends.
 	failure error
 
@@ -106,12 +110,12 @@ func (c *fakeCluster) pvs() []corev1.PersistentVolume {
 	return list.Items
 }
 
-func (c *fakeCluster) Run(ctx context.Context, t task.Task) (task.Result, error) {
+func (c *fakeCluster) Run(ctx context.Context, t task.Task, guard *task.Guard) (task.Result, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.before(t)
-	if t.Confirm != nil {
-		if err := t.Confirm(ctx); err != nil {
+	if guard != nil {
+		if err := guard.Confirm(ctx); err != nil {
 			return task.Result{}, err
 		}
 	}
@@ -132,8 +136,11 @@ func (c *fakeCluster) want(fails bool, line string, texts ...string) string {
 	c.t.Setenv(clientcmd.RecommendedConfigPathEnvVar, "testdata/kubeconfig")
 	root := &cobra.Command{}
 	root.AddCommand((&connection{
-		newClient: func(clientcmd.ClientConfig) (kubernetes.Interface, error) { return c.client, nil },
-		newRunner: func(context.Context, kubernetes.Interface, helperpod.Install, *config.Version) (task.Runner, error) {
+		newClient: func(access clientcmd.ClientConfig) (kubernetes.Interface, error) {
+			c.access = access
+			return c.client, nil
+		},
+		newRunner: func(context.Context, kubernetes.Interface, helperpod.Install, *config.Version, events.Sink) (task.Runner, error) {
 			return c, nil
 		},
 	}).commands()...)

@@ -23,14 +23,14 @@ const (
 )
 
 // Run runs a task under a name of its own, so that two admins do not take over each other's helpers.
-func (s *session) Run(ctx context.Context, t task.Task) (task.Result, error) {
+func (s *session) Run(ctx context.Context, t task.Task, guard *task.Guard) (task.Result, error) {
 	runner, err := s.runner()
 	if err != nil {
 		return task.Result{}, err
 	}
 	t.Subject += "-" + utilrand.String(5)
-	t.Notify = func(notice task.Notice) { s.note("%s", notice.Message) }
-	return runner.Run(ctx, t)
+	t.About = t.Volume.Ref()
+	return runner.Run(ctx, t, guard)
 }
 
 // observation is read-only work: for each site, the lists of bases that one helper each gets.
@@ -67,7 +67,7 @@ func (s *session) observeSite(ctx context.Context, inv *inventory, o observation
 	var bases []wire.BaseReport
 	var failures []error
 	for _, listing := range o.sites[site] {
-		result, err := s.Run(ctx, task.Observe(o.action, o.verb, site, listing, 0))
+		result, err := s.Run(ctx, task.Observe(o.action, o.verb, site, listing, 0), nil)
 		if err != nil {
 			return bases, err
 		}

@@ -105,12 +105,11 @@ func (s *session) remove(ctx context.Context, o orphan, free func(context.Contex
 	if err := s.cancelPurge(ctx, o); err != nil {
 		return err
 	}
-	t := o.guard(task.On(actionRemove, s.volumeAt(o), wire.Remove))
+	t := o.asListed(task.On(actionRemove, s.volumeAt(o), wire.Remove))
 	t.Subject = o.kind()
-	// The question may have stood for hours.
-	t.Confirm = free
 	done := s.busy(func() string { return "removing " + size(o.Bytes) })
-	_, err := s.Run(ctx, t)
+	// The question may have stood for hours.
+	_, err := s.Run(ctx, t, &task.Guard{Confirm: free})
 	done()
 	if errors.Is(err, context.Canceled) {
 		return errors.New("interrupted; if the removal had begun, it goes on")
@@ -134,8 +133,8 @@ func (o orphan) directory() ownership.Directory {
 	return d
 }
 
-// guard has the node refuse a task if another volume has come to the orphan since it was listed.
-func (o orphan) guard(t task.Task) task.Task {
+// asListed has the node refuse a task if another volume has come to the orphan since it was listed.
+func (o orphan) asListed(t task.Task) task.Task {
 	t.Request.Owner, t.Request.Orphan, t.Request.SeenOwners = "", true, o.owners
 	return t
 }

@@ -122,17 +122,17 @@ func (p planner) plan(from orphan) (plan, error) {
 			VolumeName:       v.PV,
 		},
 	}
-	form, _, err := c.Admit(claim, v.Shared)
+	options, _, err := c.Admit(claim, v.Shared)
 	if err != nil {
 		return plan{}, err
 	}
-	form.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	pv := v.ToPV(form)
+	options.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	pv := v.ToPV(options)
 	pv.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}
 	pv.Annotations[volume.AnnProvisionedBy] = p.session.install.Provisioner
 	pv.Spec.StorageClassName = c.Name
 	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name}
-	return plan{from: from, volume: v, pv: pv, claim: claim, metadata: v.Metadata(form, claim.ObjectMeta)}, nil
+	return plan{from: from, volume: v, pv: pv, claim: claim, metadata: v.Metadata(options, claim.ObjectMeta)}, nil
 }
 
 func (p planner) volumeFor(from orphan, c storageclass.Class) (volume.Volume, error) {

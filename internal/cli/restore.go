@@ -117,7 +117,7 @@ func (o restoreOptions) choose(ctx context.Context, s *session, paths []string) 
 	}), incomplete
 }
 
-// check has the API server judge both objects before anything on the disk changes.
+// check has the API server validate both objects before anything on the disk changes.
 func (p plan) check(ctx context.Context, s *session) error {
 	trial := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 	_, err := s.client.CoreV1().PersistentVolumeClaims(p.claim.Namespace).Create(ctx, p.claim, trial)
@@ -183,16 +183,16 @@ func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 		if err := s.cancelPurge(ctx, p.from); err != nil {
 			return err
 		}
-		move := p.from.guard(task.On(actionRestore, v, wire.Move))
+		move := p.from.asListed(task.On(actionRestore, v, wire.Move))
 		move.Request.Path, move.Request.Target, move.Request.Metadata = p.from.Path, v.Path, p.metadata
-		move.Confirm = func(ctx context.Context) error { return p.checkFree(ctx, s) }
-		if _, err := s.Run(ctx, move); err != nil {
+		free := func(ctx context.Context) error { return p.checkFree(ctx, s) }
+		if _, err := s.Run(ctx, move, &task.Guard{Confirm: free}); err != nil {
 			return err
 		}
 	} else if p.from.owners != "" {
 		adopt := task.On(actionRestore, v, wire.Adopt)
 		adopt.Request.Metadata = p.metadata
-		if _, err := s.Run(ctx, adopt); err != nil && !unwritable.MatchString(err.Error()) {
+		if _, err := s.Run(ctx, adopt, nil); err != nil && !unwritable.MatchString(err.Error()) {
 			return fmt.Errorf("%w; the data is safe in %s: restore it again", err, printable(v.Path))
 		} else if err != nil {
 			s.note("The metadata file of %s still names its old volume, so deleting the new one may leave the data: %v", p.from, err)
@@ -201,7 +201,7 @@ func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 	if v.LimitID == "" {
 		return nil
 	}
-	if _, err := s.Run(ctx, task.On(actionRestore, v, wire.Limit)); err != nil {
+	if _, err := s.Run(ctx, task.On(actionRestore, v, wire.Limit), nil); err != nil {
 		return fmt.Errorf("%w; the data is safe in %s", err, printable(v.Path))
 	}
 	return nil

@@ -107,7 +107,7 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 }
 
 func (c *Controller) countHelpers() (waiting, running int) {
-	waiting = c.Helpers.Queued() + c.Dispatcher.Parked()
+	waiting = c.Helpers.Queued() + c.Dispatcher.Queued()
 	for _, op := range c.Helpers.List(task.Filter{}) {
 		switch op.State {
 		case task.Running:

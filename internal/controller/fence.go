@@ -41,15 +41,15 @@ type timedLease struct {
 	written atomic.Pointer[time.Time]
 }
 
-func (l *timedLease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.note(time.Now(), l.Interface.Create(ctx, record))
+func (l *timedLease) Create(ctx context.Context, r resourcelock.LeaderElectionRecord) error {
+	return l.record(time.Now(), l.Interface.Create(ctx, r))
 }
 
-func (l *timedLease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.note(time.Now(), l.Interface.Update(ctx, record))
+func (l *timedLease) Update(ctx context.Context, r resourcelock.LeaderElectionRecord) error {
+	return l.record(time.Now(), l.Interface.Update(ctx, r))
 }
 
-func (l *timedLease) note(sent time.Time, err error) error {
+func (l *timedLease) record(sent time.Time, err error) error {
 	if !l.lapsed() && err == nil {
 		l.written.Store(&sent)
 	}

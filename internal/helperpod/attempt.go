@@ -19,7 +19,9 @@ type Attempt struct {
 	// Result says how far the task has come, also after an error.
 	Result task.Result
 
-	task task.Task
+	task  task.Task
+	guard task.Guard
+	begun time.Time
 	// runner runs the task by which a missing disk is told from a slow start.
 	runner  task.Runner
 	changed <-chan struct{}
@@ -28,9 +30,9 @@ type Attempt struct {
 }
 
 // Begin starts an attempt, which the caller must End.
-func (c *Client) Begin(runner task.Runner, t task.Task) *Attempt {
+func (c *Client) Begin(runner task.Runner, t task.Task, guard *task.Guard) *Attempt {
 	changed, stop := c.changes.Listen(t.Subject)
-	return &Attempt{Client: c, task: t, runner: runner, changed: changed, stopListening: stop}
+	return &Attempt{Client: c, task: t, guard: *cmp.Or(guard, &task.Guard{}), begun: time.Now(), runner: runner, changed: changed, stopListening: stop}
 }
 
 // End frees what the attempt holds. Its pod stays.
@@ -82,8 +84,8 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 	if err := a.awaitLimit(ctx, pod); err != nil {
 		return nil, err
 	}
-	if a.task.Confirm != nil {
-		if err := a.task.Confirm(ctx); err != nil {
+	if a.guard.Confirm != nil {
+		if err := a.guard.Confirm(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -126,8 +128,8 @@ func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod) error {
 		if a.release = a.limiter.Take(node, pod.Name, kind); a.release != nil {
 			return nil
 		}
-		if waiting.due(15*time.Second, 30*time.Minute) {
-			a.notify(false, events.Queued, "the %s helper waits for other helper pods on %s to end", a.task.Action, node)
+		if waiting.elapsed(15*time.Second, 30*time.Minute) {
+			a.notify(a.events.Tell, events.Queued, "the %s helper waits for other helper pods on %s to end", a.task.Action, node)
 		}
 		if err := a.pause(ctx, freed, node); err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
@@ -24,8 +25,8 @@ type stage struct {
 	looks int
 }
 
-// due reports, once each, when first has passed and then every further period.
-func (s *stage) due(first, period time.Duration) bool {
+// elapsed reports, once each, when first has passed and then every further period.
+func (s *stage) elapsed(first, period time.Duration) bool {
 	if time.Since(s.since) < first+time.Duration(s.looks)*period {
 		return false
 	}
@@ -91,7 +92,7 @@ func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (e
 	return err
 }
 
-// giveUp frees the slot of a helper that cannot start. One that has touched the disk stays as the record of that.
+// giveUp ends a helper that cannot start. One that has touched the disk stays as the record of that.
 func (a *Attempt) giveUp(ctx context.Context, helper *Helper, cause error) error {
 	if a.task.Touched || helper.Progress().Result.Started {
 		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
@@ -114,7 +115,7 @@ func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) 
 		return errors.Join(err, a.pods.Remove(ctx, helper.Pod))
 	}
 	if Stranded(helper.Pod) && now.age() >= 5*time.Second {
-		// A step may have run without its node noting it, so the pod stays as the record.
+		// A step may have run without its node reporting it, so the pod stays as the record.
 		cause := CannotStart(helper.Pod, helper.Metadata, "its pod's sandbox died, as when the node restarts; another pod takes its place")
 		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
 	}
@@ -122,14 +123,14 @@ func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) 
 	if helper.Volume.RequireBase {
 		first = 3 * time.Second
 	}
-	if !now.due(first, first*time.Duration(max(1, now.looks))) {
+	if !now.elapsed(first, first*time.Duration(max(1, now.looks))) {
 		return nil
 	}
 	if cause := a.obstacle(ctx, helper); cause != "" {
 		return a.giveUp(ctx, helper, CannotStart(helper.Pod, helper.Metadata, cause))
 	}
 	if now.age() >= 15*time.Second {
-		a.notify(true, events.HelperSlow, "helper pod %s/%s has not started %s on %s after %s: the node is busy, is pulling the image or has "+
+		a.notify(a.events.Warn, events.HelperSlow, "helper pod %s/%s has not started %s on %s after %s: the node is busy, is pulling the image or has "+
 			"stopped answering; still waiting", helper.Namespace, helper.Name, now.step.Name, helper.Spec.NodeName, now.age())
 	}
 	return nil
@@ -144,7 +145,7 @@ func (a *Attempt) obstacle(ctx context.Context, helper *Helper) string {
 		// Without permission to read the kubelet's events, look at the node.
 		look := task.Observe("check", wire.Survey, helper.Spec.NodeName, []wire.Base{{Path: base}}, 0)
 		look.Subject = helper.Subject
-		seen, err := a.runner.Run(ctx, look)
+		seen, err := a.runner.Run(ctx, look, nil)
 		missing = err == nil && len(seen.Report.Bases) == 1 && seen.Report.Bases[0].Missing
 	}
 	if missing {
@@ -161,14 +162,14 @@ func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) 
 		return output
 	}
 	if now.step.Name == string(wire.Copy) {
-		if now.due(3*time.Second, 30*time.Second) {
-			a.notify(false, events.Copying, "copying volume %s on %s: %s", helper.Volume.Making.Source.PV, helper.Spec.NodeName,
+		if now.elapsed(3*time.Second, 30*time.Second) {
+			a.notify(a.events.Tell, events.Copying, "copying volume %s on %s: %s", helper.Volume.Making.Source.PV, helper.Spec.NodeName,
 				cmp.Or(LastLines(LastWith(tail(), wire.ProgressPrefix)), "under way"))
 		}
 		return nil
 	}
 	timeout := a.config().Config.Timeout()
-	if a.task.Observes() || !now.due(timeout, 10*time.Minute) {
+	if a.task.Observes() || !now.elapsed(timeout, 10*time.Minute) {
 		return nil
 	}
 	late := fmt.Sprintf("%s is still running on %s for %s after %s (cmdTimeoutSeconds is %.0f)",
@@ -177,19 +178,23 @@ func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) 
 	if now.step.Name == string(task.Setup) {
 		return errors.Join(fmt.Errorf("%s, and is stopped: %s", late, output), a.pods.Stop(ctx, helper.Pod))
 	}
-	a.notify(true, events.HelperSlow, "%s, and is left to finish: %s", late, output)
+	a.notify(a.events.Warn, events.HelperSlow, "%s, and is left to finish: %s", late, output)
 	return nil
 }
 
+// unwanted says why nobody waits for the task any more.
 func (a *Attempt) unwanted() error {
-	if a.task.Wanted == nil {
+	if limit := a.task.Limit; limit > 0 && time.Since(a.begun) >= limit {
+		return fmt.Errorf("the %s pod has not finished after %s: the node is busy, is pulling the image or has a disk that hangs", a.task.Action, limit)
+	}
+	if a.guard.Wanted == nil {
 		return nil
 	}
-	return a.task.Wanted()
+	return a.guard.Wanted()
 }
 
-func (a *Attempt) notify(warning bool, reason, format string, args ...any) {
-	if a.task.Notify != nil {
-		a.task.Notify(task.Notice{Warning: warning, Reason: reason, Message: fmt.Sprintf(format, args...)})
+func (a *Attempt) notify(raise func(object runtime.Object, reason, message string), reason, format string, args ...any) {
+	if a.task.About != nil {
+		raise(a.task.About, reason, fmt.Sprintf(format, args...))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
 )
 
 // Client starts one provisioner's helper pods. Its store and its nodes must be filled before the first Begin.
@@ -16,6 +17,7 @@ type Client struct {
 	install Install
 	config  func() *config.Version
 	nodes   kube.Nodes
+	events  events.Recorder
 	limiter *limiter
 
 	// changes tells, by subject, that a helper has changed.
@@ -25,8 +27,8 @@ type Client struct {
 }
 
 // NewClient returns a client that runs at most perNode helpers on a node.
-func NewClient(store *Store, nodes kube.Nodes, install Install, version func() *config.Version, perNode int) *Client {
-	c := &Client{Store: store, install: install, config: version, nodes: nodes, limiter: newLimiter(store, perNode)}
+func NewClient(store *Store, nodes kube.Nodes, install Install, version func() *config.Version, recorder events.Recorder, perNode int) *Client {
+	c := &Client{Store: store, install: install, config: version, nodes: nodes, events: recorder, limiter: newLimiter(store, perNode)}
 	store.Watch(func(op task.Operation, _ bool) { c.changes.Notify(op.Subject) })
 	return c
 }

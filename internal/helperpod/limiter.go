@@ -8,7 +8,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 )
 
-// helperKind sorts helpers by how long they can hold a slot.
+// helperKind sorts helpers by how long they can run.
 type helperKind int
 
 const (
@@ -16,7 +16,7 @@ const (
 	plainCreate helperKind = iota
 	// longRunning is all other work that changes a disk. It may take hours.
 	longRunning
-	// readOnly only looks. It does not wait for a slot, and never keeps the last one from other work.
+	// readOnly only looks. It is never queued, and never keeps all other work off a node.
 	readOnly
 )
 
@@ -44,11 +44,11 @@ type limiter struct {
 	perNode int
 
 	mu sync.Mutex
-	// starting are the pods that the cache may not show yet, and preferred those for which the next free slots are kept.
+	// starting are the pods that the cache may not show yet, and preferred those that start next.
 	starting, preferred byNode
 }
 
-// newLimiter returns slots for perNode helpers on each node.
+// newLimiter allows perNode helpers on each node.
 func newLimiter(store *Store, perNode int) *limiter {
 	l := &limiter{store: store, perNode: perNode, starting: byNode{}, preferred: byNode{}}
 	store.Watch(func(op task.Operation, forgotten bool) {
@@ -59,8 +59,8 @@ func newLimiter(store *Store, perNode int) *limiter {
 	return l
 }
 
-// Take holds a slot for a pod until release, which is due once the cache shows the pod or it was not created.
-// It returns nil if none is free. A pod that is to be replaced by this one does not count.
+// Take counts a pod against its node's limit until release. Call that once the cache shows the pod, or it was not created.
+// It returns nil if the node is at its limit. A pod that is to be replaced by this one does not count.
 func (l *limiter) Take(node, pod string, kind helperKind) (release func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -80,7 +80,7 @@ func (l *limiter) Take(node, pod string, kind helperKind) (release func()) {
 	return l.enter(l.starting, node, pod, kind)
 }
 
-// fits keeps one of a node's slots for creates, if it has more than one.
+// fits always allows one create, unless the limit is 1.
 func (l *limiter) fits(kind helperKind, taken map[string]helperKind) bool {
 	count := map[helperKind]int{}
 	for _, other := range taken {
@@ -93,7 +93,7 @@ func (l *limiter) fits(kind helperKind, taken map[string]helperKind) bool {
 	return free && count[longRunning] < max(1, l.perNode-1)
 }
 
-// Prefer keeps the node's next free slot for the pod, until done.
+// Prefer puts the pod ahead of others on its node, until done.
 func (l *limiter) Prefer(node, pod string, kind helperKind) (done func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

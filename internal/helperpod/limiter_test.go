@@ -14,6 +14,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
 )
 
 func storeOf(t *testing.T, helpers ...*Helper) *Store {
@@ -106,17 +107,17 @@ func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
 			}); err != nil {
 				t.Fatal(err)
 			}
-			client := NewClient(storeOf(t), nodes, Install{}, nil, 1)
+			client := NewClient(storeOf(t), nodes, Install{}, nil, events.Recorder{}, 1)
 			release := client.limiter.Take("n", "holder", plainCreate)
 			waiting, resume := make(chan struct{}), make(chan struct{})
 			// The attempt asks this when it has found no slot, and is held there while another tries.
-			c.task.Wanted = func() error {
+			guard := &task.Guard{Wanted: func() error {
 				close(waiting)
 				<-resume
 				return context.Canceled
-			}
+			}}
 			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Spec: corev1.PodSpec{NodeName: "n"}}
-			go func() { _ = client.Begin(nil, c.task).awaitLimit(t.Context(), pod) }()
+			go func() { _ = client.Begin(nil, c.task, guard).awaitLimit(t.Context(), pod) }()
 			defer close(resume)
 			<-waiting
 			release()

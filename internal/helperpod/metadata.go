@@ -47,7 +47,7 @@ func MetadataOf(pod *corev1.Pod) (Metadata, error) {
 	return metadata, nil
 }
 
-// Matches reports whether the noted work is the task's, so that its result may stand for the task's.
+// Matches reports whether the recorded work is the task's, so that its result may stand for the task's.
 func (m Metadata) Matches(t task.Task) bool {
 	was, now := m.Volume, t.Volume
 	return m.Action == t.Action && m.Subject == t.Subject && m.Asked == asked(t) &&

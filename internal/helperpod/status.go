@@ -54,7 +54,7 @@ func stopped(pod *corev1.Pod) bool {
 	return pod.Spec.ActiveDeadlineSeconds != nil && *pod.Spec.ActiveDeadlineSeconds == StopDeadline
 }
 
-// Terminal reports whether the pod takes no slot on a node any more: its kubelet is done with it, or it was stopped before it had one.
+// Terminal reports whether the pod no longer counts against a node: its kubelet is done with it, or it was stopped before it had one.
 func Terminal(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || stopped(pod) && pod.Spec.NodeName == ""
 }
@@ -83,7 +83,7 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 			return s
 		}
 		s.Result.NothingFound = s.Result.NothingFound || state.Terminated.Message == wire.NothingFound
-		switch wire.Verb(s.Step.Name) { //nolint:exhaustive // Only these leave something to note.
+		switch wire.Verb(s.Step.Name) { //nolint:exhaustive // Only these leave a result.
 		case wire.Survey:
 			// Where the message is no report, the log has it.
 			_ = json.Unmarshal([]byte(strings.TrimPrefix(state.Terminated.Message, wire.ReportPrefix)), &s.Result.Report)

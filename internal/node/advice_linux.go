@@ -24,7 +24,7 @@ func withAdvice(err error) error {
 	case errors.Is(err, unix.EROFS):
 		fix = "make the disk writable or choose another base path"
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
-		fix = "free some room on the disk, or ask for more if the volume has a size limit"
+		fix = "free some space on the disk, or ask for more if the volume has a size limit"
 	case errors.Is(err, unix.EACCES):
 		fix = "check the helper pod's user and SELinux level, and root_squash on NFS"
 	default:

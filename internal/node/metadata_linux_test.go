@@ -225,7 +225,7 @@ func TestDeletingWorksOnAFullDisk(t *testing.T) {
 		}
 		tt.Add(t, base, ".archive/earlier/")
 		fill(t, base+"/wiped")
-		tt.WantError(t, try(t, "create", volumeAt(base, "new", "new")), "no space left", "free some room")
+		tt.WantError(t, try(t, "create", volumeAt(base, "new", "new")), "no space left", "free some space")
 
 		archived.Metadata, archived.Target = nil, base+"/.archive/v"
 		do(t, archived, wire.Move)

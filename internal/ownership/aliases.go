@@ -32,7 +32,7 @@ func FindAliases(ctx context.Context, runner task.Runner, d Directory, others []
 	}
 	look := task.Locate(d.Volume)
 	look.Request.Others = others
-	result, err := runner.Run(ctx, look)
+	result, err := runner.Run(ctx, look, nil)
 	if err == nil && len(result.Report.Others) != len(others) {
 		err = errors.New("the controller's image is too old to tell")
 	}

@@ -19,7 +19,7 @@ type holder struct {
 	making bool
 	// retained keeps its data when its claim goes.
 	retained bool
-	// going is due to be deleted.
+	// going is reclaimable, or is being removed.
 	going bool
 	// leaving is going, and can no longer be counted on to wipe the directory.
 	leaving bool
@@ -38,7 +38,7 @@ func (h holder) String() string {
 func (s State) holders(d Directory) []holder {
 	// Of what is known of one volume, the later here outranks the earlier.
 	found := map[string]holder{}
-	note := func(name string, other holder) {
+	add := func(name string, other holder) {
 		if other.Path = d.Aliases.respell(other.Path); volume.Overlap(other.Path, d.Path) && s.MayShareDisk(d, other.Volume) {
 			found[name] = other
 		}
@@ -50,21 +50,21 @@ func (s State) holders(d Directory) []holder {
 	}
 	for _, op := range ops {
 		if op.Action == task.Create {
-			note(op.Subject, holder{Volume: op.Volume, making: true, operation: op.Name})
+			add(op.Subject, holder{Volume: op.Volume, making: true, operation: op.Name})
 		}
 	}
 	for _, res := range s.Reserved {
 		rollingBack := res.Phase == volume.RollingBack
-		note(res.PV, holder{Volume: res.Volume, making: true, going: rollingBack, leaving: rollingBack})
+		add(res.PV, holder{Volume: res.Volume, making: true, going: rollingBack, leaving: rollingBack})
 	}
 	for _, op := range ops {
 		if op.Action != task.Create && !op.State.Ended() {
-			note(op.Subject, holder{Volume: op.Volume, going: true, leaving: true, operation: op.Name})
+			add(op.Subject, holder{Volume: op.Volume, going: true, leaving: true, operation: op.Name})
 		}
 	}
 	for _, pv := range pvs {
 		if other := volume.FromPV(pv); counts(d, other, pv) {
-			note(pv.Name, holder{
+			add(pv.Name, holder{
 				Volume: other, going: volume.Reclaimable(pv), leaving: volume.Reclaimable(pv) && s.Leaving.Has(pv.UID),
 				retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
 			})

@@ -34,7 +34,7 @@ type Start struct {
 // DefaultProvisionerName is the Rancher provisioner's, so that its classes and volumes keep working.
 const DefaultProvisionerName = "rancher.io/local-path"
 
-// DefaultHelpersPerNode keeps a small node busy, which more only slow down, and is few enough to fit its spare pod slots.
+// DefaultHelpersPerNode keeps a small node busy, which more only slow down, and is few enough to fit under its limit on pods.
 const DefaultHelpersPerNode = 6
 
 const variableKey = "variable"

@@ -14,7 +14,7 @@ import (
 
 const annDefaultVolumeType = "defaultVolumeType"
 
-// Admit checks that the class can give the claim all that it asks for, and returns the form of its PV and any warnings.
+// Admit checks that the class can give the claim all that it asks for, and returns the options of its PV and any warnings.
 func (c Class) Admit(claim *corev1.PersistentVolumeClaim, shared bool) (volume.PVOptions, []string, error) {
 	if err := c.check(claim, shared); err != nil {
 		return volume.PVOptions{}, nil, err
@@ -23,7 +23,7 @@ func (c Class) Admit(claim *corev1.PersistentVolumeClaim, shared bool) (volume.P
 	if err != nil {
 		return volume.PVOptions{}, nil, err
 	}
-	form := volume.PVOptions{
+	options := volume.PVOptions{
 		Type:          kind,
 		Capacity:      *claim.Spec.Resources.Requests.Storage(),
 		AccessModes:   claim.Spec.AccessModes,
@@ -31,16 +31,16 @@ func (c Class) Admit(claim *corev1.PersistentVolumeClaim, shared bool) (volume.P
 		MountOptions:  c.MountOptions,
 	}
 	if c.ReclaimPolicy != nil {
-		form.ReclaimPolicy = *c.ReclaimPolicy
+		options.ReclaimPolicy = *c.ReclaimPolicy
 	}
 	var warnings []string
-	if kind == volume.HostPath && len(form.MountOptions) > 0 {
+	if kind == volume.HostPath && len(options.MountOptions) > 0 {
 		// With them on the PV, the kubelet would never start the pod.
-		form.MountOptions = nil
+		options.MountOptions = nil
 		warnings = append(warnings, fmt.Sprintf(
 			"class %s: mountOptions have no effect on a hostPath volume; annotate the class %s=local", c.Name, annDefaultVolumeType))
 	}
-	return form, warnings, nil
+	return options, warnings, nil
 }
 
 func (c Class) check(claim *corev1.PersistentVolumeClaim, shared bool) error {

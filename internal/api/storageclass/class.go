@@ -90,7 +90,7 @@ func (c Class) Allows(labels map[string]string) bool {
 	})
 }
 
-// reader notes each parameter that is asked for, so that the rest can be reported as unknown.
+// reader records each parameter that is asked for, so that the rest can be reported as unknown.
 type reader struct {
 	sc                        *storagev1.StorageClass
 	known, problems, warnings []string

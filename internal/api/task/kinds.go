@@ -2,7 +2,6 @@ package task
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 	"strings"
 	"time"
@@ -112,14 +111,7 @@ func Locate(v volume.Volume) Task {
 
 // Within returns the task, to be given up if it has not ended after limit.
 func (t Task) Within(limit time.Duration) Task {
-	start := time.Now()
 	t.Limit = limit
-	t.Wanted = func() error {
-		if time.Since(start) < limit {
-			return nil
-		}
-		return fmt.Errorf("the %s pod has not finished after %s: the node is busy, is pulling the image or has a disk that hangs", t.Action, limit)
-	}
 	return t
 }
 

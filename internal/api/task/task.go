@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -12,8 +14,17 @@ import (
 
 // Runner does a task on its node, or takes up the same task if it is already under way, and waits for its end.
 type Runner interface {
-	// Run's Result says how far the task got even when it fails.
-	Run(ctx context.Context, t Task) (Result, error)
+	// Run's Result says how far the task got even when it fails. The guard may be nil.
+	Run(ctx context.Context, t Task, guard *Guard) (Result, error)
+}
+
+// Guard checks that a task is still right, since it can wait for hours between its planning and its start.
+// An error from either check ends Run, and leaves work that has begun as it is.
+type Guard struct {
+	// Wanted, if set, is asked at least once a second while no script runs. It reads only caches.
+	Wanted func() error
+	// Confirm, if set, is asked after the last wait, just before work starts.
+	Confirm func(context.Context) error
 }
 
 // Action is a kind of task. One subject has at most one task of a kind at a time.
@@ -35,7 +46,7 @@ const (
 // Durable reports whether a finished task stays on record until the PV shows its outcome.
 func (a Action) Durable() bool { return a == Create || a == Delete || a == Archive }
 
-// Task is a few steps to run in order on one node.
+// Task is a few steps to run in order on one node. It is plain data.
 type Task struct {
 	Action Action
 	// Subject is the PV's name or, for a task about a whole node, another name that is valid for an object.
@@ -54,12 +65,8 @@ type Task struct {
 
 	// Touched says that an earlier try reached the disk, so that a record of the task must stay however this one ends.
 	Touched bool
-	// Confirm, if set, is the last word just before work starts.
-	Confirm func(context.Context) error
-	// Wanted, if set, is asked while no script runs. An error ends the wait and leaves the work as it is.
-	Wanted func() error
-	// Notify, if set, hears of delays and progress.
-	Notify func(Notice)
+	// About, if set, is the claim or the PV that gets events on delays and progress.
+	About *corev1.ObjectReference
 }
 
 // Observes reports whether the task only reads, and returns a Report.
@@ -114,12 +121,6 @@ type Result struct {
 	Report       wire.Report
 	// Kept is what a rollback said of data that it left in place.
 	Kept string
-}
-
-// Notice is news of a task that has not ended.
-type Notice struct {
-	Warning         bool
-	Reason, Message string
 }
 
 // Binary is the product's name, and its program's.

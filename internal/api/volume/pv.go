@@ -31,17 +31,17 @@ type PVOptions struct {
 }
 
 // ToPV returns the volume's PV, without claim reference, class or provisioner.
-func (v Volume) ToPV(form PVOptions) *corev1.PersistentVolume {
+func (v Volume) ToPV(options PVOptions) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: v.PV, Annotations: v.annotations()},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: form.Capacity},
-			AccessModes:                   form.AccessModes,
-			PersistentVolumeReclaimPolicy: form.ReclaimPolicy,
-			MountOptions:                  form.MountOptions,
+			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: options.Capacity},
+			AccessModes:                   options.AccessModes,
+			PersistentVolumeReclaimPolicy: options.ReclaimPolicy,
+			MountOptions:                  options.MountOptions,
 			VolumeMode:                    new(corev1.PersistentVolumeFilesystem),
-			PersistentVolumeSource:        v.source(form.Type),
-			NodeAffinity:                  v.affinity(form.Type),
+			PersistentVolumeSource:        v.source(options.Type),
+			NodeAffinity:                  v.affinity(options.Type),
 		},
 	}
 }
@@ -107,26 +107,26 @@ func PathOf(pv *corev1.PersistentVolume) string {
 
 // FromPV reads any PV, whoever made it. What the PV does not say is left empty.
 func FromPV(pv *corev1.PersistentVolume) Volume {
-	notes := pv.Annotations
+	annotations := pv.Annotations
 	// An unreadable period keeps the archive for ever.
-	archiveFor, _ := time.ParseDuration(notes[AnnArchiveFor])
+	archiveFor, _ := time.ParseDuration(annotations[AnnArchiveFor])
 	// A size that is too large for a number counts as the largest.
 	bytes, _ := Bytes(*pv.Spec.Capacity.Storage())
 	v := Volume{
 		PV: pv.Name, UID: pv.UID, Class: pv.Spec.StorageClassName,
-		Node:    Node{Name: notes[AnnNode], UID: types.UID(notes[AnnNodeUID])},
-		Base:    notes[AnnBase],
+		Node:    Node{Name: annotations[AnnNode], UID: types.UID(annotations[AnnNodeUID])},
+		Base:    annotations[AnnBase],
 		Path:    PathOf(pv),
 		Bytes:   bytes,
-		LimitID: notes[AnnLimit],
+		LimitID: annotations[AnnLimit],
 
-		HasMetadata: notes[AnnMetadata] == "true",
+		HasMetadata: annotations[AnnMetadata] == "true",
 		Choices: Choices{
-			RequireBase: notes[AnnRequireBase] == "true",
-			RequireRoom: notes[AnnRequireRoom] == "true",
-			EnforceSize: notes[AnnLimit] != "",
-			Shareable:   notes[AnnShareable] == "true",
-			Archive:     notes[AnnOnDelete] == OnDeleteArchive,
+			RequireBase: annotations[AnnRequireBase] == "true",
+			RequireRoom: annotations[AnnRequireRoom] == "true",
+			EnforceSize: annotations[AnnLimit] != "",
+			Shareable:   annotations[AnnShareable] == "true",
+			Archive:     annotations[AnnOnDelete] == OnDeleteArchive,
 			ArchiveFor:  archiveFor,
 		},
 	}
@@ -165,7 +165,7 @@ func namesOne(requirement corev1.NodeSelectorRequirement) bool {
 	return requirement.Operator == corev1.NodeSelectorOpIn && len(requirement.Values) == 1
 }
 
-// Reclaimable reports whether the PV's data is due to be wiped or archived.
+// Reclaimable reports whether the PV's data is to be wiped or archived.
 func Reclaimable(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased &&
 		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete

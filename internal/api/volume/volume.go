@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"local-path-provisioner/internal/api/wire"
@@ -75,6 +76,16 @@ type Claim struct {
 }
 
 func (c Claim) String() string { return c.Namespace + "/" + c.Name }
+
+// Ref names the claim for an event.
+func (c Claim) Ref() *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: c.Namespace, Name: c.Name, UID: c.UID}
+}
+
+// Ref names the volume's PV for an event.
+func (v Volume) Ref() *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolume", Name: v.PV, UID: v.UID}
+}
 
 // Node is all that is known of a volume's node. The label in the PV's affinity outranks the name.
 type Node struct {

@@ -39,7 +39,7 @@ type Exam struct {
 	Client  kubernetes.Interface
 	Install install.Install
 	Version func() (*config.Version, error)
-	RunTask func(context.Context, task.Task) (task.Result, error)
+	Runner  task.Runner
 	// Report gets each finding as it is made, from several goroutines.
 	Report func(Finding)
 

@@ -64,11 +64,11 @@ func allBases(classes []soundClass, node *corev1.Node) []string {
 func (e Exam) checkNode(ctx context.Context, node *corev1.Node, bases []string) bool {
 	check := "node " + node.Name
 	if !kube.Ready(node) {
-		return e.tell(Failed, check, "it is not Ready", "bring it back; `kubectl describe node "+node.Name+"` says what ails it")
+		return e.tell(Failed, check, "it is not Ready", "bring it back; `kubectl describe node "+node.Name+"` says what is wrong")
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
 	defer cancel()
-	result, err := e.RunTask(ctx, task.Observe(actionDoctor, wire.Survey, node.Name, task.Listings(nil, bases...)[0], 0))
+	result, err := e.Runner.Run(ctx, task.Observe(actionDoctor, wire.Survey, node.Name, task.Listings(nil, bases...)[0], 0), nil)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("a helper did not finish in %s", e.Timeout)
 	}
@@ -77,14 +77,14 @@ func (e Exam) checkNode(ctx context.Context, node *corev1.Node, bases []string) 
 			"see that %s is this product's image, and look at `kubectl -n %s get events`", e.Install.OwnImage, e.Install.Namespace)))
 	}
 	for _, base := range result.Report.Bases {
-		room := fmt.Sprintf("%s has %s free of %s", base.Path, humanize.IBytes(uint64(base.FreeBytes)), humanize.IBytes(uint64(base.TotalBytes)))
+		space := fmt.Sprintf("%s has %s free of %s", base.Path, humanize.IBytes(uint64(base.FreeBytes)), humanize.IBytes(uint64(base.TotalBytes)))
 		switch {
 		case base.Error != "":
 			e.tell(Failed, check, base.Path+": "+base.Error, "make it a directory, or configure another path")
 		case base.FreeBytes < base.TotalBytes/10:
-			e.tell(Warning, check, room, "`volumes -A --usage` and `orphans` show what takes the room")
+			e.tell(Warning, check, space, "`volumes -A --usage` and `orphans` show what takes the space")
 		default:
-			e.tell(OK, check, room, "")
+			e.tell(OK, check, space, "")
 		}
 	}
 	return true

@@ -30,7 +30,7 @@ func (e Exam) permissions() []permission {
 		{resource: "configmaps", verbs: "get list watch", namespace: own},
 		{resource: "pods/log", verbs: "get", namespace: own, lost: "free space and usage cannot be measured"},
 		{resource: "events", verbs: "list", namespace: own, lost: "events cannot say why a helper does not start"},
-		{resource: "persistentvolumeclaims", verbs: "update", lost: "a claim cannot be handed back to the scheduler"},
+		{resource: "persistentvolumeclaims", verbs: "update", lost: "a claim cannot be rescheduled"},
 		{resource: "persistentvolumeclaims/status", verbs: "patch", lost: "volumes cannot be expanded"},
 	}
 	if e.Install.LeaderElect {

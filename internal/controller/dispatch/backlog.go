@@ -7,9 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
 	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/kube/events"
 )
 
 // libraryEventAllowance is safely below the 25 events that client-go lets the library raise on one object in a row.
@@ -20,12 +22,13 @@ const afterGivingUp = controller.DefaultResyncPeriod
 
 // backlog holds the unfinished operations of one kind, by their objects' keys.
 //
-// The backoff is kept here, since the library forgets its own whenever an operation is turned away.
+// The backoff is kept here, since the library forgets its own whenever an operation is skipped.
 type backlog struct {
 	wake func(key string)
 	// retries, unless 0, is how many times in a row a failure is tried again on the usual schedule.
 	retries int
-	lanes   *lanes
+	queues  *nodeQueues
+	events  events.Recorder
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -39,45 +42,46 @@ type entry struct {
 	notBefore time.Time
 	// causes are the nodes and PVs whose change may end the failure.
 	causes []string
-	// toldQueued says that its object has been told that it waits for its turn.
+	// toldQueued says that its object has been told that it is queued.
 	toldQueued bool
 }
 
-// ticket is an operation as it asks for a turn.
+// ticket is an operation as it asks for a worker.
 type ticket struct {
 	key   string
 	route route
 	// made is when its object was created.
 	made time.Time
-	// queued, if set, is called once if the operation has to wait for its turn and is older than quietFor.
-	queued   func()
+	// object gets an event, once, that it is waiting for what is ahead, if that has taken quietFor.
+	object   runtime.Object
+	ahead    string
 	quietFor time.Duration
 }
 
-func newBacklog(wake func(string), retries int) *backlog {
-	return &backlog{wake: wake, retries: retries, lanes: newLanes(wake), entries: map[string]*entry{}}
+func newBacklog(wake func(string), retries int, recorder events.Recorder) *backlog {
+	return &backlog{wake: wake, retries: retries, queues: newNodeQueues(wake), events: recorder, entries: map[string]*entry{}}
 }
 
-// offer notes the operation, and reports whether it may be tried now. It parks it if its lane is full.
+// offer records the operation, and reports whether it may be tried now. It queues it if its node is at its limit.
 func (b *backlog) offer(t ticket) bool {
-	at, due := b.note(t)
-	if !due {
+	at, ready := b.add(t)
+	if !ready {
 		return false
 	}
-	ok := b.lanes.offer(t.key, t.route, at)
+	ok := b.queues.offer(t.key, t.route, at)
 	if !ok {
 		b.tellQueued(t)
 	}
 	return ok
 }
 
-// enter is offer that also takes a place in the lane.
+// enter is offer that also counts the operation against its node's limit.
 func (b *backlog) enter(t ticket) (leave func(), ok bool) {
-	at, due := b.note(t)
-	if !due {
+	at, ready := b.add(t)
+	if !ready {
 		return nil, false
 	}
-	if leave, ok = b.lanes.enter(t.key, t.route, at); !ok {
+	if leave, ok = b.queues.enter(t.key, t.route, at); !ok {
 		b.tellQueued(t)
 	}
 	return leave, ok
@@ -86,14 +90,14 @@ func (b *backlog) enter(t ticket) (leave func(), ok bool) {
 func (b *backlog) tellQueued(t ticket) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if e := b.entries[t.key]; e != nil && t.queued != nil && !e.toldQueued && time.Since(e.since) >= t.quietFor {
+	if e := b.entries[t.key]; e != nil && t.object != nil && !e.toldQueued && time.Since(e.since) >= t.quietFor {
 		e.toldQueued = true
-		t.queued()
+		b.events.Tell(t.object, events.Queued, "waiting for "+t.ahead)
 	}
 }
 
-// note returns the operation's rank, and whether its backoff has ended. A failure sends it to the back of its lane.
-func (b *backlog) note(t ticket) (at rank, due bool) {
+// add returns the operation's rank, and whether its backoff has ended. A failure sends it to the back of its queue.
+func (b *backlog) add(t ticket) (at rank, ready bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e := b.entries[t.key]
@@ -101,10 +105,10 @@ func (b *backlog) note(t ticket) (at rank, due bool) {
 		e = &entry{since: time.Now()}
 		b.entries[t.key] = e
 	}
-	return rank{due: cmp.Or(e.failedAt, t.made), seen: e.since}, !time.Now().Before(e.notBefore)
+	return rank{since: cmp.Or(e.failedAt, t.made), seen: e.since}, !time.Now().Before(e.notBefore)
 }
 
-// fail notes a failure and times the next try. It reports whether the error is news that the library's event may
+// fail records a failure and times the next try. It reports whether the error is news that the library's event may
 // no longer bring, and whether the retries are used up.
 func (b *backlog) fail(key string, err error, causes ...string) (news, exhausted bool) {
 	b.mu.Lock()
@@ -138,7 +142,7 @@ func (b *backlog) drop(key string) {
 	b.mu.Lock()
 	delete(b.entries, key)
 	b.mu.Unlock()
-	b.lanes.withdraw(key)
+	b.queues.withdraw(key)
 }
 
 // retry wakes the failed operations that have this cause, or all of them for "".

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
@@ -61,7 +60,7 @@ func New(c *kube.Cache, operations task.Store, limits Limits, recorder events.Re
 		claims:  &lentInformer{SharedIndexInformer: c.Claims.Informer},
 		volumes: &lentInformer{SharedIndexInformer: c.Volumes.Informer},
 	}
-	d.creates, d.deletes = newBacklog(d.claims.wake, limits.ProvisionRetries), newBacklog(d.volumes.wake, limits.DeleteRetries)
+	d.creates, d.deletes = newBacklog(d.claims.wake, limits.ProvisionRetries, recorder), newBacklog(d.volumes.wake, limits.DeleteRetries, recorder)
 	d.watchCauses(operations)
 	return d
 }
@@ -69,11 +68,11 @@ func New(c *kube.Cache, operations task.Store, limits Limits, recorder events.Re
 // route leaves other nodes at least half of the workers. Copies and teardowns, which may take hours,
 // together leave a part of a node's helpers to plain creates.
 func (d *Dispatcher) route(kind, node string, eighths int) route {
-	width := d.limits.Workers / 2
+	limit := d.limits.Workers / 2
 	if node != "" {
-		width = min(width, d.limits.PerNode*eighths/8)
+		limit = min(limit, d.limits.PerNode*eighths/8)
 	}
-	return route{lane: kind + "/" + node, width: max(width, 1)}
+	return route{queue: kind + "/" + node, limit: max(limit, 1)}
 }
 
 func (d *Dispatcher) claimRoute(claim *corev1.PersistentVolumeClaim) route {
@@ -89,23 +88,24 @@ func (d *Dispatcher) claimRoute(claim *corev1.PersistentVolumeClaim) route {
 	return d.route("create", node, 8)
 }
 
-// quietFor is how long a create or a delete waits for its turn before an event says so. A burst is over by then.
+// quietFor is how long a create or a delete is queued before an event says so. A burst is over by then.
 const quietFor = 2 * time.Minute
 
 func (d *Dispatcher) claimTicket(claim *corev1.PersistentVolumeClaim) ticket {
-	t := ticket{key: claimKey(claim), route: d.claimRoute(claim), made: claim.CreationTimestamp.Time, quietFor: quietFor}
-	ahead := "other volumes of its node to be made"
-	if volume.CloneSource(claim) != "" {
-		t.quietFor, ahead = 0, "another copy on its node to end"
+	t := ticket{
+		key: claimKey(claim), route: d.claimRoute(claim), made: claim.CreationTimestamp.Time,
+		object: claim, ahead: "other volumes of its node to be made", quietFor: quietFor,
 	}
-	t.queued = func() { d.events.Tell(claim, events.Queued, "waiting for "+ahead) }
+	if volume.CloneSource(claim) != "" {
+		t.ahead, t.quietFor = "another copy on its node to end", 0
+	}
 	return t
 }
 
 func (d *Dispatcher) volumeTicket(pv *corev1.PersistentVolume) ticket {
 	return ticket{
-		key: pv.Name, route: d.route("delete", volume.FromPV(pv).Node.String(), 6), made: pv.CreationTimestamp.Time, quietFor: quietFor,
-		queued: func() { d.events.Tell(pv, events.Queued, "waiting for other volumes of its node to be deleted") },
+		key: pv.Name, route: d.route("delete", volume.FromPV(pv).Node.String(), 6), made: pv.CreationTimestamp.Time,
+		object: pv, ahead: "other volumes of its node to be deleted", quietFor: quietFor,
 	}
 }
 
@@ -119,7 +119,7 @@ func (d *Dispatcher) ShouldProvision(ctx context.Context, claim *corev1.Persiste
 		d.creates.drop(claimKey(claim))
 		return false
 	}
-	// The library passes these over, and their turns would go unused.
+	// The library skips these, so they must not hold up a queue.
 	_, stored := d.cache.Volumes.Get(volume.PVName(claim))
 	if stored || claim.Annotations[annProvisioner] == "" && claim.Annotations[annBetaProvisioner] == "" {
 		return false
@@ -136,7 +136,7 @@ func (d *Dispatcher) Provision(ctx context.Context, options controller.Provision
 	claim := options.PVC
 	err := d.try(ctx, operation{
 		action: task.Create, backlog: d.creates, ticket: d.claimTicket(claim),
-		object: claim, class: options.StorageClass.Name, node: claim.Annotations[volume.AnnSelectedNode], reason: events.ProvisioningFailed,
+		class: options.StorageClass.Name, node: claim.Annotations[volume.AnnSelectedNode], reason: events.ProvisioningFailed,
 	}, func() (err error) {
 		pv, err = d.provisioner.Provision(ctx, options)
 		return err
@@ -160,7 +160,7 @@ func (d *Dispatcher) ShouldDelete(_ context.Context, pv *corev1.PersistentVolume
 func (d *Dispatcher) Delete(ctx context.Context, pv *corev1.PersistentVolume) error {
 	return d.try(ctx, operation{
 		action: task.Delete, backlog: d.deletes, ticket: d.volumeTicket(pv),
-		object: pv, class: pv.Spec.StorageClassName, reason: events.VolumeFailedDelete,
+		class: pv.Spec.StorageClassName, reason: events.VolumeFailedDelete,
 	}, func() error { return d.provisioner.Delete(ctx, pv) })
 }
 
@@ -169,7 +169,6 @@ type operation struct {
 	backlog *backlog
 	ticket  ticket
 
-	object              runtime.Object
 	class, node, reason string
 }
 
@@ -180,7 +179,7 @@ func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) e
 	defer d.workers.Done()
 	leave, ok := op.backlog.enter(op.ticket)
 	if !ok {
-		return &controller.IgnoredError{Reason: "waiting for its turn on the node"}
+		return &controller.IgnoredError{Reason: "queued on its node"}
 	}
 	defer leave()
 
@@ -205,13 +204,13 @@ func (d *Dispatcher) try(ctx context.Context, op operation, work func() error) e
 		err = fmt.Errorf("%w; the retries are used up, so the next try is in %s", err, afterGivingUp)
 	}
 	if news {
-		d.events.Warn(op.object, op.reason, err.Error())
+		d.events.Warn(op.ticket.object, op.reason, err.Error())
 	}
 	return err
 }
 
-// Parked counts the operations that wait for their turn on a node.
-func (d *Dispatcher) Parked() int { return d.creates.lanes.parked() + d.deletes.lanes.parked() }
+// Queued counts the operations that wait because their node is at its limit.
+func (d *Dispatcher) Queued() int { return d.creates.queues.waiting() + d.deletes.queues.waiting() }
 
 // Oldest returns the age of the oldest unfinished create or delete.
 func (d *Dispatcher) Oldest(action task.Action) time.Duration {

@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"local-path-provisioner/internal/kube/events"
+
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,7 +45,7 @@ func (s stuckOn) Provision(_ context.Context, options controller.ProvisionOption
 }
 
 // This runs the real library, and so also pins that its handler can be used to wake a claim.
-func TestStuckNodeKeepsToItsLane(t *testing.T) {
+func TestStuckNodeKeepsToItsLimit(t *testing.T) {
 	const stuck = 40
 	objects := []runtime.Object{
 		kubetest.Node("dead", "dead"), kubetest.Node("well", "well"),
@@ -64,8 +66,8 @@ func TestStuckNodeKeepsToItsLane(t *testing.T) {
 		t.Fatal(err)
 	}
 	go run(ctx)
-	if err := wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) { return d.Parked() == stuck-2, nil }); err != nil {
-		t.Fatalf("%d claims are parked", d.Parked())
+	if err := wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) { return d.Queued() == stuck-2, nil }); err != nil {
+		t.Fatalf("%d claims are queued", d.Queued())
 	}
 
 	next := func() string {
@@ -91,7 +93,7 @@ func TestStuckNodeKeepsToItsLane(t *testing.T) {
 	}
 }
 
-func TestNoTurnGoesToWhatTheLibraryWouldPassOver(t *testing.T) {
+func TestNoWorkerIsKeptForWhatTheLibraryWouldPassOver(t *testing.T) {
 	made, fresh := kubetest.Volume("made", "n", "a"), kubetest.Volume("fresh", "n", "b")
 	released := made.ToPV(volume.PVOptions{ReclaimPolicy: corev1.PersistentVolumeReclaimDelete})
 	released.Status.Phase = corev1.VolumeReleased
@@ -99,7 +101,7 @@ func TestNoTurnGoesToWhatTheLibraryWouldPassOver(t *testing.T) {
 	if err := cache.Start(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	d := &Dispatcher{provisioner: stuckOn{}, cache: cache, creates: newBacklog(nil, 0), deletes: newBacklog(nil, 0)}
+	d := &Dispatcher{provisioner: stuckOn{}, cache: cache, creates: newBacklog(nil, 0, events.Recorder{}), deletes: newBacklog(nil, 0, events.Recorder{})}
 	if !d.ShouldProvision(t.Context(), kubetest.Claim(fresh)) || !d.ShouldDelete(t.Context(), released) {
 		t.Fatal("work that is due was turned away")
 	}
@@ -120,7 +122,7 @@ func TestNoTurnGoesToWhatTheLibraryWouldPassOver(t *testing.T) {
 func TestBackoffGrowsUntilTheRetriesAreUsedUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		woken := make(chan string)
-		b := newBacklog(func(key string) { woken <- key }, 3)
+		b := newBacklog(func(key string) { woken <- key }, 3, events.Recorder{})
 		for _, want := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second, afterGivingUp} {
 			if !b.offer(ticket{key: "claim"}) {
 				t.Fatal("it was turned away when its time had come")
@@ -137,7 +139,7 @@ func TestBackoffGrowsUntilTheRetriesAreUsedUp(t *testing.T) {
 }
 
 func TestNewErrorAfterManyRepeatsIsNews(t *testing.T) {
-	b := newBacklog(func(string) {}, 0)
+	b := newBacklog(func(string) {}, 0, events.Recorder{})
 	b.offer(ticket{key: "claim"})
 	for range 3 * libraryEventAllowance {
 		if news, _ := b.fail("claim", errors.New("same")); news {

@@ -25,7 +25,7 @@ func (d *Dispatcher) Retry(cause string) {
 // resyncPeriod bounds the delay after a wake-up that was lost.
 const resyncPeriod = 30 * time.Second
 
-// resync has every unbound claim and every PV that is due looked at. Those that failed keep to their backoff.
+// resync has every unbound claim and every reclaimable PV looked at. Those that failed keep to their backoff.
 func (d *Dispatcher) resync(context.Context) {
 	d.prune()
 	for _, claim := range d.cache.Claims.List() {

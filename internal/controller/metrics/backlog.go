@@ -10,7 +10,7 @@ import (
 
 var (
 	helpersDesc = prometheus.NewDesc(Prefix+"helpers",
-		"Helpers that wait for their turn or for their pod to start, and helpers that run.", []string{"state"}, nil)
+		"Helpers that are queued or wait for their pod to start, and helpers that run.", []string{"state"}, nil)
 	oldestDesc = prometheus.NewDesc(Prefix+"oldest_unfinished_seconds",
 		"Age of the oldest create or delete that has not succeeded, or 0.", []string{"action"}, nil)
 )

@@ -16,7 +16,7 @@ import (
 // Prefix begins the name of every series that is ours.
 const Prefix = "local_path_"
 
-// Metrics lasts as long as the process. What only a leader knows is registered for the length of its term.
+// Metrics lasts as long as the process. What only a leader knows is registered while it leads.
 type Metrics struct {
 	Registry *prometheus.Registry
 

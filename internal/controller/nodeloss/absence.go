@@ -41,11 +41,11 @@ func NewAbsence(client kubernetes.Interface, nodes kube.Nodes, grace time.Durati
 	return a
 }
 
-// Remaining notes that the node is missing, and returns how much of the grace period is left.
+// Remaining records that the node is missing, and returns how much of the grace period is left.
 func (a *Absence) Remaining(node volume.Node) time.Duration {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if _, noted := a.since[node]; !noted {
+	if _, known := a.since[node]; !known {
 		a.since[node] = time.Now()
 	}
 	return max(0, a.Grace-time.Since(a.since[node]))

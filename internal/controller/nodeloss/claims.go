@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// remindEvery keeps a warning in diskStats, since events expire after an hour.
+	// remindEvery keeps a warning visible, since events expire after an hour.
 	remindEvery = 30 * time.Minute
 	// lookForPodEvery is the wait for a Pending pod, which no cache of ours shows.
 	lookForPodEvery = 10 * time.Second

@@ -34,13 +34,13 @@ type Request struct {
 
 // NoSpaceError says that a request fits nowhere.
 type NoSpaceError struct {
-	where        string
-	wanted, room float64
+	where             string
+	wanted, available float64
 }
 
 func (n *NoSpaceError) Error() string {
 	return fmt.Sprintf("no room for %s: %s has %s that is neither used nor allocated",
-		humanize.IBytes(uint64(n.wanted)), n.where, humanize.IBytes(uint64(max(0, n.room))))
+		humanize.IBytes(uint64(n.wanted)), n.where, humanize.IBytes(uint64(max(0, n.available))))
 }
 
 // Placer is safe for use by many goroutines.
@@ -49,7 +49,7 @@ type Placer struct {
 	prober      prober
 	log         logrus.FieldLogger
 
-	// mu makes counting the room and taking it one step.
+	// mu makes counting the free space and allocating it one step.
 	mu sync.Mutex
 	// growing holds the new sizes of volumes whose PVs may not show them yet.
 	growing map[string]int64
@@ -59,14 +59,22 @@ type Placer struct {
 func New(allocations Allocations, runner task.Runner, log logrus.FieldLogger) *Placer {
 	return &Placer{
 		allocations: allocations, log: log, growing: map[string]int64{},
-		prober: prober{runner: runner, turns: map[string]*sync.Mutex{}, stats: map[string]diskStats{}},
+		prober: prober{runner: runner, probing: map[string]*sync.Mutex{}, stats: map[string]diskStats{}},
 	}
 }
 
-// Place calls take with the base that has the most room. Before it returns, take must have made the promise known.
-func (p *Placer) Place(ctx context.Context, r Request, take func(node *corev1.Node, base string) error) error {
+// Choice is where a new volume is to go.
+type Choice struct {
+	Node *corev1.Node
+	Base string
+	// Done must be called once the volume is reserved, or will not be. Other choices wait for it, so that they count the volume.
+	Done func()
+}
+
+// Place chooses the base with the most space available.
+func (p *Placer) Place(ctx context.Context, r Request) (Choice, error) {
 	if only := r.Sites[0]; len(r.Sites) == 1 && len(only.Bases) == 1 && !r.RequireRoom {
-		return take(only.Node, only.Bases[0])
+		return Choice{Node: only.Node, Base: only.Bases[0], Done: func() {}}, nil
 	}
 	var refusal error
 	for sites := range slices.Chunk(p.seenFirst(r.Sites), nodesCompared) {
@@ -74,18 +82,17 @@ func (p *Placer) Place(ctx context.Context, r Request, take func(node *corev1.No
 		p.mu.Lock()
 		best := p.best(r, sites, stats)
 		if refusal = best.refusal(r); refusal == nil {
-			defer p.mu.Unlock()
 			if best.unknown != nil {
 				p.log.WithError(best.unknown).Warn("Choosing the base path with the fewest bytes allocated")
 			}
-			return take(best.site.Node, best.base)
+			return Choice{Node: best.site.Node, Base: best.base, Done: p.mu.Unlock}, nil
 		}
 		p.mu.Unlock()
 	}
-	return refusal
+	return Choice{}, refusal
 }
 
-// Grow allocations a volume more bytes if its base has the room, until Settle.
+// Grow allocates more bytes to a volume if its base has them available, until Settle.
 func (p *Placer) Grow(ctx context.Context, v volume.Volume, node *corev1.Node, bytes int64) error {
 	sites := []Site{{Node: node, Bases: []string{v.Root()}}}
 	stats := p.lookAt(ctx, sites, v.Shared)
@@ -100,7 +107,7 @@ func (p *Placer) Grow(ctx context.Context, v volume.Volume, node *corev1.Node, b
 	return nil
 }
 
-// Settle ends Grow's promise, once the PV shows the new size or will not get it.
+// Settle ends Grow's allocation, once the PV shows the new size or will not get it.
 func (p *Placer) Settle(pv string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -150,10 +157,10 @@ func (p *Placer) lookAt(ctx context.Context, sites []Site, shared bool) []diskSt
 
 // option is one base of one site.
 type option struct {
-	site Site
-	base string
-	room float64
-	// unknown says why room is only the negative of what is allocated.
+	site      Site
+	base      string
+	available float64
+	// unknown says why available is only the negative of what is allocated.
 	unknown error
 	// missing is a base that must exist and does not.
 	missing bool
@@ -172,13 +179,15 @@ func (p *Placer) best(r Request, sites []Site, stats []diskStats) option {
 			if report.Error != "" {
 				o.unknown = fmt.Errorf("cannot learn the free space of %s: %s", o.where(), report.Error)
 			}
-			if o.room = -allocatedIn(base, volumes); o.unknown == nil {
-				o.room = stats[i].room(base, volumes)
+			if o.available = -allocatedIn(base, volumes); o.unknown == nil {
+				o.available = stats[i].available(base, volumes)
 			}
 			options = append(options, o)
 		}
 	}
-	return slices.MaxFunc(options, func(a, b option) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.room, b.room)) })
+	return slices.MaxFunc(options, func(a, b option) int {
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.available, b.available))
+	})
 }
 
 func (o option) rank() int {
@@ -206,8 +215,8 @@ func (o option) refusal(r Request) error {
 		return task.MissingBase(o.where())
 	case o.unknown != nil:
 		return o.unknown
-	case o.room < float64(r.Bytes):
-		return &NoSpaceError{where: o.where(), wanted: float64(r.Bytes), room: o.room}
+	case o.available < float64(r.Bytes):
+		return &NoSpaceError{where: o.where(), wanted: float64(r.Bytes), available: o.available}
 	}
 	return nil
 }

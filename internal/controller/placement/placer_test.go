@@ -39,11 +39,11 @@ func TestRoom(t *testing.T) {
 		"unmeasured, perhaps full":    {at("unreached", "/a", 300), 600},
 		"unmeasured, surely not full": {at("unreached", "/a", 700), 300},
 	} {
-		if got := seen.room("/a", []volume.Volume{c.volume}); got != c.want {
+		if got := seen.available("/a", []volume.Volume{c.volume}); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
-	if huge := at("new", "/a", math.MaxInt64); seen.room("/a", []volume.Volume{huge, huge}) > 0 {
+	if huge := at("new", "/a", math.MaxInt64); seen.available("/a", []volume.Volume{huge, huge}) > 0 {
 		t.Error("two huge allocations made room")
 	}
 }
@@ -57,7 +57,7 @@ type disks struct {
 	coming []volume.Volume
 }
 
-func (d *disks) Run(_ context.Context, t task.Task) (result task.Result, err error) {
+func (d *disks) Run(_ context.Context, t task.Task, _ *task.Guard) (result task.Result, err error) {
 	d.probes.Add(1)
 	for _, base := range t.Request.Bases {
 		result.Report.Bases = append(result.Report.Bases, wire.BaseReport{
@@ -81,13 +81,15 @@ func (d *disks) place(t *testing.T, count int, choices volume.Choices, bases ...
 	for i := range count {
 		claims.Go(func() {
 			request := Request{Sites: []Site{{Node: kubetest.Node("n", "n"), Bases: bases}}, Bytes: 400, Choices: choices}
-			_ = placer.Place(t.Context(), request, func(_ *corev1.Node, base string) error {
-				d.mu.Lock()
-				defer d.mu.Unlock()
-				d.coming = append(d.coming, volume.Volume{PV: fmt.Sprint(i), Base: base, Bytes: 400})
-				got[base]++
-				return nil
-			})
+			choice, err := placer.Place(t.Context(), request)
+			if err != nil {
+				return
+			}
+			defer choice.Done()
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.coming = append(d.coming, volume.Volume{PV: fmt.Sprint(i), Base: choice.Base, Bytes: 400})
+			got[choice.Base]++
 		})
 	}
 	claims.Wait()

@@ -28,9 +28,9 @@ const (
 type prober struct {
 	runner task.Runner
 
-	mu    sync.Mutex
-	turns map[string]*sync.Mutex
-	stats map[string]diskStats
+	mu      sync.Mutex
+	probing map[string]*sync.Mutex
+	stats   map[string]diskStats
 }
 
 func (p *prober) fresh(node string) (diskStats, bool) {
@@ -40,34 +40,34 @@ func (p *prober) fresh(node string) (diskStats, bool) {
 	return seen, ok && time.Since(seen.at) < statsLife
 }
 
-func (p *prober) turn(node string) *sync.Mutex {
+func (p *prober) lockOf(node string) *sync.Mutex {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.turns[node] == nil {
-		p.turns[node] = &sync.Mutex{}
+	if p.probing[node] == nil {
+		p.probing[node] = &sync.Mutex{}
 	}
-	return p.turns[node]
+	return p.probing[node]
 }
 
 func (p *prober) forget(node string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(p.turns, node)
+	delete(p.probing, node)
 	delete(p.stats, node)
 }
 
-// look returns a fresh diskStats that covers the bases, measuring the stored volumes if it has to probe.
+// look reprobing fresh stats that cover the bases, measuring the stored volumes if it has to probe.
 func (p *prober) look(ctx context.Context, node string, bases []string, stored []volume.Volume) diskStats {
-	turn := p.turn(node)
-	turn.Lock()
-	defer turn.Unlock()
+	lock := p.lockOf(node)
+	lock.Lock()
+	defer lock.Unlock()
 
 	seen, ok := p.fresh(node)
 	if ok && (seen.err != nil || sets.KeySet(seen.bases).HasAll(bases...)) {
 		return seen
 	}
 	if ok {
-		// Classes with other paths would otherwise take turns to probe.
+		// Classes with other paths would otherwise probe again and again.
 		bases = slices.AppendSeq(slices.Clone(bases), maps.Keys(seen.bases))
 	}
 	seen = p.probe(ctx, node, bases, stored)
@@ -81,7 +81,7 @@ func (p *prober) look(ctx context.Context, node string, bases []string, stored [
 
 func (p *prober) probe(ctx context.Context, node string, bases []string, stored []volume.Volume) diskStats {
 	probe := task.Observe(task.Probe, wire.Survey, node, task.Listings(stored, bases...)[0], walkBudget)
-	result, err := p.runner.Run(ctx, probe.Within(probeTimeout))
+	result, err := p.runner.Run(ctx, probe.Within(probeTimeout), nil)
 	if err != nil {
 		return diskStats{at: time.Now(), err: fmt.Errorf("cannot learn the free space: %w", err)}
 	}

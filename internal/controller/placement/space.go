@@ -18,9 +18,9 @@ type diskStats struct {
 	err   error
 }
 
-// room returns the bytes that are free on base's filesystem once every volume there has grown to its allocated size.
+// available returns the bytes that are free on base's filesystem once every volume there has grown to its allocated size.
 // It is a float since a claim may ask for nearly all of an int64.
-func (s diskStats) room(base string, volumes []volume.Volume) float64 {
+func (s diskStats) available(base string, volumes []volume.Volume) float64 {
 	disk := s.bases[base]
 	var toCome, measured, unmeasured float64
 	for _, v := range volumes {

@@ -46,21 +46,21 @@ func kept(v volume.Volume, format string, args ...any) KeptError {
 	return KeptError(fmt.Sprintf("the data at %s was not wiped: ", v.Where()) + fmt.Sprintf(format, args...))
 }
 
-const wayOut = "to let the PV go without its data being touched, set its reclaim policy to Retain and delete it"
+const howToRelease = "to let the PV go without its data being touched, set its reclaim policy to Retain and delete it"
 
-// Current reads the PV from the API server, and returns task.ErrSkip unless it is still the same one and due to go.
+// Current reads the PV from the API server, and returns task.ErrSkip unless it is still the same one, and reclaimable.
 func (d Deleter) Current(ctx context.Context, cached *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 	pv, err := d.Client.CoreV1().PersistentVolumes().Get(ctx, cached.Name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("reading the PV: %w", err)
 	}
-	if err != nil || !due(pv, cached) {
+	if err != nil || !stillReclaimable(pv, cached) {
 		return nil, task.ErrSkip
 	}
 	return pv, nil
 }
 
-func due(pv, was *corev1.PersistentVolume) bool {
+func stillReclaimable(pv, was *corev1.PersistentVolume) bool {
 	return pv.UID == was.UID && volume.AwaitsDeletion(pv)
 }
 
@@ -102,7 +102,7 @@ func (d Deleter) Delete(ctx context.Context, pv *corev1.PersistentVolume, v volu
 	var result task.Result
 	err := d.release(ctx, v)
 	if err == nil {
-		result, err = d.Runner.Run(ctx, d.task(pv, v))
+		result, err = d.Runner.Run(ctx, d.task(pv, v), d.guard(pv, v))
 	}
 	switch held, isHeld := errors.AsType[*ownership.HeldError](err); {
 	case isHeld:
@@ -141,26 +141,30 @@ func (d Deleter) task(pv *corev1.PersistentVolume, v volume.Volume) task.Task {
 	if !v.HasMetadata && slices.ContainsFunc(pv.ManagedFields, createdByProvisioner) {
 		t.Request.OwnerSince = pv.CreationTimestamp.Time
 	}
-	t.Notify = d.Events.Notices(pv)
-	t.Wanted = func() error {
-		if now, ok := d.Cache.Volumes.Get(pv.Name); !ok || !due(now, pv) {
+	t.About = v.Ref()
+	return t
+}
+
+// guard keeps asking whether the PV is still to be deleted, and whether its directory may still be destroyed.
+func (d Deleter) guard(pv *corev1.PersistentVolume, v volume.Volume) *task.Guard {
+	wanted := func() error {
+		if now, ok := d.Cache.Volumes.Get(pv.Name); !ok || !stillReclaimable(now, pv) {
 			return task.ErrSkip
 		}
 		return d.Reservations.Release(ownership.Directory{Volume: v})
 	}
 	read := time.Now()
-	t.Confirm = func(ctx context.Context) error {
+	return &task.Guard{Wanted: wanted, Confirm: func(ctx context.Context) error {
 		if err := d.release(ctx, v); err != nil {
 			return err
 		}
-		// After a wait for a slot, what Current saw is no longer live.
+		// After a wait, what Current saw is no longer live.
 		if time.Since(read) < time.Second {
-			return t.Wanted()
+			return wanted()
 		}
 		_, err := d.Current(ctx, pv)
 		return err
-	}
-	return t
+	}}
 }
 
 // begun returns the operations that are on record for that very PV.
@@ -191,8 +195,8 @@ func (d Deleter) yield(ctx context.Context, pv *corev1.PersistentVolume, v volum
 	// A PV that we did not make has no metadata file, and neither has any where our binary cannot run.
 	if volume.FromPV(pv).Base != "" {
 		disown := task.On(task.Disown, v, wire.Disown)
-		disown.Notify = d.Events.Notices(pv)
-		if _, err := d.Runner.Run(ctx, disown); err != nil && !errors.Is(err, task.ErrNoBinary) {
+		disown.About = v.Ref()
+		if _, err := d.Runner.Run(ctx, disown, nil); err != nil && !errors.Is(err, task.ErrNoBinary) {
 			return fmt.Errorf("leaving the directory to volume %s: %w", held.Keeper, err)
 		}
 	}

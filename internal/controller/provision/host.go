@@ -19,7 +19,7 @@ func (d Deleter) host(ctx context.Context, v volume.Volume) (*corev1.Node, error
 	case errors.Is(err, kube.ErrNodeGone):
 		return nil, d.outwait(ctx, v, v.Node)
 	case err != nil:
-		return nil, fmt.Errorf("%w; %s", err, wayOut)
+		return nil, fmt.Errorf("%w; %s", err, howToRelease)
 	case v.Shared || node.Name == v.Node.Name || v.Node.LabelKey == corev1.LabelHostname:
 		return node, nil
 	}
@@ -56,7 +56,7 @@ func (d Deleter) search(ctx context.Context, v volume.Volume, first *corev1.Node
 }
 
 func (d Deleter) hasDirectory(ctx context.Context, v volume.Volume) (bool, error) {
-	result, err := d.Runner.Run(ctx, task.Locate(v))
+	result, err := d.Runner.Run(ctx, task.Locate(v), nil)
 	if errors.Is(err, task.ErrNoBinary) {
 		// Without our binary on the node, the label is all that there is to go by.
 		return true, nil
@@ -74,7 +74,7 @@ func (d Deleter) outwait(ctx context.Context, v volume.Volume, gone volume.Node)
 			"node %s no longer exists; if it stays gone for %s, the PV goes without its data being wiped", v.Node, d.Absence.Grace)}
 	}
 	if err := d.Absence.Confirm(ctx, gone); err != nil {
-		return fmt.Errorf("the data at %s is not given up: %w; %s", v.Where(), err, wayOut)
+		return fmt.Errorf("the data at %s is not given up: %w; %s", v.Where(), err, howToRelease)
 	}
 	return kept(v, "the node has been gone for %s", d.Absence.Grace)
 }

@@ -47,19 +47,20 @@ func (r Reserver) Reserve(ctx context.Context, req Request) (volume.Reservation,
 		return volume.Reservation{}, err
 	}
 
-	var res volume.Reservation
 	request := placement.Request{Sites: r.narrow(req, sites), Shared: req.shared(), Bytes: req.PVOptions.Capacity.Value(), Choices: req.Class.Choices}
-	err = r.Placer.Place(ctx, request, func(node *corev1.Node, base string) error {
-		v, err := req.volume(node, base, source)
-		if err == nil {
-			res, err = r.Reservations.Reserve(ownership.Directory{Volume: v})
-		}
-		return err
-	})
+	choice, err := r.Placer.Place(ctx, request)
 	if _, full := errors.AsType[*placement.NoSpaceError](err); full && !req.shared() {
 		err = req.reschedule(err)
 	}
 	if err != nil {
+		return volume.Reservation{}, err
+	}
+	var res volume.Reservation
+	v, err := req.volume(choice.Node, choice.Base, source)
+	if err == nil {
+		res, err = r.Reservations.Reserve(ownership.Directory{Volume: v})
+	}
+	if choice.Done(); err != nil {
 		return res, err
 	}
 	return r.confirm(ctx, res)
@@ -99,7 +100,7 @@ func (r Reserver) resume(req Request, res volume.Reservation) (volume.Reservatio
 	return res, nil
 }
 
-// Failed notes a try that failed.
+// Failed records a try that failed.
 func (r Reserver) Failed(req Request, res volume.Reservation, result task.Result) {
 	r.Reservations.Failed(res, result, r.offered(req, res.Volume))
 }
@@ -141,7 +142,7 @@ func (r Reserver) sites(req Request, source *volume.Volume) ([]placement.Site, e
 	return []placement.Site{site}, nil
 }
 
-// narrow sends a claim to the directory that it is meant to take over or share, rather than to an empty one with more room.
+// narrow sends a claim to the directory that it is meant to take over or share, rather than to an empty one with more free space.
 func (r Reserver) narrow(req Request, sites []placement.Site) []placement.Site {
 	if req.shared() || strings.Contains(req.dir, volume.PVName(req.Claim)) {
 		return sites

@@ -132,7 +132,7 @@ func TestOfSharersReleasedTogetherTheLastWipes(t *testing.T) {
 // linkedBases is a node on which /old is another name for the base path.
 type linkedBases struct{ asked int }
 
-func (n *linkedBases) Run(_ context.Context, t task.Task) (result task.Result, _ error) {
+func (n *linkedBases) Run(_ context.Context, t task.Task, _ *task.Guard) (result task.Result, _ error) {
 	n.asked++
 	for _, other := range t.Request.Others {
 		result.Report.Others = append(result.Report.Others, strings.Replace(other, "/old/", kubetest.Base+"/", 1))

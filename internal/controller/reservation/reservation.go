@@ -73,21 +73,25 @@ func (s *Store) Get(pv string) (volume.Reservation, bool) {
 	if !found || ok && res.SamePlace(op.Volume) {
 		return res, ok
 	}
-	return volume.Reservation{Volume: afterTry(op.Volume, op.Result), Phase: volume.Creating}, true
+	return reservationOf(op), true
 }
 
-// Remember keeps the reservation of a create operation that another controller started, in case its pod is deleted before its claim's turn.
+// Remember keeps the reservation of a create operation that another controller started, in case its pod is deleted before it is adopted.
 func (s *Store) Remember(op task.Operation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_, known := s.state.Reserved[op.Subject]
 	_, stored := s.state.Cache.Volumes.Get(op.Subject)
 	if now, onRecord := s.state.Operations.Get(task.Create, op.Subject); onRecord && now.ID == op.ID && !known && !stored {
-		s.state.Reserved[op.Subject] = volume.Reservation{Volume: afterTry(op.Volume, op.Result), Phase: volume.Creating}
+		s.state.Reserved[op.Subject] = reservationOf(op)
 	}
 }
 
-// afterTry notes that a clone's directory was found empty, which is when its step Prepare passes.
+func reservationOf(op task.Operation) volume.Reservation {
+	return volume.Reservation{Volume: afterTry(op.Volume, op.Result), Phase: volume.Creating}
+}
+
+// afterTry records that a clone's directory was found empty, which is when its step Prepare passes.
 func afterTry(v volume.Volume, result task.Result) volume.Volume {
 	v.Making.OwnCopy = v.IsClone() && (v.Making.OwnCopy || result.Prepared)
 	return v
@@ -108,7 +112,7 @@ func (s *Store) Reserve(d ownership.Directory) (res volume.Reservation, err erro
 // Resume keeps a reservation, with changes to its volume, for another try.
 func (s *Store) Resume(res volume.Reservation) { s.set(res.Volume, res.Phase) }
 
-// Failed notes a try that failed. A reservation that never reached the disk is dropped, so that the next try chooses afresh.
+// Failed records a try that failed. A reservation that never reached the disk is dropped, so that the next try chooses afresh.
 // One that is no longer offered, since its base path has left the config, is abandoned.
 func (s *Store) Failed(res volume.Reservation, result task.Result, offered bool) {
 	switch v := afterTry(res.Volume, result); {
@@ -121,7 +125,7 @@ func (s *Store) Failed(res volume.Reservation, result task.Result, offered bool)
 	}
 }
 
-// Created notes that the directory is complete, and returns the volume as its PV is to describe it.
+// Created records that the directory is complete, and returns the volume as its PV is to describe it.
 func (s *Store) Created(res volume.Reservation, result task.Result) volume.Volume {
 	v := afterTry(res.Volume, result)
 	v.LimitID, v.HasMetadata = result.LimitID, result.Recorded
@@ -129,7 +133,7 @@ func (s *Store) Created(res volume.Reservation, result task.Result) volume.Volum
 	return v
 }
 
-// Refused notes that the API server will not store the PV.
+// Refused records that the API server will not store the PV.
 func (s *Store) Refused(pv string) {
 	if res, ok := s.Get(pv); ok {
 		res.Making.NeverBound = true
@@ -137,7 +141,7 @@ func (s *Store) Refused(pv string) {
 	}
 }
 
-// Abandon notes that the claim needs another directory.
+// Abandon records that the claim needs another directory.
 func (s *Store) Abandon(res volume.Reservation) {
 	if !res.Phase.Unwanted() {
 		s.set(res.Volume, volume.Abandoned)
@@ -173,20 +177,20 @@ func (s *Store) Names() []string {
 // On returns the volumes that are being made on a node's own disks or, for "", on shared filesystems.
 func (s *Store) On(node string) map[string]volume.Volume {
 	found := map[string]volume.Volume{}
-	note := func(v volume.Volume) {
+	add := func(v volume.Volume) {
 		if v.Shared == (node == "") && (v.Shared || v.Node.Name == node) {
 			found[v.PV] = v
 		}
 	}
 	for _, op := range s.state.Operations.List(task.Filter{Node: node}) {
 		if op.Action == task.Create {
-			note(op.Volume)
+			add(op.Volume)
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, res := range s.state.Reserved {
-		note(res.Volume)
+		add(res.Volume)
 	}
 	return found
 }

@@ -1,5 +1,5 @@
 // Package resize grows a volume to what its claim now requests: first the limit, then the PV, then the claim's status.
-// Each step is judged by what the objects say, so a new controller carries on where the last one stopped.
+// Each step goes by what the objects say, so a new controller carries on where the last one stopped.
 package resize
 
 import (
@@ -96,7 +96,7 @@ func (r Resizer) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if err != nil {
 		return size, err
 	}
-	if err := r.growDirectory(ctx, claim, volume.FromPV(pv), bytes); err != nil {
+	if err := r.growDirectory(ctx, volume.FromPV(pv), bytes); err != nil {
 		return size, err
 	}
 	if err := r.updateVolume(ctx, pv, size); err != nil {
@@ -116,7 +116,7 @@ func (r Resizer) checkPermission(ctx context.Context, claim *corev1.PersistentVo
 	return err
 }
 
-func (r Resizer) growDirectory(ctx context.Context, claim *corev1.PersistentVolumeClaim, v volume.Volume, bytes int64) error {
+func (r Resizer) growDirectory(ctx context.Context, v volume.Volume, bytes int64) error {
 	if !v.RequireRoom && v.LimitID == "" {
 		return nil
 	}
@@ -130,8 +130,8 @@ func (r Resizer) growDirectory(ctx context.Context, claim *corev1.PersistentVolu
 	v = v.On(node)
 	v.Bytes = bytes
 	limit := task.On(task.Resize, v, wire.Limit)
-	limit.Notify = r.Events.Notices(claim)
-	_, err = r.Runner.Run(ctx, limit)
+	limit.About = v.Claim.Ref()
+	_, err = r.Runner.Run(ctx, limit, nil)
 	return err
 }
 

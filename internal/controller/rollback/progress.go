@@ -38,7 +38,7 @@ func (p *progress) age(pv string) (age time.Duration, news bool) {
 	return age, news
 }
 
-// fail notes a failed try, which follows a call of age, and returns how many there have been.
+// fail records a failed try, which follows a call of age, and returns how many there have been.
 func (p *progress) fail(pv string) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()

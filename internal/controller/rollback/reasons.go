@@ -111,7 +111,7 @@ func Overtaken(op task.Operation, facts Facts) bool {
 	return facts.Held && facts.PV != nil && !op.State.Ended() && op.State != task.Stopping
 }
 
-// Lingers reports whether a failed helper still takes a slot on its node, as it does while a sidecar runs.
+// Lingers reports whether a failed helper still counts against its node's limit, as it does while a sidecar runs.
 func Lingers(op task.Operation, unchanged time.Duration) bool {
 	return op.State == task.Failed && op.Occupying && unchanged >= 5*time.Second
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -47,7 +46,7 @@ type Controller struct {
 
 // Consider queues the PV if the cache says that its reservation is unwanted. A rollback that failed keeps to its backoff.
 func (c *Controller) Consider(pv string) {
-	if _, reason := c.judge(pv); reason != Keep && c.Queue.NumRequeues(pv) == 0 {
+	if _, reason := c.status(pv); reason != Keep && c.Queue.NumRequeues(pv) == 0 {
 		c.Queue.Add(pv)
 	}
 }
@@ -64,7 +63,7 @@ func (c *Controller) NodeChanged(node string) {
 	}
 }
 
-func (c *Controller) judge(pv string) (volume.Reservation, Reason) {
+func (c *Controller) status(pv string) (volume.Reservation, Reason) {
 	res, ok := c.Reservations.Get(pv)
 	if !ok {
 		return res, Keep
@@ -74,7 +73,7 @@ func (c *Controller) judge(pv string) (volume.Reservation, Reason) {
 
 // Reconcile takes a PV's rollback as far as it can go now. It returns the claim that may now be provisioned again, if there is one.
 func (c *Controller) Reconcile(ctx context.Context, pv string) (freed *volume.Claim, err error) {
-	was, reason := c.judge(pv)
+	was, reason := c.status(pv)
 	if reason == Keep {
 		c.progress.reset(pv)
 		return nil, nil //nolint:nilnil // No claim was held back.
@@ -84,7 +83,7 @@ func (c *Controller) Reconcile(ctx context.Context, pv string) (freed *volume.Cl
 		return nil, nil //nolint:nilnil // Provision has the janitor look again when it ends.
 	}
 	defer unlock()
-	if res, reason := c.judge(pv); reason != Keep {
+	if res, reason := c.status(pv); reason != Keep {
 		if done, err := c.drop(ctx, res, reason); !done {
 			return nil, err
 		}
@@ -135,7 +134,7 @@ func (c *Controller) undo(ctx context.Context, res volume.Reservation, reason Re
 	if leave != nil {
 		defer leave()
 	} else if res.Phase == volume.RollingBack && !overdue {
-		// Nothing is left to do but the rollback itself, so it waits for its turn without calling the API server.
+		// Nothing is left to do but the rollback itself, so it waits for the node's other rollbacks without calling the API server.
 		c.Queue.AddAfter(v.PV, time.Second)
 		return false, nil
 	}
@@ -158,7 +157,7 @@ func (c *Controller) undo(ctx context.Context, res volume.Reservation, reason Re
 		if create.State == task.Stopping {
 			return false, nil
 		}
-		// Stopping a helper that succeeded too frees the slot that a sidecar holds, and keeps anyone from adopting its success.
+		// Stopping a helper that succeeded too ends its sidecars, and keeps anyone from adopting its success.
 		if create.State != task.Failed || create.Occupying {
 			return false, c.Operations.Cancel(ctx, create)
 		}
@@ -177,7 +176,7 @@ func (c *Controller) undo(ctx context.Context, res volume.Reservation, reason Re
 func (c *Controller) tellIfSlow(v volume.Volume) time.Duration {
 	age, news := c.progress.age(v.PV)
 	if news {
-		c.Events.Warn(claimOf(v), events.HelperSlow, fmt.Sprintf("the half-made volume at %s is still not rolled back after %s: "+
+		c.Events.Warn(v.Claim.Ref(), events.HelperSlow, fmt.Sprintf("the half-made volume at %s is still not rolled back after %s: "+
 			"the node is busy or down, or its disk hangs", v.Where(), age.Round(time.Second)))
 	}
 	return age
@@ -189,27 +188,24 @@ func (c *Controller) run(ctx context.Context, res volume.Reservation, v volume.V
 		directory, err := c.Reservations.Directory(ctx, c.Runner, v)
 		return cmp.Or(err, c.Reservations.MayDestroy(directory))
 	}
-	run := func(t task.Task) (task.Result, error) {
-		t = t.Within(patience)
-		inTime := t.Wanted
-		t.Wanted = func() error {
-			c.tellIfSlow(v)
-			return inTime()
-		}
-		return c.Runner.Run(ctx, t)
+	wanted := func() error {
+		c.tellIfSlow(v)
+		return nil
 	}
 	var result task.Result
 	err := mayDestroy(ctx)
 	if err == nil {
-		t := task.On(task.Rollback, v, wire.Rollback)
-		t.Confirm = func(ctx context.Context) error { return cmp.Or(mayDestroy(ctx), c.confirm(ctx, res, reason)) }
-		result, err = run(t)
+		result, err = c.Runner.Run(ctx, task.On(task.Rollback, v, wire.Rollback).Within(patience), &task.Guard{
+			Wanted:  wanted,
+			Confirm: func(ctx context.Context) error { return cmp.Or(mayDestroy(ctx), c.confirm(ctx, res, reason)) },
+		})
 	}
 	if !ownership.IsHeld(err) {
 		return result, err
 	}
 	c.Log.WithFields(logrus.Fields{"at": v.Where(), "cause": err}).Info("The directory stays with another volume")
-	if _, err := run(task.On(task.Disown, v, wire.Disown)); !errors.Is(err, task.ErrNoBinary) {
+	disown := task.On(task.Disown, v, wire.Disown).Within(patience)
+	if _, err := c.Runner.Run(ctx, disown, &task.Guard{Wanted: wanted}); !errors.Is(err, task.ErrNoBinary) {
 		return task.Result{}, err
 	}
 	return task.Result{}, nil
@@ -266,10 +262,6 @@ func (c *Controller) confirm(ctx context.Context, res volume.Reservation, reason
 	return nil
 }
 
-func claimOf(v volume.Volume) *corev1.ObjectReference {
-	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.Claim.Namespace, Name: v.Claim.Name, UID: v.Claim.UID}
-}
-
 func (c *Controller) report(v volume.Volume, why string) {
-	c.Events.Warn(claimOf(v), events.NotRolledBack, fmt.Sprintf("the half-made volume at %s may remain: %s", v.Where(), why))
+	c.Events.Warn(v.Claim.Ref(), events.NotRolledBack, fmt.Sprintf("the half-made volume at %s may remain: %s", v.Where(), why))
 }

@@ -31,7 +31,7 @@ type spy struct {
 	failure error
 }
 
-func (s *spy) Run(_ context.Context, t task.Task) (task.Result, error) {
+func (s *spy) Run(_ context.Context, t task.Task, _ *task.Guard) (task.Result, error) {
 	if s.did = "empty only"; t.Request.OwnCopy {
 		s.did = "whole copy"
 	}
@@ -117,7 +117,7 @@ func TestRollbackIsGivenUpOnlyWhereThatFreesItsClaim(t *testing.T) {
 			w.Reservations.Abandon(volume.Reservation{Volume: v})
 			tries := 0
 			for dropped := false; !dropped && tries < never; tries++ {
-				res, reason := w.judge(v.PV)
+				res, reason := w.status(v.PV)
 				dropped, _ = w.undo(t.Context(), res, reason)
 			}
 			if tries != c.tries {
@@ -130,14 +130,16 @@ func TestRollbackIsGivenUpOnlyWhereThatFreesItsClaim(t *testing.T) {
 // hung is a runner whose tasks never end on the node "hung".
 type hung struct{ working atomic.Int32 }
 
-func (h *hung) Run(ctx context.Context, t task.Task) (task.Result, error) {
+func (h *hung) Run(ctx context.Context, t task.Task, guard *task.Guard) (task.Result, error) {
 	if t.Volume.Node.Name != "hung" {
 		return task.Result{}, nil
 	}
 	h.working.Add(1)
 	defer h.working.Add(-1)
+	ctx, cancel := context.WithTimeout(ctx, t.Limit)
+	defer cancel()
 	for {
-		if err := cmp.Or(ctx.Err(), t.Wanted()); err != nil {
+		if err := cmp.Or(ctx.Err(), guard.Wanted()); err != nil {
 			return task.Result{}, err
 		}
 		time.Sleep(time.Second)

@@ -24,7 +24,7 @@ import (
 
 const (
 	nearlyFull = 0.9
-	// remindEvery keeps a warning in diskStats, since events expire after an hour.
+	// remindEvery keeps a warning visible, since events expire after an hour.
 	remindEvery = 30 * time.Minute
 	// patience keeps a disk that hangs from holding a worker, and its last figures, for ever.
 	patience = time.Hour
@@ -55,10 +55,10 @@ type findings struct {
 	warned map[string]time.Time
 }
 
-// Run works until ctx ends. Each node has its own fixed moment in the interval, which spreads the surveys evenly.
+// Run works until ctx ends. Nodes are surveyed at different times, to spread the load.
 func (s *Surveyor) Run(ctx context.Context) {
 	queue := queue.New(s.Log)
-	schedule := func(node string) { queue.AddAfter(node, untilTurn(node, s.Interval, time.Now())) }
+	schedule := func(node string) { queue.AddAfter(node, untilNext(node, s.Interval, time.Now())) }
 	schedule(sharedFilesystems)
 	s.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
 		if change.Old == nil {
@@ -82,7 +82,7 @@ func (s *Surveyor) Run(ctx context.Context) {
 	})
 }
 
-func untilTurn(node string, interval time.Duration, now time.Time) time.Duration {
+func untilNext(node string, interval time.Duration, now time.Time) time.Duration {
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(node))
 	// Multiplying by the golden ratio scatters names that differ only in a digit.
@@ -99,7 +99,7 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 	used := map[[2]string]int64{}
 	for _, bases := range task.Listings(volumes) {
 		start := time.Now()
-		result, err := s.Runner.Run(ctx, task.Observe(task.Survey, wire.Survey, node, bases, 0).Within(max(s.Interval, patience)))
+		result, err := s.Runner.Run(ctx, task.Observe(task.Survey, wire.Survey, node, bases, 0).Within(max(s.Interval, patience)), nil)
 		s.Metrics.Observe(task.Survey, "", start, err)
 		if err != nil {
 			return nil, err

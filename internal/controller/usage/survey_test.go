@@ -11,9 +11,9 @@ func TestSurveysAreSpreadOverTheInterval(t *testing.T) {
 	perMinute := make([]int, 10)
 	for i := range 1000 {
 		node := fmt.Sprint("node-", i)
-		wait := untilTurn(node, 10*time.Minute, now)
+		wait := untilNext(node, 10*time.Minute, now)
 		perMinute[(wait-1)/time.Minute]++
-		if next := untilTurn(node, 10*time.Minute, now.Add(wait)); next != 10*time.Minute {
+		if next := untilNext(node, 10*time.Minute, now.Add(wait)); next != 10*time.Minute {
 			t.Fatalf("%s has its next turn after %s", node, next)
 		}
 	}

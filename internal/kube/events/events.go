@@ -12,8 +12,6 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/tools/reference"
-
-	"local-path-provisioner/internal/api/task"
 )
 
 // Reasons that Kubernetes or the provisioner library also use.
@@ -40,9 +38,14 @@ const (
 	VolumeNearlyFull = "VolumeNearlyFull"
 )
 
+// Sink takes events. client-go's recorder is one.
+type Sink interface {
+	Event(object runtime.Object, eventType, reason, message string)
+}
+
 // Recorder raises events, and logs each.
 type Recorder struct {
-	sink record.EventRecorder
+	sink Sink
 	log  logrus.FieldLogger
 }
 
@@ -57,7 +60,7 @@ func Start(ctx context.Context, client kubernetes.Interface, component string, l
 }
 
 // To returns a recorder that hands events to sink.
-func To(sink record.EventRecorder, log logrus.FieldLogger) Recorder {
+func To(sink Sink, log logrus.FieldLogger) Recorder {
 	return Recorder{sink: sink, log: log}
 }
 
@@ -71,17 +74,6 @@ func (r Recorder) Warn(object runtime.Object, reason, message string) {
 func (r Recorder) Tell(object runtime.Object, reason, message string) {
 	r.sink.Event(object, corev1.EventTypeNormal, reason, message)
 	r.about(object, reason).Info(message)
-}
-
-// Notices returns a function that raises a task's notices on the object.
-func (r Recorder) Notices(object runtime.Object) func(task.Notice) {
-	return func(notice task.Notice) {
-		if notice.Warning {
-			r.Warn(object, notice.Reason, notice.Message)
-		} else {
-			r.Tell(object, notice.Reason, notice.Message)
-		}
-	}
 }
 
 func (r Recorder) about(object runtime.Object, reason string) logrus.FieldLogger {

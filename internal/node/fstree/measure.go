@@ -15,7 +15,7 @@ const statBlockBytes = 512
 
 // Size is what a directory and everything in it take.
 type Size struct {
-	// Bytes is the room on disk, in which a file with several links counts once.
+	// Bytes is the space on disk, in which a file with several links counts once.
 	Bytes int64
 	// FileBytes is the part of Bytes that is not in directories.
 	FileBytes int64

@@ -191,7 +191,7 @@ func (p projects) clear(dir *fstree.Dir, number uint64) error {
 }
 
 // used asks statfs, which answers for the project and needs no privileges. Newer kernels cap that answer
-// at the room left on the disk, so it counts only while the disk has clearly more than the project.
+// at the space left on the disk, so it counts only while the disk has clearly more than the project.
 func (projects) used(parent, dir *fstree.Dir, _ uint64) (int64, bool) {
 	var disk, project unix.Statfs_t
 	if unix.Fstatfs(parent.FD(), &disk) != nil || unix.Fstatfs(dir.FD(), &project) != nil {

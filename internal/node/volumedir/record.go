@@ -125,7 +125,7 @@ func Adopt(p Place, m wire.Metadata) error {
 // Metadata returns the content of the owner's file. The error is fs.ErrNotExist if it has none.
 func Metadata(p Place) (wire.Metadata, error) { return p.ownFile().read() }
 
-// FinishCopy notes that the owner's copy is complete and on disk.
+// FinishCopy records that the owner's copy is complete and on disk.
 func FinishCopy(p Place) error {
 	m, err := Metadata(p)
 	if err != nil {

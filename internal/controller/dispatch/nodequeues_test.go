@@ -6,9 +6,11 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"local-path-provisioner/internal/kube/events"
 )
 
-// wakeLog is a backlog with one place, which is taken, and with operations parked behind it.
+// wakeLog is a backlog with one place, which is taken, and with operations queued behind it.
 type wakeLog struct {
 	*backlog
 	t     *testing.T
@@ -17,24 +19,24 @@ type wakeLog struct {
 	leave func()
 }
 
-// newQueue parks keys in the order given. Their objects were made in the order of the alphabet.
+// newQueue queues keys in the order given. Their objects were made in the order of the alphabet.
 func newQueue(t *testing.T, keys ...string) *wakeLog {
 	t.Helper()
 	q := &wakeLog{t: t, wakes: make(chan string, 100), made: map[string]time.Time{}}
-	q.backlog = newBacklog(func(key string) { q.wakes <- key }, 0)
+	q.backlog = newBacklog(func(key string) { q.wakes <- key }, 0, events.Recorder{})
 	for i, key := range slices.Sorted(slices.Values(keys)) {
 		q.made[key] = time.Now().Add(time.Duration(i)*time.Second - time.Hour)
 	}
 	q.take("running")
 	for _, key := range keys {
 		time.Sleep(time.Millisecond)
-		q.wantParked(key)
+		q.wantQueued(key)
 	}
 	return q
 }
 
 func (q *wakeLog) ticket(key string) ticket {
-	return ticket{key: key, route: route{lane: "n", width: 1}, made: q.made[key]}
+	return ticket{key: key, route: route{queue: "n", limit: 1}, made: q.made[key]}
 }
 
 func (q *wakeLog) take(key string) {
@@ -45,10 +47,10 @@ func (q *wakeLog) take(key string) {
 	}
 }
 
-func (q *wakeLog) wantParked(key string) {
+func (q *wakeLog) wantQueued(key string) {
 	q.t.Helper()
 	if q.offer(q.ticket(key)) {
-		q.t.Fatalf("%s got a place out of turn", key)
+		q.t.Fatalf("%s jumped the queue", key)
 	}
 }
 
@@ -73,8 +75,8 @@ func TestOldestObjectGoesFirstWheneverItWasSeen(t *testing.T) {
 			q.wantWoken(next)
 			q.take(next)
 		}
-		if q.leave(); len(q.lanes.byName) != 0 {
-			t.Error("the empty lane is kept")
+		if q.leave(); len(q.queues.byName) != 0 {
+			t.Error("the empty queue is kept")
 		}
 	})
 }
@@ -83,20 +85,20 @@ func TestNobodyOvertakesAnOperationThatWasWoken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, "a", "b")
 		q.leave()
-		q.wantParked("b")
-		q.wantParked("newcomer")
+		q.wantQueued("b")
+		q.wantQueued("newcomer")
 		q.take("a")
 	})
 }
 
-func TestTurnPassesOnIfItIsNotTaken(t *testing.T) {
+func TestNextIsWokenIfOneDoesNotCome(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, "a", "b", "c", "d")
 		q.drop("c")
 		q.wantWoken("c")
 		q.leave()
 		q.wantWoken("a")
-		time.Sleep(turnLasts)
+		time.Sleep(wakeTimeout)
 		q.wantWoken("b")
 		q.drop("b")
 		q.wantWoken("d", "b")
@@ -104,7 +106,7 @@ func TestTurnPassesOnIfItIsNotTaken(t *testing.T) {
 	})
 }
 
-// Otherwise a few old claims whose setup runs into its timeout would keep a lane for ever.
+// Otherwise a few old claims whose setup runs into its timeout would keep a queue for ever.
 func TestFailedOperationGoesToTheBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, "a", "b", "c")
@@ -115,7 +117,7 @@ func TestFailedOperationGoesToTheBack(t *testing.T) {
 		q.take("b")
 		time.Sleep(time.Minute)
 		q.wantWoken("a", "b", "a")
-		q.wantParked("a")
+		q.wantQueued("a")
 		q.leave()
 		q.wantWoken("c")
 	})

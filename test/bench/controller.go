@@ -59,20 +59,38 @@ func (u *usage) add(start, end usage) {
 	}
 }
 
+func (u usage) total() (calls float64) {
+	for _, some := range u.calls {
+		calls += some
+	}
+	return calls
+}
+
+// workingSet returns the largest among the provisioner's replicas, in MiB.
+func (b *bench) workingSet(ctx context.Context) (largest float64, err error) {
+	pods, err := b.controllers(ctx)
+	for _, pod := range pods {
+		size, err := scrape.WorkingSet(ctx, b.client, &pod)
+		if err != nil {
+			return 0, err
+		}
+		largest = max(largest, size)
+	}
+	return largest, err
+}
+
 // callsPer describes the API calls, divided among some operations.
 func (u usage) callsPer(operations int) string {
 	if len(u.calls) == 0 {
 		return unknown
 	}
-	var total float64
 	var methods []string
 	for _, method := range slices.Sorted(maps.Keys(u.calls)) {
 		if calls := u.calls[method] / float64(operations); calls > 0 {
-			total += calls
 			methods = append(methods, fmt.Sprintf("%.3g %s", calls, method))
 		}
 	}
-	return fmt.Sprintf("%.3g (%s)", total, strings.Join(methods, ", "))
+	return fmt.Sprintf("%.3g (%s)", u.total()/float64(operations), strings.Join(methods, ", "))
 }
 
 func (u usage) memory() string {

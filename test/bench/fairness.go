@@ -53,6 +53,7 @@ func (b *bench) probe(ctx context.Context, node corev1.Node) (probeResult, error
 
 func (b *bench) reportDelay(trouble string, calm, during probeResult) {
 	b.report.time("1 claim beside "+trouble, during.claims, during.bare)
+	b.report.target("the delay in seconds from "+trouble, (during.claims.median() - calm.claims.median()).Seconds(), maxDelaySeconds)
 	b.report.fact("delay from "+trouble, fmt.Sprintf("%+.2f s for a claim, %+.2f s for a bare pod",
 		(during.claims.median()-calm.claims.median()).Seconds(), (during.bare.median()-calm.bare.median()).Seconds()))
 }
@@ -88,6 +89,7 @@ func (b *bench) queueOnOneNode(ctx context.Context) error {
 	b.reportDelay(fmt.Sprintf("%d queued on another node", b.queue), calm, during)
 	b.report.fact("  still queued after the last sample", fmt.Sprint(b.queue-served))
 	b.report.fact("  most helper pods on that node at once", fmt.Sprintf("%d, of %s pod slots", peak(), busy.Status.Allocatable.Pods()))
+	b.report.target("the number of workloads evicted", float64(evicted), 0)
 	b.report.fact("  workloads evicted from it", fmt.Sprintf("%d of %d", evicted, bystanders))
 	if _, err := b.removeClaims(ctx, slices.Concat(queue, calm.batch, during.batch)); err != nil {
 		return err

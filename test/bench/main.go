@@ -83,7 +83,9 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, b.report.print(os.Stdout), b.removeNamespace()) }()
+	defer func() {
+		err = errors.Join(err, b.report.print(os.Stdout), b.removeNamespace(), errors.Join(b.report.missed...))
+	}()
 	if err := b.warmUp(ctx); err != nil {
 		return err
 	}

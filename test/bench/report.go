@@ -25,11 +25,36 @@ func (s samples) String() string {
 
 func seconds(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }
 
-// report holds the rows of two tables.
-type report struct{ times, facts []string }
+// The targets that docs/performance.md states.
+const (
+	maxRatio        = 1.25
+	maxCalls        = 7
+	maxWorkingSet   = 40 // MiB
+	maxDelaySeconds = 2
+)
 
-func (r *report) time(measure string, product, floor samples) {
-	r.times = append(r.times, fmt.Sprintf("%s\t%s\t%s\t%.2f", measure, product, floor, float64(product.median())/float64(floor.median())))
+// report holds the rows of two tables, and the targets that were missed.
+type report struct {
+	times, facts []string
+	missed       []error
+}
+
+// time returns the ratio of the medians.
+func (r *report) time(measure string, product, floor samples) float64 {
+	ratio := float64(product.median()) / float64(floor.median())
+	r.times = append(r.times, fmt.Sprintf("%s\t%s\t%s\t%.2f", measure, product, floor, ratio))
+	return ratio
+}
+
+// timeWithTarget is time for a measure that must stay near its floor.
+func (r *report) timeWithTarget(measure string, product, floor samples) {
+	r.target(measure+", as a ratio to the floor", r.time(measure, product, floor), maxRatio)
+}
+
+func (r *report) target(measure string, value, most float64) {
+	if value > most {
+		r.missed = append(r.missed, fmt.Errorf("missed a target: %s is %.3g, and should be at most %g", measure, value, most))
+	}
 }
 
 func (r *report) fact(measure, value string) { r.facts = append(r.facts, measure+"\t"+value) }

@@ -28,8 +28,8 @@ func (b *bench) one(ctx context.Context) error {
 		bare, create, remove = append(bare, floor), append(create, created), append(remove, removed)
 		start, startFloor = append(start, started), append(startFloor, podFloor)
 	}
-	b.report.time("1 claim, created to Bound", create, bare)
-	b.report.time("1 claim, deleted to PV gone", remove, bare)
+	b.report.timeWithTarget("1 claim, created to Bound", create, bare)
+	b.report.timeWithTarget("1 claim, deleted to PV gone", remove, bare)
 	b.report.time("1 pod with a new claim, created to Running", start, startFloor)
 	return nil
 }
@@ -70,16 +70,24 @@ func (b *bench) burstOfClaims(ctx context.Context) error {
 			return err
 		}
 		after := b.usage(ctx)
-		create, remove, memory = append(create, created), append(remove, removed), append(memory, after.memory())
+		workingSet, err := b.workingSet(ctx)
+		if err != nil {
+			return err
+		}
+		b.report.target("the working set in MiB", workingSet, maxWorkingSet)
+		create, remove = append(create, created), append(remove, removed)
+		memory = append(memory, fmt.Sprintf("%.1f MiB (%s resident)", workingSet, after.memory()))
 		creating.add(before, between)
 		removing.add(between, after)
 	}
-	b.report.time(fmt.Sprintf("%d claims, created to Bound", b.burst), create, b.bareBursts)
-	b.report.time(fmt.Sprintf("%d claims, deleted to PV gone", b.burst), remove, b.bareBursts)
+	b.report.timeWithTarget(fmt.Sprintf("%d claims, created to Bound", b.burst), create, b.bareBursts)
+	b.report.timeWithTarget(fmt.Sprintf("%d claims, deleted to PV gone", b.burst), remove, b.bareBursts)
 	b.report.fact(fmt.Sprintf("%d bare pods, their removal included", b.burst), b.bareLives.String())
 	b.report.fact("API calls per create, lease and events included", creating.callsPer(b.burst*b.rounds))
 	b.report.fact("API calls per delete, lease and events included", removing.callsPer(b.burst*b.rounds))
-	b.report.fact("resident memory after each round", strings.Join(memory, ", "))
+	b.report.target("API calls per create", creating.total()/float64(b.burst*b.rounds), maxCalls)
+	b.report.target("API calls per delete", removing.total()/float64(b.burst*b.rounds), maxCalls)
+	b.report.fact("working set after each round", strings.Join(memory, ", "))
 	return nil
 }
 
@@ -108,6 +116,7 @@ func (b *bench) idleCalls(ctx context.Context) error {
 	}
 	var idle usage
 	idle.add(before, b.usage(ctx))
+	b.report.target("idle API calls besides watches and the lease", idle.total()-idle.calls["WATCH"]-idle.calls["PUT"], 0)
 	b.report.fact(fmt.Sprintf("API calls in %s idle, where PUT renews the lease", b.idle), idle.callsPer(1))
 	return nil
 }

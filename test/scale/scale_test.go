@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/test/kit"
+	"local-path-provisioner/test/scrape"
 )
 
 var (
@@ -28,6 +29,13 @@ const (
 	steps = 10
 	// claimsInFlight is the same at every size, so that steps are comparable.
 	claimsInFlight = 100
+)
+
+// The targets that docs/performance.md states.
+const (
+	maxWorkingSet = 150 // MiB
+	maxCPUGrowth  = 1.5
+	maxRestart    = 10 * time.Second
 )
 
 func TestMain(m *testing.M) { kit.Main(m) }
@@ -52,17 +60,34 @@ func TestScale(t *testing.T) {
 		t.Logf("%d volumes: %.0f a second, %.2f ms of CPU each, %s resident",
 			(step+1)*perStep, float64(perStep)/time.Since(start).Seconds(), cpuPerVolume[step], resident(e))
 	}
-	memory := resident(e)
+	memory, size := resident(e), workingSet(e)
 	restart := restartToFirstClaim(e, bound, steps*perStep)
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(table, "\nwith %d volumes on %d nodes\n", steps*perStep, *nodes)
-	fmt.Fprintf(table, "resident memory\t%s\n", memory)
-	fmt.Fprintf(table, "resident memory after a restart\t%s\n", resident(e))
+	restarted := workingSet(e)
+	fmt.Fprintf(table, "working set\t%.1f MiB (%s resident)\n", size, memory)
+	fmt.Fprintf(table, "working set after a restart\t%.1f MiB (%s resident)\n", restarted, resident(e))
 	fmt.Fprintf(table, "CPU per volume, first %d\t%.2f ms\n", perStep, cpuPerVolume[0])
 	fmt.Fprintf(table, "CPU per volume, last %d\t%.2f ms (%.2f times)\n", perStep, cpuPerVolume[steps-1], cpuPerVolume[steps-1]/cpuPerVolume[0])
 	fmt.Fprintf(table, "restart to first new claim Bound, pod start included\t%.1f s\n\n", restart.Seconds())
 	e.Must(table.Flush())
+
+	if max(size, restarted) > maxWorkingSet {
+		t.Errorf("missed a target: the working set is above %d MiB", maxWorkingSet)
+	}
+	if cpuPerVolume[steps-1] > maxCPUGrowth*cpuPerVolume[0] {
+		t.Errorf("missed a target: the CPU per volume grew more than %g times", maxCPUGrowth)
+	}
+	if restart > maxRestart {
+		t.Errorf("missed a target: the restart took more than %s", maxRestart)
+	}
+}
+
+func workingSet(e *kit.Env) float64 {
+	size, err := scrape.WorkingSet(e.Ctx, e.Client, &e.Controllers()[0])
+	e.Must(err)
+	return size
 }
 
 func cpuSeconds(e *kit.Env) float64 { return e.Metrics().Sum("process_cpu_seconds_total") }

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -24,9 +26,12 @@ func Pod(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (Met
 	if ports := pod.Spec.Containers[0].Ports; len(ports) > 0 {
 		port = int(ports[0].ContainerPort)
 	}
-	text, err := client.CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, strconv.Itoa(port), "metrics", nil).DoRaw(ctx)
+	return parse(client.CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, strconv.Itoa(port), "metrics", nil).DoRaw(ctx))
+}
+
+func parse(text []byte, err error) (Metrics, error) {
 	if err != nil {
-		return nil, fmt.Errorf("scraping %s: %w", pod.Name, err)
+		return nil, fmt.Errorf("scraping: %w", err)
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	return parser.TextToMetricFamilies(bytes.NewReader(text))
@@ -51,4 +56,23 @@ func (m Metrics) Series(name string, labels ...string) []*dto.Metric {
 
 func has(series *dto.Metric, label string) bool {
 	return slices.ContainsFunc(series.GetLabel(), func(pair *dto.LabelPair) bool { return pair.GetName()+"="+pair.GetValue() == label })
+}
+
+// WorkingSet returns the MiB that the pod's first container is charged for, as `kubectl top` shows them and the kubelet evicts by.
+// The kubelet measures every 10 to 15 s, so this waits for a figure that was taken after the call.
+func WorkingSet(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (mebibytes float64, err error) {
+	asked := time.Now()
+	err = wait.PollUntilContextTimeout(ctx, time.Second, time.Minute, true, func(ctx context.Context) (bool, error) {
+		metrics, err := parse(client.CoreV1().RESTClient().Get().Resource("nodes").Name(pod.Spec.NodeName).SubResource("proxy", "metrics", "resource").DoRaw(ctx))
+		found := metrics.Series("container_memory_working_set_bytes", "namespace="+pod.Namespace, "pod="+pod.Name, "container="+pod.Spec.Containers[0].Name)
+		if len(found) == 0 {
+			return false, err
+		}
+		mebibytes = found[0].GetGauge().GetValue() / (1 << 20)
+		return found[0].GetTimestampMs() > asked.UnixMilli(), nil
+	})
+	if err != nil {
+		return 0, fmt.Errorf("reading the working set of %s from its kubelet: %w", pod.Name, err)
+	}
+	return mebibytes, nil
 }

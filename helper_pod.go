@@ -42,7 +42,7 @@ func adoptOrStart(ctx context.Context, attempt *helperpod.Attempt) (*helperpod.H
 		if adoptable {
 			return old, nil
 		}
-		free, err := attempt.Outlast(ctx, old)
+		free, err := attempt.EnsureEnded(ctx, old)
 		if err != nil {
 			return nil, err
 		}

@@ -72,14 +72,14 @@ func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
 		}
 		facts := rollback.FactsOf(j.Cache, op.Volume, op.Node)
 		facts.Held = op.Action != task.Create && op.Action.Durable() && j.Reservations.MayDestroy(ownership.Directory{Volume: op.Volume}) != nil
-		reason := rollback.OfOperation(op, facts, time.Since(seen.since))
+		reason := rollback.ReasonToForget(op, facts, time.Since(seen.since))
 		if reason == rollback.Keep && op.Action == task.Create {
 			j.Reservations.Remember(op)
 		}
 		switch {
 		case reason != rollback.Keep:
 			err = errors.Join(err, j.remove(ctx, op, reason))
-		case rollback.Overtaken(op, facts), rollback.Lingers(op, time.Since(seen.since)):
+		case rollback.MustStopDelete(op, facts), rollback.FailedButStillRunning(op, time.Since(seen.since)):
 			err = errors.Join(err, j.Helpers.Cancel(ctx, op))
 		}
 	}

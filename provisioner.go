@@ -97,7 +97,8 @@ func (p provisioner) stillWanted(v volume.Volume) error {
 	return nil
 }
 
-// confirmNoPV does not trust the cache. Were another controller done, a second directory would leak, or a copy empty its volume.
+// confirmNoPV asks the API server. If another controller has stored the PV, creating the volume again would leak a directory
+// or, for a clone, erase live data.
 func (p provisioner) confirmNoPV(ctx context.Context, v volume.Volume) error {
 	if err := p.stillWanted(v); err != nil {
 		return err

@@ -57,8 +57,8 @@ func (a *Attempt) Existing() (helper *Helper, adoptable bool) {
 	return helper, helper.Matches(a.task) && state != task.Failed && state != task.Stopping
 }
 
-// Outlast reports whether a helper that cannot be adopted has ended, or there is none. It cuts no step short.
-func (a *Attempt) Outlast(ctx context.Context, old *Helper) (ended bool, err error) {
+// EnsureEnded reports whether a helper that cannot be adopted has ended, or there is none. It stops one that runs no step.
+func (a *Attempt) EnsureEnded(ctx context.Context, old *Helper) (ended bool, err error) {
 	if old == nil {
 		return true, nil
 	}

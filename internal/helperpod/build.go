@@ -136,9 +136,9 @@ func (b builder) needs(step task.Step) bool {
 	switch step.Need {
 	case task.ForOtherScripts:
 		return !native
-	case task.AsGuard:
+	case task.SafetyCheck:
 		return !native && known && !replaced
-	case task.ForFallback:
+	case task.InsteadOfTeardown:
 		return replaced
 	case task.UnlessReplaced:
 		return !replaced

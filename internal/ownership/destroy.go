@@ -23,8 +23,8 @@ type State struct {
 
 	// Reserved holds, by PV name, the volumes that have a directory but no stored PV.
 	Reserved map[string]volume.Reservation
-	// Leaving are the PVs that go without wiping, since another has their directory. Wiping are those whose teardown has been allowed.
-	Leaving, Wiping sets.Set[types.UID]
+	// WillNotWipe are the PVs that go without wiping, since another has their directory. Wiping are those whose teardown has been allowed.
+	WillNotWipe, Wiping sets.Set[types.UID]
 }
 
 // Directory is one that someone wants to destroy: a Released PV's, a half-made volume's, or an orphan.
@@ -89,9 +89,9 @@ func heldByAnother(d Directory, holders []holder) (held *HeldError) {
 		switch {
 		case d.Orphan:
 			return heldBy(other.PV, "%s has %s", other, other.Path)
-		case other.leaving && halfMade:
+		case other.willNotWipe && halfMade:
 			// Two rollbacks would wait for each other, and neither removes data.
-		case other.leaving:
+		case other.willNotWipe:
 			held = heldBy(other.PV, "%s is also the directory of %s, and is wiped once that is gone", d.Where(), other)
 		case volume.Below(d.Path, other.Path):
 			held = heldBy(other.PV, "%s holds the directory of volume %s, and is wiped once that is gone", d.Where(), other.PV)

@@ -19,10 +19,10 @@ type holder struct {
 	making bool
 	// retained keeps its data when its claim goes.
 	retained bool
-	// going is reclaimable, or is being removed.
-	going bool
-	// leaving is going, and can no longer be counted on to wipe the directory.
-	leaving bool
+	// beingDeleted is reclaimable, or is being removed.
+	beingDeleted bool
+	// willNotWipe is being deleted, and can no longer be counted on to wipe the directory.
+	willNotWipe bool
 	// operation is the helper pod that is at work there, if the volume has no PV.
 	operation string
 }
@@ -55,17 +55,17 @@ func (s State) holders(d Directory) []holder {
 	}
 	for _, res := range s.Reserved {
 		rollingBack := res.Phase == volume.RollingBack
-		add(res.PV, holder{Volume: res.Volume, making: true, going: rollingBack, leaving: rollingBack})
+		add(res.PV, holder{Volume: res.Volume, making: true, beingDeleted: rollingBack, willNotWipe: rollingBack})
 	}
 	for _, op := range ops {
 		if op.Action != task.Create && !op.State.Ended() {
-			add(op.Subject, holder{Volume: op.Volume, going: true, leaving: true, operation: op.Name})
+			add(op.Subject, holder{Volume: op.Volume, beingDeleted: true, willNotWipe: true, operation: op.Name})
 		}
 	}
 	for _, pv := range pvs {
 		if other := volume.FromPV(pv); counts(d, other, pv) {
 			add(pv.Name, holder{
-				Volume: other, going: volume.Reclaimable(pv), leaving: volume.Reclaimable(pv) && s.Leaving.Has(pv.UID),
+				Volume: other, beingDeleted: volume.Reclaimable(pv), willNotWipe: volume.Reclaimable(pv) && s.WillNotWipe.Has(pv.UID),
 				retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
 			})
 		}

@@ -35,7 +35,7 @@ func mayTake(v volume.Volume, holders []holder) error {
 		// A PV with no record has only its class to vouch that it is meant to be shared.
 		shareable := v.Shareable && (other.Shareable || other.Base == "" && other.Class == v.Class)
 		switch {
-		case other.going || predecessor && !other.retained:
+		case other.beingDeleted || predecessor && !other.retained:
 			return task.BlockedOn(other.PV, "waiting for volume %s to be removed from %s", other.PV, other.Where())
 		case same && (v.IsClone() || other.IsClone()):
 			return task.BlockedOn(other.PV, "%s is the directory of volume %s, and a copy that is being made needs one of its own", v.Where(), other.PV)

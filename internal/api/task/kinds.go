@@ -44,7 +44,7 @@ func ForCreate(v volume.Volume, owner volume.Owner) Task {
 		t.Request.Source = volume.Volume{Base: v.Making.Source.Base, Path: v.Making.Source.Path}.Dir()
 	}
 	t.add(t.Request.RequireEmpty, Step{Verb: wire.Prepare})
-	t.add(!t.Request.RequireEmpty && patterned(v), Step{Verb: wire.Prepare, Need: AsGuard})
+	t.add(!t.Request.RequireEmpty && patterned(v), Step{Verb: wire.Prepare, Need: SafetyCheck})
 	t.add(v.EnforceSize, Step{Verb: wire.Limit})
 	t.add(true, Step{Script: Setup})
 	t.add(v.IsClone(), Step{Verb: wire.Copy})
@@ -66,8 +66,8 @@ func ForDelete(v volume.Volume) Task {
 	t := On(Delete, v)
 	// The limit is cleared by its ID, in a step of its own.
 	t.Request.Limited, t.Request.MissingOK = false, true
-	t.add(patterned(v) || v.HasMetadata, Step{Verb: wire.Check, Need: AsGuard})
-	t.add(true, Step{Verb: wire.Remove, Need: ForFallback})
+	t.add(patterned(v) || v.HasMetadata, Step{Verb: wire.Check, Need: SafetyCheck})
+	t.add(true, Step{Verb: wire.Remove, Need: InsteadOfTeardown})
 	t.add(true, Step{Script: Teardown, Need: UnlessReplaced})
 	t.add(v.LimitID != "", Step{Verb: wire.Unlimit})
 	return t

@@ -91,19 +91,23 @@ type Step struct {
 // Name is the script's or the verb's.
 func (s Step) Name() string { return string(s.Script) + string(s.Verb) }
 
-// Need says when a step runs. Our own script in our own image does the work of several built-in steps.
+// Need says when a step runs. That depends on which of three things the task's script is:
+//
+//   - our script in our image, which calls our binary and so does the work of several built-in steps;
+//   - our script in another image, which falls back on mkdir and rm;
+//   - a script of the user's.
 type Need int
 
 const (
 	// Always runs.
 	Always Need = iota
-	// ForOtherScripts runs unless the script is ours in our image.
+	// ForOtherScripts runs in the last two cases.
 	ForOtherScripts
-	// AsGuard is like ForOtherScripts, but is left out where our image is unknown or a step ForFallback runs.
-	AsGuard
-	// ForFallback runs, if our image is known, in place of our script where that would have to fall back on rm.
-	ForFallback
-	// UnlessReplaced is left out where a step ForFallback runs.
+	// SafetyCheck runs in the last two cases if our image is known, except before a step InsteadOfTeardown.
+	SafetyCheck
+	// InsteadOfTeardown runs in the second case if our image is known, since rm would cross mounts.
+	InsteadOfTeardown
+	// UnlessReplaced marks the teardown script, which is left out if a step InsteadOfTeardown runs.
 	UnlessReplaced
 )
 

@@ -21,7 +21,7 @@ const (
 
 // Places inside a helper pod.
 const (
-	// RequestFile holds the JSON Request that all built-in steps of one pod share, as do `volume create` and `volume delete`.
+	// RequestFile holds the JSON Request that all built-in steps of one pod share. `volume create` and `volume delete` take some of its fields.
 	RequestFile = "/script/request"
 	// MessageFile is the container's termination message.
 	MessageFile = "/dev/termination-log"

@@ -100,7 +100,7 @@ func (d Deleter) checkClaim(pv *corev1.PersistentVolume, v volume.Volume) error 
 // Delete wipes or archives the volume that Decide returned. It returns KeptError if the PV is to go without that.
 func (d Deleter) Delete(ctx context.Context, pv *corev1.PersistentVolume, v volume.Volume) error {
 	var result task.Result
-	err := d.release(ctx, v)
+	err := d.beginDelete(ctx, v)
 	if err == nil {
 		result, err = d.Runner.Run(ctx, d.task(pv, v), d.guard(pv, v))
 	}
@@ -120,13 +120,13 @@ func (d Deleter) Delete(ctx context.Context, pv *corev1.PersistentVolume, v volu
 	return nil
 }
 
-// release asks whether the directory may be destroyed, under every name that it has.
-func (d Deleter) release(ctx context.Context, v volume.Volume) error {
+// beginDelete asks whether the directory may be destroyed, under every name that it has.
+func (d Deleter) beginDelete(ctx context.Context, v volume.Volume) error {
 	directory, err := d.Reservations.Directory(ctx, d.Runner, v)
 	if err != nil {
 		return err
 	}
-	return d.Reservations.Release(directory)
+	return d.Reservations.BeginDelete(directory)
 }
 
 func (d Deleter) task(pv *corev1.PersistentVolume, v volume.Volume) task.Task {
@@ -151,11 +151,11 @@ func (d Deleter) guard(pv *corev1.PersistentVolume, v volume.Volume) *task.Guard
 		if now, ok := d.Cache.Volumes.Get(pv.Name); !ok || !stillReclaimable(now, pv) {
 			return task.ErrSkip
 		}
-		return d.Reservations.Release(ownership.Directory{Volume: v})
+		return d.Reservations.BeginDelete(ownership.Directory{Volume: v})
 	}
 	read := time.Now()
 	return &task.Guard{Wanted: wanted, Confirm: func(ctx context.Context) error {
-		if err := d.release(ctx, v); err != nil {
+		if err := d.beginDelete(ctx, v); err != nil {
 			return err
 		}
 		// After a wait, what Current saw is no longer live.

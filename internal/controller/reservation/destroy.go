@@ -27,16 +27,16 @@ func (s *Store) MayDestroy(d ownership.Directory) error {
 	return s.state.MayDestroy(d)
 }
 
-// Release is MayDestroy for a Released PV whose deletion will act on the answer. After a yes, no clone may start
-// from the directory. If a keeper has it, that one will find that wiping falls to it.
-func (s *Store) Release(d ownership.Directory) error {
+// BeginDelete is MayDestroy for a Released PV whose deletion will act on the answer. After a yes, no clone may start from
+// the directory. If another volume shares the directory, it records that only that volume's delete can wipe it.
+func (s *Store) BeginDelete(d ownership.Directory) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.state.MayDestroy(d)
 	if err == nil {
 		s.state.Wiping.Insert(d.UID)
 	} else if held, ok := errors.AsType[*ownership.HeldError](err); ok && held.Keeper != "" {
-		s.state.Leaving.Insert(d.UID)
+		s.state.WillNotWipe.Insert(d.UID)
 	}
 	return err
 }

@@ -107,10 +107,10 @@ func TestOnlyACloneThatItWasKeptForCopiesAReleasedSource(t *testing.T) {
 
 	cache, operations := kubetest.Watch(t, kubetest.Client(ourClass, source))
 	s := reservation.NewStore(cache, operations)
-	if err := errors.Join(s.Release(of(source)), cache.Claims.Informer.GetStore().Add(waitingClone(0, "1Mi"))); err != nil {
+	if err := errors.Join(s.BeginDelete(of(source)), cache.Claims.Informer.GetStore().Add(waitingClone(0, "1Mi"))); err != nil {
 		t.Fatal(err)
 	}
-	if reserve(s, clone) == nil || s.Release(of(source)) != nil {
+	if reserve(s, clone) == nil || s.BeginDelete(of(source)) != nil {
 		t.Error("a clone that came after the teardown was allowed may copy, or holds it up")
 	}
 }
@@ -119,12 +119,12 @@ func TestOfSharersReleasedTogetherTheLastWipes(t *testing.T) {
 	a, b := released(kubetest.Volume("a", "n", "dir")), released(kubetest.Volume("b", "n", "dir"))
 	cache, operations := kubetest.Watch(t, kubetest.Client(a, b))
 	s := reservation.NewStore(cache, operations)
-	first, _ := errors.AsType[*ownership.HeldError](s.Release(of(a)))
-	second, _ := errors.AsType[*ownership.HeldError](s.Release(of(b)))
+	first, _ := errors.AsType[*ownership.HeldError](s.BeginDelete(of(a)))
+	second, _ := errors.AsType[*ownership.HeldError](s.BeginDelete(of(b)))
 	if first == nil || first.Keeper != b.Name || second == nil || second.Keeper != "" {
 		t.Fatalf("want the first to leave and the second to wait for that; got %+v and %+v", first, second)
 	}
-	if err := errors.Join(cache.Volumes.Informer.GetStore().Delete(a), s.Release(of(b))); err != nil {
+	if err := errors.Join(cache.Volumes.Informer.GetStore().Delete(a), s.BeginDelete(of(b))); err != nil {
 		t.Errorf("the last may not wipe: %v", err)
 	}
 }

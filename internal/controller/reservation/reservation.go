@@ -29,7 +29,7 @@ type Store struct {
 // NewStore returns a store that drops a reservation as soon as the cache shows its PV.
 func NewStore(cache *kube.Cache, operations task.Store) *Store {
 	s := &Store{locked: sets.New[string](), bound: sets.New[types.UID](), state: ownership.State{
-		Cache: cache, Operations: operations, Reserved: map[string]volume.Reservation{}, Leaving: sets.New[types.UID](), Wiping: sets.New[types.UID](),
+		Cache: cache, Operations: operations, Reserved: map[string]volume.Reservation{}, WillNotWipe: sets.New[types.UID](), Wiping: sets.New[types.UID](),
 	}}
 	cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
 		s.mu.Lock()
@@ -37,7 +37,7 @@ func NewStore(cache *kube.Cache, operations task.Store) *Store {
 		pv := change.Object
 		delete(s.state.Reserved, pv.Name)
 		if change.Gone || !volume.Reclaimable(pv) {
-			s.state.Leaving.Delete(pv.UID)
+			s.state.WillNotWipe.Delete(pv.UID)
 			s.state.Wiping.Delete(pv.UID)
 		}
 		if change.Gone {

@@ -73,11 +73,11 @@ func TestReservationHoldsItsDirectoryAndItsSource(t *testing.T) {
 		t.Fatal(err)
 	}
 	rival := kubetest.Volume("b", "n", "dir/x")
-	if err := s.Release(of(sourcePV)); err == nil || reserve(s, rival) == nil {
+	if err := s.BeginDelete(of(sourcePV)); err == nil || reserve(s, rival) == nil {
 		t.Fatal("the reservation held nothing back")
 	}
 	s.Forget(clone.PV)
-	if err := s.Release(of(sourcePV)); err != nil || reserve(s, rival) != nil {
+	if err := s.BeginDelete(of(sourcePV)); err != nil || reserve(s, rival) != nil {
 		t.Fatal("the forgotten reservation still holds something back")
 	}
 }

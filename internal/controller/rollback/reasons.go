@@ -45,8 +45,8 @@ type Facts struct {
 	Held bool
 }
 
-// OfOperation says why an operation can be forgotten with nothing to undo, given how long it has been in its present state.
-func OfOperation(op task.Operation, facts Facts, unchanged time.Duration) Reason {
+// ReasonToForget says why an operation can be forgotten with nothing to undo, given how long it has been in its present state.
+func ReasonToForget(op task.Operation, facts Facts, unchanged time.Duration) Reason {
 	switch {
 	case facts.NodeGone:
 		return NodeGone
@@ -91,8 +91,8 @@ func ofDelete(op task.Operation, facts Facts) Reason {
 	return Keep
 }
 
-// OfReservation says why a half-made volume is to be rolled back.
-func OfReservation(res volume.Reservation, facts Facts) Reason {
+// ReasonToRollBack says why a half-made volume is to be rolled back.
+func ReasonToRollBack(res volume.Reservation, facts Facts) Reason {
 	switch {
 	case res.Phase == volume.Saving || facts.PV != nil || facts.Claim != nil && facts.Claim.Spec.VolumeName == res.PV:
 		return Keep
@@ -106,13 +106,13 @@ func OfReservation(res volume.Reservation, facts Facts) Reason {
 	return Keep
 }
 
-// Overtaken reports whether a teardown must stop since someone now holds its directory. Its pod stays, as the record that it had begun.
-func Overtaken(op task.Operation, facts Facts) bool {
+// MustStopDelete reports whether a teardown must stop since someone now holds its directory. Its pod stays, as the record that it had begun.
+func MustStopDelete(op task.Operation, facts Facts) bool {
 	return facts.Held && facts.PV != nil && !op.State.Ended() && op.State != task.Stopping
 }
 
-// Lingers reports whether a failed helper still counts against its node's limit, as it does while a sidecar runs.
-func Lingers(op task.Operation, unchanged time.Duration) bool {
+// FailedButStillRunning reports whether a failed helper still counts against its node's limit, as it does while a sidecar runs.
+func FailedButStillRunning(op task.Operation, unchanged time.Duration) bool {
 	return op.State == task.Failed && op.Occupying && unchanged >= 5*time.Second
 }
 

@@ -57,7 +57,7 @@ func TestOfOperation(t *testing.T) {
 		"teardown begun, directory held": {teardown(kubetest.Running), Facts{PV: released, Held: true}, 0, Keep},
 		"teardown, directory held":       {teardown(kubetest.Waiting), Facts{PV: released, Held: true}, 0, Cancelled},
 	} {
-		if got := OfOperation(c.helper, c.facts, c.age); got != c.want {
+		if got := ReasonToForget(c.helper, c.facts, c.age); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -90,7 +90,7 @@ func TestOfReservation(t *testing.T) {
 		"node gone":             {res, Facts{NodeGone: true}, NodeGone},
 		"shared, its node gone": {shared, Facts{NodeGone: true}, Orphaned},
 	} {
-		if got := OfReservation(c.res, c.facts); got != c.want {
+		if got := ReasonToRollBack(c.res, c.facts); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

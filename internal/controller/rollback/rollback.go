@@ -68,7 +68,7 @@ func (c *Controller) status(pv string) (volume.Reservation, Reason) {
 	if !ok {
 		return res, Keep
 	}
-	return res, OfReservation(res, FactsOf(c.Cache, res.Volume, res.Node.Name))
+	return res, ReasonToRollBack(res, FactsOf(c.Cache, res.Volume, res.Node.Name))
 }
 
 // Reconcile takes a PV's rollback as far as it can go now. It returns the claim that may now be provisioned again, if there is one.
@@ -84,7 +84,7 @@ func (c *Controller) Reconcile(ctx context.Context, pv string) (freed *volume.Cl
 	}
 	defer unlock()
 	if res, reason := c.status(pv); reason != Keep {
-		if done, err := c.drop(ctx, res, reason); !done {
+		if done, err := c.rollBackAndForget(ctx, res, reason); !done {
 			return nil, err
 		}
 	}
@@ -93,10 +93,10 @@ func (c *Controller) Reconcile(ctx context.Context, pv string) (freed *volume.Cl
 	return &was.Claim, nil
 }
 
-func (c *Controller) drop(ctx context.Context, res volume.Reservation, reason Reason) (done bool, err error) {
+func (c *Controller) rollBackAndForget(ctx context.Context, res volume.Reservation, reason Reason) (done bool, err error) {
 	create, onRecord := c.Operations.Get(task.Create, res.PV)
 	if reason != NodeGone && (res.Phase != volume.Reserved || onRecord) {
-		if done, err := c.undo(ctx, res, reason); !done {
+		if done, err := c.stopCreateThenRemove(ctx, res, reason); !done {
 			return false, err
 		}
 	}
@@ -126,8 +126,8 @@ func (c *Controller) Forget(ctx context.Context, op task.Operation, reason Reaso
 	return nil
 }
 
-// undo reports whether the reservation may now be dropped. If not, and with no error, a change to its helper brings it back.
-func (c *Controller) undo(ctx context.Context, res volume.Reservation, reason Reason) (done bool, err error) {
+// stopCreateThenRemove reports whether the reservation may now be dropped. If not, and with no error, a change to its helper brings it back.
+func (c *Controller) stopCreateThenRemove(ctx context.Context, res volume.Reservation, reason Reason) (done bool, err error) {
 	v := res.Volume
 	overdue := c.tellIfSlow(v) >= patience && reason == Moved
 	leave := c.progress.enter(v.Node.Name)
@@ -169,7 +169,7 @@ func (c *Controller) undo(ctx context.Context, res volume.Reservation, reason Re
 		c.Queue.AddAfter(v.PV, time.Second)
 		return false, nil
 	}
-	return c.rollBack(ctx, res, v.On(node), reason)
+	return c.removeAndReport(ctx, res, v.On(node), reason)
 }
 
 // tellIfSlow returns how long the rollback has taken.
@@ -182,8 +182,8 @@ func (c *Controller) tellIfSlow(v volume.Volume) time.Duration {
 	return age
 }
 
-// run removes the directory or, if another volume has it, only this one's metadata file.
-func (c *Controller) run(ctx context.Context, res volume.Reservation, v volume.Volume, reason Reason) (task.Result, error) {
+// runHelper removes the directory or, if another volume has it, only this one's metadata file.
+func (c *Controller) runHelper(ctx context.Context, res volume.Reservation, v volume.Volume, reason Reason) (task.Result, error) {
 	mayDestroy := func(ctx context.Context) error {
 		directory, err := c.Reservations.Directory(ctx, c.Runner, v)
 		return cmp.Or(err, c.Reservations.MayDestroy(directory))
@@ -217,9 +217,9 @@ func (c *Controller) awaitsSameNode(v volume.Volume) bool {
 	return ok && claim.Annotations[volume.AnnSelectedNode] == v.Node.Name
 }
 
-func (c *Controller) rollBack(ctx context.Context, res volume.Reservation, v volume.Volume, reason Reason) (done bool, err error) {
+func (c *Controller) removeAndReport(ctx context.Context, res volume.Reservation, v volume.Volume, reason Reason) (done bool, err error) {
 	start := time.Now()
-	result, err := c.run(ctx, res, v, reason)
+	result, err := c.runHelper(ctx, res, v, reason)
 	if ctx.Err() != nil {
 		return false, ctx.Err()
 	}
@@ -256,7 +256,7 @@ func (c *Controller) confirm(ctx context.Context, res volume.Reservation, reason
 	} else if !apierrors.IsNotFound(err) {
 		return fmt.Errorf("reading PV %s: %w", res.PV, err)
 	}
-	if OfReservation(res, facts) != reason {
+	if ReasonToRollBack(res, facts) != reason {
 		return fmt.Errorf("the cache is behind on claim %s", res.Claim)
 	}
 	return nil

@@ -85,7 +85,7 @@ func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
 			t.Parallel()
 			runner := &spy{failure: c.failure}
 			w := newController(t, runner, append(c.cached, kubetest.Node("n", "n")), c.live)
-			if dropped, err := w.undo(t.Context(), volume.Reservation{Volume: v}, Orphaned); runner.did != c.want || dropped != c.dropped {
+			if dropped, err := w.stopCreateThenRemove(t.Context(), volume.Reservation{Volume: v}, Orphaned); runner.did != c.want || dropped != c.dropped {
 				t.Errorf("rolled back %q, dropped %v, %v", runner.did, dropped, err)
 			}
 		})
@@ -118,7 +118,7 @@ func TestRollbackIsGivenUpOnlyWhereThatFreesItsClaim(t *testing.T) {
 			tries := 0
 			for dropped := false; !dropped && tries < never; tries++ {
 				res, reason := w.status(v.PV)
-				dropped, _ = w.undo(t.Context(), res, reason)
+				dropped, _ = w.stopCreateThenRemove(t.Context(), res, reason)
 			}
 			if tries != c.tries {
 				t.Errorf("it was tried %d times, want %d", tries, c.tries)

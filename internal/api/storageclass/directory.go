@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -26,9 +27,13 @@ func (s Subject) Directory(pattern string, shareable bool) (string, error) {
 		return "", err
 	}
 	rendered := r.result()
-	if strings.HasPrefix(pattern, "/") {
-		// The class's own slash, not the claim's, and it means "from the base".
+	if shareable || strings.HasPrefix(pattern, "/") {
+		// Where the class allows it, a leading slash means "from the base".
 		rendered = strings.TrimLeft(rendered, "/")
+	}
+	if shareable && r.climbsOnlyByItself() {
+		// What is left of ".." would leave the base, and is refused below.
+		rendered = path.Clean(rendered)
 	}
 	if err := confined(rendered); err != nil {
 		return "", fmt.Errorf("pathPattern gives %q, which %w", rendered, err)
@@ -40,6 +45,19 @@ func (s Subject) Directory(pattern string, shareable bool) (string, error) {
 			"or set allowUnsafePathPattern", dir)
 	}
 	return dir, nil
+}
+
+// climbsOnlyByItself reports whether each ".." element, with the slashes around it, is the pattern's own text.
+func (r *rendering) climbsOnlyByItself() bool {
+	start := 0
+	for name := range strings.SplitSeq(r.text.String(), "/") {
+		end := start + len(name)
+		if strings.TrimSpace(name) == ".." && slices.ContainsFunc(r.values, func(value [2]int) bool { return value[0] <= end && value[1] >= start }) {
+			return false
+		}
+		start = end + 1
+	}
+	return true
 }
 
 func confined(dir string) error {

@@ -50,6 +50,32 @@ func TestRefusedPatternsNameTheCause(t *testing.T) {
 	}
 }
 
+func TestUnsafePatternIsResolvedBelowTheBase(t *testing.T) {
+	const refused = ""
+	for _, c := range []struct{ pattern, annotation, want string }{
+		{"{{ .PVC.Annotations.x }}", "/media/films", "media/films"},
+		{"tmp/../{{ .PVC.Name }}", "", "db"},
+		{"{{ .PVC.Namespace }}/a/../{{ .PVC.Annotations.x }}", "b..c", "shop/b..c"},
+		{"{{ .PVC.Annotations.x }}", "/", refused},
+		{"tmp/../../{{ .PVC.Name }}", "", refused},
+		{"/../{{ .PVC.Name }}", "", refused},
+		{"{{ .PVC.Name }}/..", "", refused},
+		{"tmp/../.archive/{{ .PVC.Name }}", "", refused},
+		{"a/b/{{ .PVC.Annotations.x }}/c", "..", refused},
+		{"a/b/.{{ .PVC.Annotations.x }}/c", ".", refused},
+		{"a/b/{{ .PVC.Annotations.x }}../c", "", refused},
+		{"a/b{{ .PVC.Annotations.x }}../c", "/", refused},
+		{"a/b/..{{ .PVC.Annotations.x }}c", "/", refused},
+		{"a/{{ .PVC.Annotations }}", "/../b/", refused},
+		{"{{ .PVName }}/../apps/{{ .PVC.Annotations.x }}", "", refused},
+	} {
+		got, err := subject(c.annotation).Directory(c.pattern, true)
+		if got != c.want || (err != nil) != (c.want == refused) {
+			t.Errorf("%q with %q gives %q, %v; want %q", c.pattern, c.annotation, got, err, c.want)
+		}
+	}
+}
+
 func TestNoTextOfAClaimLeavesItsPlace(t *testing.T) {
 	pieces := []string{"..", ".", "/", "/", "a", "shop", "db", "_", "$(", "HOME)", "$", " ", "\n", "\x00", "\xff", ".archive", ".ARCHIVE", "pvc-1", "é"}
 	patterns := []string{"{{ .PVC.Annotations.x }}", "{{ .PVC.Annotations.x }}/{{ .PVName }}", "{{ .PVName }}/{{ .PVC.Annotations.x }}", "shop/db{{ .PVC.Annotations.x }}"}

@@ -30,6 +30,8 @@ type rendering struct {
 	// lastBlank names the latest key that was missing or empty.
 	lastBlank string
 	gaps      []gap
+	// values are the parts of text that actions printed, as start and end. The rest is the pattern's own.
+	values [][2]int
 }
 
 // refusalError says which of our rules a pattern broke. It reads on from the pattern's name.

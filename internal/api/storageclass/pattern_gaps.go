@@ -2,6 +2,7 @@ package storageclass
 
 import (
 	"fmt"
+	"path"
 	"reflect"
 	"strings"
 	"unicode"
@@ -34,6 +35,7 @@ func depthOf(dir string) (depth int) {
 
 // printed sees each value that is about to be printed.
 func (r *rendering) printed(v reflect.Value) (reflect.Value, error) {
+	r.values = append(r.values, [2]int{r.text.Len(), r.text.Len() + len(fmt.Sprint(v))})
 	if v.Kind() == reflect.String {
 		b, ok := r.blankIn(v)
 		if !ok && collapses(v.String()) {
@@ -60,7 +62,7 @@ func (r *rendering) noteGap(g gap) {
 // One that names its PV or its claim is nobody else's parent.
 func (s Subject) checkGaps(r *rendering) error {
 	text := r.text.String()
-	if strings.Contains(text, s.PVName) || strings.Contains(separated(r.result()), s.separatedName()) {
+	if dir := path.Clean(r.result()); strings.Contains(dir, s.PVName) || strings.Contains(separated(dir), s.separatedName()) {
 		return nil
 	}
 	for _, g := range r.gaps {

@@ -24,7 +24,9 @@ func copyDirMetadata(source, target *fstree.Dir) error {
 // A descriptor's path leads to the very file, also if that is a symlink.
 func copyMetadata(source, target int, stat *unix.Stat_t) error {
 	from, to := fstree.FDPath(source), fstree.FDPath(target)
-	if err := unix.Fchownat(target, "", int(stat.Uid), int(stat.Gid), unix.AT_EMPTY_PATH); err != nil {
+	if err := unix.Fchownat(target, "", int(stat.Uid), int(stat.Gid), unix.AT_EMPTY_PATH); errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("set the owner to %d:%d: %w; a copy must keep owners, so on NFS the export needs no_root_squash", stat.Uid, stat.Gid, err)
+	} else if err != nil {
 		return fmt.Errorf("set the owner: %w", err)
 	}
 	if err := copyAttributes(from, to); err != nil {
@@ -60,14 +62,24 @@ func copyAttributes(from, to string) error {
 func removeAttributes(dir *fstree.Dir) error {
 	names, err := attributeNames(fstree.FDPath(dir.FD()))
 	for _, name := range names {
-		if name != "system.nfs4_acl" { // Every file on NFS has one.
+		if name != nfsACL { // Every file on NFS has one.
 			err = errors.Join(err, unix.Fremovexattr(dir.FD(), name))
 		}
 	}
 	return dir.Fail("clear the extended attributes of", "", err)
 }
 
-// attributeNames leaves out security labels, which the node's policy sets, and what only CAP_SYS_ADMIN may write.
+const nfsACL = "system.nfs4_acl"
+
+// copied leaves out security labels, which the node's policy sets, and what only CAP_SYS_ADMIN may write.
+// NFS also lists views of a file's ACL that cannot be removed, and that few servers let anyone set.
+func copied(name string) bool {
+	if strings.HasPrefix(name, "system.nfs4_") {
+		return name == nfsACL
+	}
+	return strings.HasPrefix(name, "user.") || strings.HasPrefix(name, "system.") || name == "security.capability"
+}
+
 func attributeNames(path string) ([]string, error) {
 	list, err := readSized(func(buffer []byte) (int, error) { return unix.Listxattr(path, buffer) })
 	if err != nil && !errors.Is(err, unix.ENOTSUP) {
@@ -75,7 +87,7 @@ func attributeNames(path string) ([]string, error) {
 	}
 	var names []string
 	for name := range strings.SplitSeq(string(list), "\x00") {
-		if strings.HasPrefix(name, "user.") || strings.HasPrefix(name, "system.") || name == "security.capability" {
+		if copied(name) {
 			names = append(names, name)
 		}
 	}

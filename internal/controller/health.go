@@ -15,6 +15,8 @@ import (
 // readiness is what /ready answers. /health only shows that the process answers: a restart would not fix the API server.
 type readiness struct {
 	waitingFor atomic.Pointer[string]
+	// lacks is a string that names the missing permissions.
+	lacks atomic.Value
 }
 
 func (r *readiness) await(what string) { r.waitingFor.Store(&what) }
@@ -27,6 +29,10 @@ func (r *readiness) handler(metrics http.Handler) http.Handler {
 	mux.Handle("/metrics", metrics)
 	mux.HandleFunc("/health", ok)
 	mux.HandleFunc("/ready", func(w http.ResponseWriter, request *http.Request) {
+		if lacks, _ := r.lacks.Load().(string); lacks != "" {
+			http.Error(w, "missing permission: "+lacks, http.StatusServiceUnavailable)
+			return
+		}
 		if what := r.waitingFor.Load(); what != nil {
 			http.Error(w, "waiting for "+*what, http.StatusServiceUnavailable)
 			return

@@ -41,8 +41,8 @@ type Process struct {
 	access   *rest.Config
 	status   readiness
 	fence    fence
-	// reloaded holds a value if Config has changed since the last was taken.
-	reloaded chan struct{}
+	// reloaded holds a value if failed work is worth another try, and forbidden if the API server has refused a request.
+	reloaded, forbidden chan struct{}
 }
 
 // Start returns once the config is loaded. It fails only on what an admin must fix: an API server that is away is waited for.
@@ -51,7 +51,8 @@ func Start(ctx context.Context, flags options.Start, version string, log logrus.
 	tuneMemory()
 	host, _ := os.Hostname()
 	name := cmp.Or(os.Getenv("POD_NAME"), host)
-	p := &Process{Flags: flags, Log: log, Metrics: metrics.New(version), identity: name + "_" + uuid.NewString(), reloaded: make(chan struct{}, 1)}
+	p := &Process{Flags: flags, Log: log, Metrics: metrics.New(version), identity: name + "_" + uuid.NewString()}
+	p.reloaded, p.forbidden = make(chan struct{}, 1), make(chan struct{}, 1)
 	log.WithFields(logrus.Fields{"version": version, "provisioner": flags.ProvisionerName, "identity": p.identity}).Info("Starting")
 
 	p.status.await("the config")
@@ -63,6 +64,7 @@ func Start(ctx context.Context, flags options.Start, version string, log logrus.
 	if err := p.connect(version); err != nil {
 		return nil, err
 	}
+	go p.followPermissions(ctx)
 	p.Events = events.Start(ctx, p.Client, flags.ProvisionerName, log)
 	if err := p.findSelf(ctx, name); err != nil {
 		return nil, err
@@ -78,6 +80,7 @@ func (p *Process) connect(version string) (err error) {
 	p.access.Wrap(p.Metrics.CountRequests)
 	fenced := rest.CopyConfig(p.access)
 	fenced.Wrap(p.fence.wrap)
+	fenced.Wrap(p.noticeRefusals)
 	p.Client, err = kubernetes.NewForConfig(fenced)
 	return err
 }
@@ -127,10 +130,7 @@ func (p *Process) acceptConfig(version *config.Version, changes []string) {
 	for _, change := range changes {
 		p.Log.Info("Config reloaded: " + change)
 	}
-	select {
-	case p.reloaded <- struct{}{}:
-	default:
-	}
+	signal(p.reloaded)
 }
 
 func (p *Process) rejectConfig(cm *corev1.ConfigMap, err error) {

@@ -128,3 +128,20 @@ func TestMissingRightsAreNamedAndWorkGoesOn(t *testing.T) {
 		t.Errorf("the missing lease is in %d log lines", lines)
 	}
 }
+
+// k3s does this at each start, to a binding that has the same name as ours.
+func TestRewrittenBindingMakesTheControllerUnready(t *testing.T) {
+	var binding *rbacv1.ClusterRoleBinding
+	e := kit.Parallel(t).Install(kit.Edit(func(ours *rbacv1.ClusterRoleBinding) { binding = ours }))
+	e.Provision("before", kit.Node2)
+	theirs := binding.DeepCopy()
+	theirs.Subjects[0].Namespace = "kube-system"
+	e.Apply(theirs)
+	e.CreateClaim("during", kit.On(kit.Node2))
+	e.AwaitLog("Missing permission", "create, patch, delete persistentvolumes")
+	e.Await("the controller to be unready", func() error { return kit.Expect(kit.ReadyContainer(e.Controllers()[0]) == "", "it is ready") })
+
+	e.Apply(binding)
+	e.AwaitController()
+	e.AwaitBound("during")
+}

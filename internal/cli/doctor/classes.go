@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -13,9 +14,27 @@ import (
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/storageclass"
+	"local-path-provisioner/internal/cli/install"
 )
 
 const remakeClass = "parameters cannot be edited: delete the class and make it again, which leaves its volumes alone"
+
+// checkStrayClasses finds classes that are meant for a provisioner like ours, under a name that none in the cluster has.
+func (e Exam) checkStrayClasses(ctx context.Context) {
+	installs, err := install.All(ctx, e.Client)
+	classes, listErr := e.Client.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	if err := cmp.Or(err, listErr); err != nil {
+		e.cannotCheck("classes", err)
+		return
+	}
+	for _, sc := range classes.Items {
+		served := slices.ContainsFunc(installs, func(in install.Install) bool { return in.Provisioner == sc.Provisioner })
+		if !served && strings.Contains(sc.Provisioner, "local-path") && (e.Class == "" || e.Class == sc.Name) {
+			e.tell(Warning, "class "+sc.Name, "no Deployment serves its provisioner "+sc.Provisioner+", so its claims stay Pending",
+				"delete the class, and make it again with `provisioner: "+e.Install.Provisioner+"`")
+		}
+	}
+}
 
 // soundClass is a class that passed its check, and where it keeps volumes.
 type soundClass struct {

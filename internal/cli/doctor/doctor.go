@@ -58,6 +58,7 @@ func (e Exam) Run(ctx context.Context) {
 		e.tell(Skipped, "volumes", "classes, helpers and nodes cannot be checked without a config", "")
 		return
 	}
+	e.checkStrayClasses(ctx)
 	classes := e.checkClasses(ctx, version.Config)
 	if !e.checkAdmission(ctx, version) || !sound || len(classes) == 0 {
 		e.tell(Skipped, "volumes", "nodes are tried once the above is fixed", "")

@@ -76,9 +76,10 @@ scale: ## Measure the controller with VOLUMES (10000) volumes on NODES (1000) si
 
 # The linter's cache holds file paths, so one that two checkouts share would report on the wrong files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
-lint: ## Check Go, shell scripts, generated files, and the macOS and Windows builds
+lint: ## Check Go, shell scripts, alert rules, generated files, and the macOS and Windows builds
 	go vet -tags $(TAGS) ./...
 	bin=$$($(TOOLS) lint) && "$$bin/golangci-lint" run ./... && "$$bin/shellcheck" --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	bin=$$($(TOOLS) lint) && "$$bin/promtool" test rules test/alerts/rules_test.yaml
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate --check
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
 	GOOS=windows GOARCH=amd64 go build -o /dev/null .

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -72,6 +73,18 @@ func TestNodeKeepsToItsLimitAndNoClaimIsForgotten(t *testing.T) {
 			c.play(c.helper(task.Create), succeeded)
 		}
 		c.wantNoHelpers()
+	})
+}
+
+func TestImageThatAFullNodeHasRemovedIsExplained(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.bound("db")
+		node := kubetest.Node("n", "n")
+		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeDiskPressure, Status: corev1.ConditionTrue})
+		c.did(c.client.CoreV1().Nodes().Update(c.Context(), node, metav1.UpdateOptions{}))
+		c.release("db")
+		c.play(c.helper(task.Delete), corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}})
+		c.wantEvent("removes unused images")
 	})
 }
 

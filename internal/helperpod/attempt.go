@@ -89,6 +89,7 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 			return nil, err
 		}
 	}
+	setPriority(&pod.Spec, a.task, a.nodes.IsUnderPressure(pod.Spec.NodeName))
 	if old != nil {
 		if err := a.pods.MakeWay(ctx, old.Pod, pod); err != nil {
 			return nil, err

@@ -60,7 +60,7 @@ func (a *Attempt) Await(ctx context.Context, started *Helper) error {
 		case task.Failed:
 			return status.Err
 		case task.Stalled:
-			return a.giveUp(ctx, helper, status.Err)
+			return a.giveUp(ctx, helper, a.withPressure(helper, status.Err))
 		case task.Waiting:
 			err = a.checkWaiting(ctx, helper, &now)
 		case task.Running:
@@ -90,6 +90,15 @@ func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (e
 		a.Result.Kept = LastLines(LastWith(output, wire.KeptPrefix))
 	}
 	return err
+}
+
+// withPressure explains why an image that was on the node may have to be pulled.
+func (a *Attempt) withPressure(helper *Helper, err error) error {
+	if !a.nodes.IsUnderPressure(helper.Spec.NodeName) || !strings.Contains(err.Error(), cannotPull) {
+		return err
+	}
+	return fmt.Errorf("%w; the node is under pressure, and its kubelet removes unused images when its disk is full: "+
+		"free some space on it by hand, and load the image again if no registry has it", err)
 }
 
 // giveUp ends a helper that cannot start. One that has touched the disk stays as the record of that.

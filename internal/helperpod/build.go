@@ -182,8 +182,4 @@ func (b builder) settle(spec *corev1.PodSpec) {
 		// A deadline that suits a script would cut a survey or a move short.
 		spec.ActiveDeadlineSeconds = nil
 	}
-	if b.task.Observes() && b.task.Action != task.Find {
-		// Looking is not worth evicting a workload for, unless a create or a delete waits for the answer.
-		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil
-	}
 }

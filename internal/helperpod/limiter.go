@@ -34,7 +34,7 @@ func kindOf(action task.Action, v volume.Volume) helperKind {
 // byNode holds, for each node, some pods' names and kinds.
 type byNode map[string]map[string]helperKind
 
-// limiter bounds the helper pods on each node. They usually run at system-node-critical, and the kubelet evicts
+// limiter bounds the helper pods on each node. Some run at system-node-critical, and the kubelet evicts
 // workloads to admit such a pod on a full node. It counts pods, not operations, so that the bound also holds for helpers that an earlier controller started.
 type limiter struct {
 	// Freed tells, by node name, when Take is worth another try.

@@ -44,6 +44,9 @@ func (p Pods) create(ctx context.Context, pod *corev1.Pod, options metav1.Create
 		return created, nil
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "violates PodSecurity"):
 		return nil, fmt.Errorf("helper pod refused by Pod Security: label namespace %s pod-security.kubernetes.io/enforce=privileged (%w)", pod.Namespace, err)
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "insufficient quota to match these scopes"):
+		return nil, fmt.Errorf("helper pod refused: in this cluster, priority class %s needs a ResourceQuota with that scope in namespace %s; "+
+			"add one, or install in kube-system (%w)", pod.Spec.PriorityClassName, pod.Namespace, err)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " quota: "):
 		return nil, fmt.Errorf("helper pod refused by a ResourceQuota in namespace %s: raise it, or set resources in the helper pod template (%w)", pod.Namespace, err)
 	default:

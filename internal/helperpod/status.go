@@ -97,6 +97,8 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 	return s
 }
 
+const cannotPull = "cannot pull image"
+
 // obstacle returns what, by the pod's status, keeps it from starting.
 func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) string {
 	for _, status := range statuses {
@@ -106,7 +108,7 @@ func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) string {
 		}
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable":
-			return fmt.Sprintf("cannot pull image %s (%s): %s", status.Image, waiting.Reason, LastLines(waiting.Message))
+			return fmt.Sprintf("%s %s (%s): %s", cannotPull, status.Image, waiting.Reason, LastLines(waiting.Message))
 		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
 			return waiting.Reason + ": " + LastLines(waiting.Message)
 		}

@@ -20,7 +20,7 @@ const indexLabel = "label"
 // ErrNodeGone says that no node has either the recorded name or the recorded label.
 var ErrNodeGone = errors.New("the node no longer exists")
 
-// Nodes caches the name, labels, taints and readiness of every node.
+// Nodes caches the name, labels, taints and true conditions of every node.
 type Nodes struct {
 	Watched[*corev1.Node]
 }
@@ -30,8 +30,10 @@ func NewNodes(client kubernetes.Interface, log logrus.FieldLogger) Nodes {
 	informer := coreinformers.NewNodeInformer(client, 0, cache.Indexers{indexLabel: IndexBy(labelPairs)})
 	return Nodes{watch(log, informer, func(node *corev1.Node) {
 		var status corev1.NodeStatus
-		if Ready(node) {
-			status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+		for _, c := range node.Status.Conditions {
+			if c.Status == corev1.ConditionTrue {
+				status.Conditions = append(status.Conditions, corev1.NodeCondition{Type: c.Type, Status: c.Status})
+			}
 		}
 		node.Annotations, node.Status = nil, status
 	})}
@@ -46,10 +48,24 @@ func labelPairs(node *corev1.Node) []string {
 }
 
 // Ready reports whether the node's kubelet is known to be well.
-func Ready(node *corev1.Node) bool {
+func Ready(node *corev1.Node) bool { return hasCondition(node, corev1.NodeReady) }
+
+// UnderPressure reports whether the node's kubelet admits only critical pods.
+// Memory pressure alone does not count, since a pod that tolerates its taint is still admitted.
+func UnderPressure(node *corev1.Node) bool {
+	return hasCondition(node, corev1.NodeDiskPressure) || hasCondition(node, corev1.NodePIDPressure)
+}
+
+func hasCondition(node *corev1.Node, kind corev1.NodeConditionType) bool {
 	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		return c.Type == kind && c.Status == corev1.ConditionTrue
 	})
+}
+
+// IsUnderPressure is UnderPressure for the node of that name.
+func (n Nodes) IsUnderPressure(name string) bool {
+	node, _ := n.Get(name)
+	return UnderPressure(node)
 }
 
 // IsReady reports whether a node of that name exists and is Ready.

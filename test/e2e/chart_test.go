@@ -115,6 +115,24 @@ func TestChartLeavesOutWhatIsSwitchedOff(t *testing.T) {
 	}
 }
 
+func TestUsersSecurityContextWinsOverTheChartsDefaults(t *testing.T) {
+	e := kit.Parallel(t)
+	for values, dropped := range map[string]string{
+		"securityContext.runAsUser=0":                                   "runAsNonRoot",
+		"podSecurityContext.runAsUser=0":                                "runAsNonRoot",
+		"securityContext.privileged=true":                               "allowPrivilegeEscalation",
+		"securityContext.capabilities.add[0]=SYS_ADMIN":                 "allowPrivilegeEscalation",
+		"podSecurityContext.runAsUser=0,securityContext.runAsUser=1000": "",
+	} {
+		objects, _ := renderChart(e, "--set", values)
+		for _, field := range []string{"runAsNonRoot", "allowPrivilegeEscalation", "readOnlyRootFilesystem"} {
+			if has := strings.Contains(objects["Deployment"], field); has == (field == dropped) {
+				t.Errorf("with %s, the Deployment has %s: %v", values, field, has)
+			}
+		}
+	}
+}
+
 func TestChartRefusesValuesThatCannotWork(t *testing.T) {
 	e := kit.Parallel(t)
 	for value, want := range map[string]string{

@@ -64,6 +64,12 @@ func (e *Env) StartKubelet(node string) {
 	e.startKubelet(machineOf(node), machineOf(node))
 }
 
+// RestartKubelet starts a node's kubelet again with more flags, and awaits the node.
+func (e *Env) RestartKubelet(node string, flags ...string) {
+	e.T.Helper()
+	e.startKubelet(machineOf(node), node, flags...)
+}
+
 func (e *Env) startKubelet(machine, name string, flags ...string) {
 	e.T.Helper()
 	e.StopKubelet(machine)

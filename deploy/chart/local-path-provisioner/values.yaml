@@ -89,6 +89,7 @@ configmap:
     namespaceOverride: ""
     annotations: {}
     tolerations: []
+    # Creates and read-only helpers are critical only on a node under pressure, where every helper is.
     priorityClassName: system-node-critical
 
 helperPod:
@@ -133,6 +134,7 @@ health:
   livenessProbe: {}
   readinessProbe: {}
 
+# runAsNonRoot is left out for user 0, and allowPrivilegeEscalation for a container with privileges.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -148,9 +150,13 @@ hostUsers: true
 resources: {}
 podAnnotations: {}
 nodeSelector: {}
-tolerations: []
+# The controller is needed most when a disk is full, also if the cluster has no other node.
+tolerations:
+  - {key: node.kubernetes.io/disk-pressure, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
 affinity: {}
-priorityClassName: ""
+# The kubelet evicts any pod that is not critical from a node whose disk is full.
+priorityClassName: system-cluster-critical
 
 podDisruptionBudget:
   enabled: false

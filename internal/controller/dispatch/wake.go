@@ -98,7 +98,7 @@ func (d *Dispatcher) nodeChanged(change kube.Change[*corev1.Node]) {
 	case change.Gone || old == nil || !maps.Equal(old.Labels, node.Labels):
 		// A volume may be waiting for this node under another name.
 		d.Retry("")
-	case kube.Ready(node) && !kube.Ready(old):
+	case kube.Ready(node) && !kube.Ready(old), kube.UnderPressure(node) != kube.UnderPressure(old):
 		d.Retry(node.Name)
 	}
 }

@@ -30,6 +30,16 @@
   "worker-threads" (.Values.workerThreads | default nil)
   "provisioning-retry-count" .Values.provisioningRetryCount
   "deletion-retry-count" .Values.deletionRetryCount }}
+{{- /* Helm merges the user's security contexts into our defaults, so those that would contradict them are taken out. */}}
+{{- $podSecurity := .Values.podSecurityContext | default dict }}
+{{- $security := .Values.securityContext | default dict }}
+{{- if eq (include "local-path.text" $security.runAsUser | default (include "local-path.text" $podSecurity.runAsUser)) "0" }}
+{{- $podSecurity = omit $podSecurity "runAsNonRoot" }}
+{{- end }}
+{{- $added := ($security.capabilities).add | default list }}
+{{- if or $security.privileged (has "SYS_ADMIN" $added) (has "CAP_SYS_ADMIN" $added) }}
+{{- $security = omit $security "allowPrivilegeEscalation" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -59,7 +69,7 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ toYaml . }}
       {{- end }}
-      {{- range $field, $value := dict "securityContext" .Values.podSecurityContext "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" .Values.affinity }}
+      {{- range $field, $value := dict "securityContext" $podSecurity "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" .Values.affinity }}
       {{- with $value }}
       {{ $field }}:
         {{- toYaml . | nindent 8 }}
@@ -114,7 +124,7 @@ spec:
           {{- end }}
           {{- end }}
           {{- end }}
-          {{- range $field, $value := dict "securityContext" .Values.securityContext "resources" .Values.resources }}
+          {{- range $field, $value := dict "securityContext" $security "resources" .Values.resources }}
           {{- with $value }}
           {{ $field }}:
             {{- toYaml . | nindent 12 }}

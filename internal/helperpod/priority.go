@@ -1,0 +1,24 @@
+package helperpod
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+)
+
+const (
+	nodeCritical    = "system-node-critical"
+	clusterCritical = "system-cluster-critical"
+)
+
+// setPriority gives a helper a critical priority class only where that is worth its cost. A kubelet that is short of
+// disk admits no other pod. But on a node that is at its limit on pods, it evicts a workload to admit a critical one.
+func setPriority(spec *corev1.PodSpec, t task.Task, underPressure bool) {
+	critical := spec.PriorityClassName == nodeCritical || spec.PriorityClassName == clusterCritical
+	switch {
+	case underPressure && !critical:
+		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = nodeCritical, nil, nil
+	case !underPressure && (t.Observes() || t.Action == task.Create && critical):
+		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil
+	}
+}

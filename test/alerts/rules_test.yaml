@@ -1,0 +1,49 @@
+# For `promtool test rules`, which `make lint` runs. Each alert is seen quiet, and then firing.
+rule_files: [../../deploy/chart/local-path-provisioner/files/alerts.yaml]
+tests:
+  - name: nothing fires on a healthy install
+    interval: 1m
+    input_series:
+      - {series: 'local_path_leader{job="local-path-provisioner-metrics", pod="a"}', values: 1+0x30}
+      - {series: 'local_path_leader{job="local-path-provisioner-metrics", pod="b"}', values: 0+0x30}
+      - {series: 'local_path_config_valid{job="local-path-provisioner-metrics"}', values: 1+0x30}
+      - {series: 'local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="create"}', values: 600+0x30}
+      - {series: 'local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="delete"}', values: 1800+0x30}
+      - {series: 'local_path_volume_used_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 89+0x30}
+      - {series: 'local_path_volume_requested_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 100+0x30}
+      - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 11+0x30}
+      - {series: 'local_path_base_total_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 100+0x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+
+  - name: each fault fires its alert
+    interval: 1m
+    input_series:
+      - {series: 'local_path_leader{job="local-path-provisioner-metrics"}', values: 0+0x30}
+      - {series: 'local_path_config_valid{job="local-path-provisioner-metrics", pod="a"}', values: 1+0x30}
+      - {series: 'local_path_config_valid{job="local-path-provisioner-metrics", pod="b"}', values: 0+0x30}
+      - {series: 'local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="create"}', values: 601+0x30}
+      - {series: 'local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="delete"}', values: 1801+0x30}
+      - {series: 'local_path_volume_used_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 90+0x30}
+      - {series: 'local_path_volume_requested_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 100+0x30}
+      - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 10+0x30}
+      - {series: 'local_path_base_total_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 100+0x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 11m
+        exp_samples:
+          - {labels: '{alertname="LocalPathProvisioningStuck"}', value: 1}
+          - {labels: '{alertname="LocalPathDeletionStuck"}', value: 1}
+          - {labels: '{alertname="LocalPathConfigRejected"}', value: 1}
+          - {labels: '{alertname="LocalPathNoLeader"}', value: 1}
+          - {labels: '{alertname="LocalPathVolumeNearlyFull"}', value: 1}
+          - {labels: '{alertname="LocalPathDiskNearlyFull"}', value: 1}
+    alert_rule_test:
+      - alertname: LocalPathDiskNearlyFull
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: "n", path: /p}
+            exp_annotations:
+              summary: /p on n has 10% free.
+              description: "`kubectl local-path volumes -A --usage` and `kubectl local-path orphans` show what fills it."

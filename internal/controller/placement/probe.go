@@ -56,7 +56,7 @@ func (p *prober) forget(node string) {
 	delete(p.stats, node)
 }
 
-// look reprobing fresh stats that cover the bases, measuring the stored volumes if it has to probe.
+// look returns fresh stats that cover the bases, measuring the stored volumes if it has to probe.
 func (p *prober) look(ctx context.Context, node string, bases []string, stored []volume.Volume) diskStats {
 	lock := p.lockOf(node)
 	lock.Lock()

@@ -17,11 +17,14 @@ import (
 )
 
 // A standby tries every retryPeriod plus up to 120% jitter. It so takes a released lease within 2 s, and that of a
-// killed leader within 16 s.
+// killed leader within 20 s.
 const (
-	leaseDuration = 12 * time.Second
+	leaseDuration = 16 * time.Second
 	renewDeadline = 8 * time.Second
 	retryPeriod   = 900 * time.Millisecond
+	// idleRenewal is the least time between two renewals by a leader that writes nothing else. Each is a write to the
+	// control plane's disk, which may be an SD card.
+	idleRenewal = 10 * time.Second
 )
 
 // leaseRequestTimeout is for the client. It leaves time for a second try at renewing when the first hangs.

@@ -26,8 +26,11 @@ type fence struct {
 // wrap refuses the writes of a leader whose lease has lapsed.
 func (f *fence) wrap(next http.RoundTripper) http.RoundTripper {
 	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
-		if lease := f.held.Load(); lease != nil && request.Method != http.MethodGet && lease.lapsed() {
-			return nil, errLeaseLapsed
+		if lease := f.held.Load(); lease != nil && request.Method != http.MethodGet {
+			if lease.lapsed() {
+				return nil, errLeaseLapsed
+			}
+			lease.used.Store(true)
 		}
 		return next.RoundTrip(request)
 	})
@@ -39,13 +42,20 @@ type timedLease struct {
 	// resign ends the leadership, so that the next one starts from fresh caches.
 	resign  context.CancelFunc
 	written atomic.Pointer[time.Time]
+	// used says that the leader has sent a write since the last renewal.
+	used atomic.Bool
 }
 
 func (l *timedLease) Create(ctx context.Context, r resourcelock.LeaderElectionRecord) error {
 	return l.record(time.Now(), l.Interface.Create(ctx, r))
 }
 
+// Update passes over most renewals of an idle leader. A busy one makes them all, so that it has the most time in hand when
+// the API server is slow.
 func (l *timedLease) Update(ctx context.Context, r resourcelock.LeaderElectionRecord) error {
+	if at := l.written.Load(); at != nil && !l.used.Swap(false) && time.Since(*at) < idleRenewal && !l.lapsed() {
+		return nil
+	}
 	return l.record(time.Now(), l.Interface.Update(ctx, r))
 }
 

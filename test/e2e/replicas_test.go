@@ -145,3 +145,21 @@ func TestRewrittenBindingMakesTheControllerUnready(t *testing.T) {
 	e.AwaitController()
 	e.AwaitBound("during")
 }
+
+func TestIdleControllerSeldomWritesItsLease(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	awaitLeader(e, "")
+	leases, err := e.Client.CoordinationV1().Leases(e.System).Watch(e.Ctx, metav1.ListOptions{})
+	e.Must(err)
+	defer leases.Stop()
+	var renewals []time.Time
+	for change := range leases.ResultChan() {
+		if renewals = append(renewals, change.Object.(*coordinationv1.Lease).Spec.RenewTime.Time); len(renewals) == 3 {
+			break
+		}
+	}
+	// The first may be the write that took the lease.
+	if len(renewals) < 3 || renewals[2].Sub(renewals[1]) < 10*time.Second {
+		t.Errorf("the lease was written at %v", renewals)
+	}
+}

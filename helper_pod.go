@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"k8s.io/client-go/kubernetes"
@@ -31,6 +32,10 @@ func (h helperPods) Run(ctx context.Context, t task.Task, guard *task.Guard) (ta
 	err = attempt.Await(ctx, helper)
 	if !t.Action.Durable() {
 		attempt.Discard(ctx, helper)
+	}
+	if errors.Is(err, helperpod.ErrPrivateRoot) && t.Walks() && !t.PrivateMounts {
+		t.PrivateMounts = true
+		return h.Run(ctx, t, guard)
 	}
 	return attempt.Result, err
 }

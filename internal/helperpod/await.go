@@ -94,7 +94,7 @@ func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (e
 
 // withPressure explains why an image that was on the node may have to be pulled.
 func (a *Attempt) withPressure(helper *Helper, err error) error {
-	if !a.nodes.IsUnderPressure(helper.Spec.NodeName) || !strings.Contains(err.Error(), cannotPull) {
+	if !a.nodes.IsUnderPressure(helper.Spec.NodeName) || !errors.Is(err, errCannotPull) {
 		return err
 	}
 	return fmt.Errorf("%w; the node is under pressure, and its kubelet removes unused images when its disk is full: "+
@@ -125,7 +125,7 @@ func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) 
 	}
 	if Stranded(helper.Pod) && now.age() >= 5*time.Second {
 		// A step may have run without its node reporting it, so the pod stays as the record.
-		cause := CannotStart(helper.Pod, helper.Metadata, "its pod's sandbox died, as when the node restarts; another pod takes its place")
+		cause := CannotStart(helper.Pod, helper.Metadata, errors.New("its pod's sandbox died, as when the node restarts; another pod takes its place"))
 		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
 	}
 	first := 15 * time.Second
@@ -136,7 +136,7 @@ func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) 
 		return nil
 	}
 	if cause := a.obstacle(ctx, helper); cause != "" {
-		return a.giveUp(ctx, helper, CannotStart(helper.Pod, helper.Metadata, cause))
+		return a.giveUp(ctx, helper, CannotStart(helper.Pod, helper.Metadata, errors.New(cause)))
 	}
 	if now.age() >= 15*time.Second {
 		a.notify(a.events.Warn, events.HelperSlow, "helper pod %s/%s has not started %s on %s after %s: the node is busy, is pulling the image or has "+

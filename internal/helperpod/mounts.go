@@ -29,6 +29,11 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	readOnly := func(name, at string) corev1.VolumeMount {
 		return corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: true, RecursiveReadOnly: new(corev1.RecursiveReadOnlyIfPossible)}
 	}
+	if b.task.Walks() && !b.task.PrivateMounts {
+		// A disk that is unmounted on the node then leaves this pod too. Kubernetes does not allow that together with RecursiveReadOnly.
+		root := corev1.VolumeMount{Name: dataVolume, MountPath: wire.HostRoot, ReadOnly: true, MountPropagation: new(corev1.MountPropagationHostToContainer)}
+		return []corev1.VolumeMount{scriptMount(), root}
+	}
 	if b.task.Observes() {
 		return []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, wire.HostRoot)}
 	}

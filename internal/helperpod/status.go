@@ -3,6 +3,7 @@ package helperpod
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -68,7 +69,7 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 			state = statuses[i].State
 		}
 		if state.Running == nil && state.Terminated == nil {
-			if cause := obstacle(pod, statuses); cause != "" {
+			if cause := obstacle(pod, statuses); cause != nil {
 				s.State, s.Err = task.Stalled, CannotStart(pod, metadata, cause)
 			}
 			return s
@@ -97,10 +98,14 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 	return s
 }
 
-const cannotPull = "cannot pull image"
+var (
+	errCannotPull = errors.New("cannot pull image")
+	// ErrPrivateRoot says that a pod cannot follow its node's mounts, as on a system that systemd did not start.
+	ErrPrivateRoot = errors.New("the node's root is not a shared mount")
+)
 
 // obstacle returns what, by the pod's status, keeps it from starting.
-func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) string {
+func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) error {
 	for _, status := range statuses {
 		waiting := status.State.Waiting
 		if waiting == nil {
@@ -108,17 +113,20 @@ func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) string {
 		}
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable":
-			return fmt.Sprintf("%s %s (%s): %s", cannotPull, status.Image, waiting.Reason, LastLines(waiting.Message))
+			return fmt.Errorf("%w %s (%s): %s", errCannotPull, status.Image, waiting.Reason, LastLines(waiting.Message))
 		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
-			return waiting.Reason + ": " + LastLines(waiting.Message)
+			if strings.Contains(waiting.Message, "not a shared or slave mount") {
+				return fmt.Errorf("%w: %s", ErrPrivateRoot, LastLines(waiting.Message))
+			}
+			return fmt.Errorf("%s: %s", waiting.Reason, LastLines(waiting.Message))
 		}
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
-			return "it cannot be scheduled: " + condition.Message
+			return errors.New("it cannot be scheduled: " + condition.Message)
 		}
 	}
-	return ""
+	return nil
 }
 
 // Stranded reports whether the pod lost its sandbox, as in a reboot, after a container was made in it.
@@ -133,8 +141,8 @@ func Stranded(pod *corev1.Pod) bool {
 }
 
 // CannotStart words the cause of a helper's not starting.
-func CannotStart(pod *corev1.Pod, metadata Metadata, cause string) error {
-	return fmt.Errorf("the %s helper cannot start%s: %s", metadata.Action, place(pod, metadata), cause)
+func CannotStart(pod *corev1.Pod, metadata Metadata, cause error) error {
+	return fmt.Errorf("the %s helper cannot start%s: %w", metadata.Action, place(pod, metadata), cause)
 }
 
 // otherVolume matches a node's refusal, and not an error about a workload's file that has those words in its name.

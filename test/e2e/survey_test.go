@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"math"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -62,4 +63,35 @@ func TestJanitorRemovesAnAbandonedSurvey(t *testing.T) {
 	_, err := e.Client.CoreV1().Pods(e.System).Create(e.Ctx, abandoned, metav1.CreateOptions{})
 	e.Must(err)
 	e.AwaitNoHelpers()
+}
+
+// The survey's own pod ends within a second, so a copy of it that sleeps stands for one that has much to walk.
+func TestSurveyLetsGoOfAnUnmountedDisk(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithEnv("SURVEY_INTERVAL", "2s"))
+	other := e.Dir + "/other"
+	e.MountDisk(kit.Node2, other, kit.Tmpfs, "1M")
+	e.Provision("db", kit.Node2)
+	slow := e.AwaitHelper("survey", "")
+	slow.ObjectMeta = metav1.ObjectMeta{Name: "slow", Namespace: e.Namespace, Annotations: slow.Annotations}
+	slow.Spec.ServiceAccountName, slow.Spec.DeprecatedServiceAccount = "", ""
+	slow.Spec.Containers[0].Command = []string{"sh", "-c", kit.Idle}
+	_, err := e.Client.CoreV1().Pods(e.Namespace).Create(e.Ctx, slow, metav1.CreateOptions{})
+	e.Must(err)
+	e.AwaitRunning("slow")
+
+	wantText(e, "the survey's mounts", e.Exec("slow", "cat /proc/mounts"), other)
+	e.Unmount(kit.Node2, other)
+	if strings.Contains(e.Exec("slow", "cat /proc/mounts"), other) {
+		t.Error("the survey still holds the disk")
+	}
+}
+
+func TestSurveyWorksWhereTheRootIsAPrivateMount(t *testing.T) {
+	e := kit.Exclusive(t).Install()
+	pv := e.Provision("db", kit.Node2)
+	e.OnNode(kit.Node2, `head -c 1M /dev/urandom >"$1/f"; mount --make-private /`, kit.DirOf(pv))
+	defer e.OnNode(kit.Node2, "mount --make-shared /")
+	if items := adminItems(e, "volumes", "--usage"); len(items) != 1 || items[0].UsedBytes < 1<<20 {
+		t.Errorf("got %+v, want the volume's usage", items)
+	}
 }

@@ -3,6 +3,7 @@ package task
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -63,6 +64,9 @@ type Task struct {
 	// Limit, if set, is the time after which nobody waits for the task any more.
 	Limit time.Duration
 
+	// PrivateMounts is for a node that cannot pass its unmounts on to a pod. A task that walks then holds every disk until it ends.
+	PrivateMounts bool
+
 	// Touched says that an earlier try reached the disk, so that a record of the task must stay however this one ends.
 	Touched bool
 	// About, if set, is the claim or the PV that gets events on delays and progress.
@@ -71,6 +75,12 @@ type Task struct {
 
 // Observes reports whether the task only reads, and returns a Report.
 func (t Task) Observes() bool { return t.Volume.Path == "" }
+
+// Walks reports whether the task only reads, but goes through whole volumes, which can take an hour.
+func (t Task) Walks() bool {
+	return t.Observes() && (slices.Contains(t.Steps, Step{Verb: wire.Scan}) ||
+		slices.ContainsFunc(t.Request.Bases, func(base wire.Base) bool { return len(base.Volumes) > 0 }))
+}
 
 // Script is one of the two scripts in the config.
 type Script string

@@ -6,14 +6,16 @@ LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
 TOOLS   := test/cluster/tools
-TAGS    := e2e,upgrade,soak,scale,quotavm
+TAGS    := e2e,upgrade,soak,scale,quotavm,release
+# A few tests that cross every part once.
+SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns)$$$$
 SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
 # Tests on the cluster depend on more than Go's cache can see.
 ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 60m
 
 export CGO_ENABLED := 0
 
-.PHONY: help build image generate demo test test-unit test-quota test-e2e test-upgrade soak lint bench scale cluster-up cluster-down
+.PHONY: help build bin/release image release push generate demo test test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-upgrade soak lint bench scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -23,9 +25,18 @@ help: ## List the targets
 build: ## Build bin/local-path-provisioner
 	go build -ldflags '$(LDFLAGS)' -o bin/$(NAME) .
 
-image: ## Write the image IMAGE to dist/image.tar, without Docker
-	GOOS=linux go build -ldflags '$(LDFLAGS)' -o dist/$(NAME) .
-	test/image/build dist/$(NAME) $(IMAGE) dist/image.tar
+# It runs here, whichever platform GOOS and GOARCH name.
+bin/release:
+	GOOS= GOARCH= go build -C release -o ../$@ .
+
+image: bin/release ## Write the image IMAGE for GOARCH to dist/image.tar, without Docker
+	bin/release image -arch "$$(go env GOARCH)" -version '$(VERSION)' -tag '$(IMAGE)'
+
+release: bin/release ## Write the release VERSION, whose image is to go to REGISTRY, to dist/VERSION
+	bin/release build -version '$(VERSION)' -registry '$(REGISTRY)' -url '$(URL)'
+
+push: bin/release ## Send that release's image and chart to REGISTRY
+	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" bin/release push -version '$(VERSION)' -registry '$(REGISTRY)'
 
 generate: ## Bring the generated files in deploy/ up to date
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate
@@ -35,19 +46,33 @@ demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
 
-test: test-unit test-quota ## Run every test, with a short soak
+test: test-unit test-quota ## Run the unit, quota, end-to-end and upgrade tests, and a short soak
 	$(CLUSTER) with $(MAKE) test-e2e test-upgrade soak
 
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 test-unit: ## Run the unit tests; needs only Go
 	$(if $(RACE),CGO_ENABLED=1) go test $(RACE) $$(go list ./... | grep -v /test/quotavm)
+	go test -C release ./...
 
 test-quota: ## Test XFS and ext4 size limits in an emulated guest
-	go test -count=1 -v -tags quotavm ./test/quotavm
+	go test -count=1 -v -tags quotavm ./test/quotavm -run LimitsInAGuest
+
+test-arm: ## Run the node's tests, limits included, in emulated arm64 and 32-bit arm guests
+	go test -count=1 -v -timeout 60m -tags quotavm ./test/quotavm -run 'OnArm/$(RUN)'
 
 test-e2e: ## Run the end-to-end tests, or those that match RUN
 	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' $(TESTFLAGS)
+
+test-smoke: ## Run a few end-to-end tests on the oldest supported Kubernetes
+	KUBERNETES=$(firstword $(shell $(TOOLS) releases)) $(MAKE) test-e2e RUN='$(SMOKE)'
+
+test-matrix: ## Run the end-to-end tests on each tested release of Kubernetes
+	status=0; for release in $$($(TOOLS) releases); do KUBERNETES=$$release $(MAKE) test-e2e TESTFLAGS=-v || status=1; done; exit $$status
+
+test-release: ## Build a release twice, push it to a registry on loopback, and install from there
+	$(MAKE) release VERSION=v0.0.0-test REGISTRY=localhost:5000/team
+	$(ON_CLUSTER) -tags release ./test/release -v
 
 # Without -v, go test would not show that the test was skipped, or why.
 test-upgrade: ## Upgrade from the released commit, with volumes and work in flight; needs git history
@@ -76,13 +101,15 @@ scale: ## Measure the controller with VOLUMES (10000) volumes on NODES (1000) si
 
 # The linter's cache holds file paths, so one that two checkouts share would report on the wrong files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
-lint: ## Check Go, shell scripts, alert rules, generated files, and the macOS and Windows builds
+lint: ## Check Go, shell scripts, workflows, alert rules, generated files, and the macOS and Windows builds
 	go vet -tags $(TAGS) ./...
 	bin=$$($(TOOLS) lint) && "$$bin/golangci-lint" run ./... && "$$bin/shellcheck" --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	bin=$$($(TOOLS) lint) && cd release && go vet ./... && "$$bin/golangci-lint" run ./...
+	bin=$$($(TOOLS) lint) && PATH="$$bin:$$PATH" actionlint
 	bin=$$($(TOOLS) lint) && "$$bin/promtool" test rules test/alerts/rules_test.yaml
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate --check
-	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
-	GOOS=windows GOARCH=amd64 go build -o /dev/null .
+	GOOS=darwin GOARCH=arm64 go build -trimpath -o /dev/null .
+	GOOS=windows GOARCH=amd64 go build -trimpath -o /dev/null .
 
 cluster-up: ## Start the test cluster and leave it running, for quicker test runs
 	$(CLUSTER) up

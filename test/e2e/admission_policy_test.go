@@ -68,7 +68,7 @@ func distinctClaims(count int) kit.PodOption {
 }
 
 func TestPolicyDeniesTheTrapsAndNoValidPod(t *testing.T) {
-	e := kit.Parallel(t)
+	e := kit.Parallel(t).Needs("ValidatingAdmissionPolicy", "1.30")
 	applyPolicy(e, e.Read("deploy/admission-policy.yaml"))
 	again := kit.Mount("db", "/again")
 	asInit := func(pod *corev1.Pod) {
@@ -102,7 +102,7 @@ func TestPolicyDeniesTheTrapsAndNoValidPod(t *testing.T) {
 }
 
 func TestPolicyFromTheChartCanOnlyWarn(t *testing.T) {
-	e := kit.Parallel(t)
+	e := kit.Parallel(t).Needs("ValidatingAdmissionPolicy", "1.30")
 	applyPolicy(e, helmRelease(e, "template", chartDir, "--set", "admissionPolicy=warn", "--show-only", "templates/admission-policy.yaml"))
 	if admitted, answer := policyVerdict(e, bidirectionalWithMessage("/data/log")); !admitted || !strings.Contains(answer, policyLeaksMount) {
 		t.Errorf("admitted %v: %s", admitted, answer)
@@ -110,7 +110,7 @@ func TestPolicyFromTheChartCanOnlyWarn(t *testing.T) {
 }
 
 func TestHelpersPassThePolicyWhateverTheTemplate(t *testing.T) {
-	e := kit.Parallel(t)
+	e := kit.Parallel(t).Needs("ValidatingAdmissionPolicy", "1.30")
 	claim := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "tools"}}
 	template := corev1.Pod{Spec: corev1.PodSpec{
 		Volumes: []corev1.Volume{{Name: "a", VolumeSource: claim}, {Name: "b", VolumeSource: claim}},

@@ -63,7 +63,7 @@ func TestDataOutlivesPodsInBothVolumeTypes(t *testing.T) {
 }
 
 func TestReadWriteOncePodReachesThePV(t *testing.T) {
-	e := kit.Parallel(t).Install()
+	e := kit.Parallel(t).Needs("ReadWriteOncePod", "1.27").Install()
 	pv := e.Provision("db", kit.Node2, kit.Accessed(corev1.ReadWriteOncePod))
 	if !slices.Equal(pv.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}) {
 		t.Errorf("the PV has the modes %v", pv.Spec.AccessModes)

@@ -31,7 +31,7 @@ func TestSizeThatOverflowsIsRefused(t *testing.T) {
 }
 
 func TestVolumeAttributesClassIsRefused(t *testing.T) {
-	e := kit.Parallel(t).Install()
+	e := kit.Parallel(t).Needs("VolumeAttributesClass", "1.34").Install()
 	e.CreateClaim("db", kit.On(kit.Node2), func(claim *corev1.PersistentVolumeClaim) { claim.Spec.VolumeAttributesClassName = new("fast") })
 	e.AwaitEvent("db", "Warning", `volumeAttributesClassName "fast" is not supported`)
 	wantNoVolumes(e, e.Base)

@@ -74,6 +74,9 @@ func removeObjects(text string) (int, error) {
 		corev1.SchemeGroupVersion.WithResource("namespaces"),
 	} {
 		list, err := cluster.metadata.Resource(resource).List(context.Background(), metav1.ListOptions{})
+		if apierrors.IsNotFound(err) {
+			continue // This release of Kubernetes has no such kind.
+		}
 		if err != nil {
 			return count, err
 		}

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -104,6 +105,17 @@ func (e *Env) finish() {
 		e.Must(restoreCluster())
 	}
 	e.Must(removeTest(e.Name))
+}
+
+// Needs skips the test if the cluster is older than the release of Kubernetes, such as "1.30", that brought a feature.
+func (e *Env) Needs(feature, release string) *Env {
+	e.T.Helper()
+	server, err := e.Client.Discovery().ServerVersion()
+	e.Must(err)
+	if !version.MustParseGeneric(server.GitVersion).AtLeast(version.MustParseGeneric(release)) {
+		e.T.Skipf("%s needs Kubernetes %s, and this is %s", feature, release, server.GitVersion)
+	}
+	return e
 }
 
 // Abandon leaves the clean-up to the next test, for a cluster that is about to be thrown away.

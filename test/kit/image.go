@@ -64,15 +64,15 @@ func keepBinary() error {
 	})
 }
 
-func loadProductImage() error { return loadImage(Path(), Binary(), digest) }
+func loadProductImage() error { return loadImage(Binary(), digest) }
 
-// loadImage packs a binary with the image script of its source tree, and loads the image on every node.
-func loadImage(tree, binary, tag string) error {
+// loadImage packs a binary with a shell, and loads the image on every node.
+func loadImage(binary, tag string) error {
 	return once("image-"+tag, func() error {
 		archive := filepath.Join(cluster.state, "builds", tag+".tar")
 		defer os.Remove(archive)
-		command := exec.Command(filepath.Join(tree, "test", "image", "build"), binary, product+":"+tag, archive)
-		command.Env = append(os.Environ(), "BUSYBOX="+filepath.Join(cluster.state, "bin", "busybox"))
+		busybox := filepath.Join(cluster.state, "bin", "busybox")
+		command := exec.Command("release", "pack", "-tag", product+":"+tag, "-output", archive, "-busybox", busybox, "-binary", binary)
 		if _, err := output(command); err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func once(name string, work func() error) error {
 func (e *Env) LoadImage(folder string) string {
 	e.T.Helper()
 	name, archive := e.Unique("image")+":test", filepath.Join(e.T.TempDir(), "image.tar")
-	e.Run(Path("test", "image", "archive"), archive, name, "[]", folder)
+	e.Run("release", "pack", "-tag", name, "-output", archive, folder)
 	e.Must(control("load", archive))
 	return name
 }

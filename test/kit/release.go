@@ -96,5 +96,5 @@ func cacheFolder() (string, error) {
 // LoadRelease loads a release's image on every node.
 func (e *Env) LoadRelease(release Release) {
 	e.T.Helper()
-	e.Must(loadImage(release.Tree, release.binary(), release.Tag()))
+	e.Must(loadImage(release.binary(), release.Tag()))
 }

@@ -32,11 +32,24 @@ make_credentials() {
 	} >/dev/null
 }
 
+# node_credentials NAME FILE writes a kubeconfig that may do only what the Node authorizer allows that node.
+node_credentials() {
+	openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "/O=system:nodes/CN=system:node:$1" -keyout "$2.key" 2>/dev/null |
+		openssl x509 -req -days 365 -CA "$PKI/cert.pem" -CAkey "$PKI/key.pem" -set_serial "0x$(openssl rand -hex 8)" -out "$2.crt" 2>/dev/null
+	cat >"$2" <<-KUBECONFIG
+		{"apiVersion": "v1", "kind": "Config", "current-context": "node",
+		"contexts": [{"name": "node", "context": {"cluster": "cluster", "user": "node"}}],
+		"clusters": [{"name": "cluster", "cluster": {"server": "https://$API", "certificate-authority-data": "$(base64 -w0 "$PKI/cert.pem")"}}],
+		"users": [{"name": "node", "user": {"client-certificate": "${2##*/}.crt", "client-key": "${2##*/}.key"}}]}
+	KUBECONFIG
+}
+
 apiserver_start() {
 	daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
 		--advertise-address=$API --secure-port=443 --service-cluster-ip-range=10.96.0.0/24 \
 		--tls-cert-file="$PKI/cert.pem" --tls-private-key-file="$PKI/key.pem" \
-		--token-auth-file="$PKI/tokens.csv" --authorization-mode=RBAC --allow-privileged \
+		--token-auth-file="$PKI/tokens.csv" --client-ca-file="$PKI/cert.pem" --allow-privileged \
+		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
 		--service-account-issuer=https://kubernetes.default.svc \
 		--service-account-key-file="$PKI/key.pem" --service-account-signing-key-file="$PKI/key.pem" \
 		--kubelet-preferred-address-types=InternalIP

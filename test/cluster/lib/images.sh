@@ -9,9 +9,9 @@ load() {
 	done
 }
 
-# load_folders NAME COMMAND FOLDER...
-load_folders() {
-	"$HERE/../image/archive" "$STATE/images/image.tar" "$@"
+# pack NAME ARGUMENT... makes an image with 'release pack', and loads it.
+pack() {
+	release pack -tag "$1" -output "$STATE/images/image.tar" "${@:2}"
 	load "$STATE/images/image.tar"
 }
 
@@ -26,12 +26,11 @@ copy_programs() {
 }
 
 load_base_images() {
-	local busybox=$STATE/images/busybox minimal=$STATE/images/minimal
-	"$HERE/../image/busybox" "$STATE/bin/busybox" "$busybox"
-	load_folders pause:test '["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]' "$busybox"
-	load_folders busybox:latest '["sh"]' "$busybox"
-	load_folders busybox:stable '["sh"]' "$busybox"
+	local busybox=$STATE/bin/busybox minimal=$STATE/images/minimal
+	pack pause:test -busybox "$busybox" -command '["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]'
+	pack busybox:latest -busybox "$busybox"
+	pack busybox:stable -busybox "$busybox"
 	# Not from busybox, whose shell would run every other applet too.
 	copy_programs "$minimal" sh mkdir rm
-	load_folders sh-mkdir-rm:test '["sh"]' "$minimal"
+	pack sh-mkdir-rm:test "$minimal"
 }

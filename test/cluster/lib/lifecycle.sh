@@ -15,6 +15,8 @@ with() {
 	if ! is_up; then
 		up $$
 		trap '(as_root down)' EXIT
+	elif [[ -n ${KUBERNETES:-} && $("$STATE/bin/kubelet" --version) != *" v$("$HERE/tools" release)"* ]]; then
+		die "the cluster that is up does not run Kubernetes $KUBERNETES; stop it with '$0 down'"
 	fi
 	"$@"
 }
@@ -47,7 +49,7 @@ create() {
 	record watcher $!
 	disown
 
-	say "starting Kubernetes"
+	say "starting $(kubelet --version)"
 	start_control_plane
 	for node in ${CLUSTER_NODES:-node1 node2}; do
 		make_node_files "$node" $((++number))

@@ -19,7 +19,8 @@ make_node_files() {
 	ln -s ../run "$root/var/run"
 	ln -s ../proc/self/mounts "$root/etc/mtab"
 	cp -R "$STATE/bin/." "$root/cluster/bin"
-	cp /etc/passwd /etc/group /etc/os-release "$KUBECONFIG" "$HERE/node/containerd.toml" "$root/etc"
+	cp /etc/passwd /etc/group /etc/os-release "$HERE/node/containerd.toml" "$root/etc"
+	node_credentials "$1" "$root/etc/kubelet.conf"
 	sed "s/MAX_OPEN_FILES/$(ulimit -Hn)/" "$HERE/node/kubelet.yaml" >"$root/etc/kubelet.yaml"
 	sed "s/NUMBER/$2/" "$HERE/node/pods.conflist" >"$root/etc/cni/net.d/pods.conflist"
 	touch "$root/etc/resolv.conf" "$root/etc/kubelet.flags"
@@ -111,7 +112,10 @@ kubelet_stop() {
 
 # kubelet_start NODE [FLAG...] keeps the flags until the next start, also across a power cut.
 kubelet_start() {
+	local name=$1
 	kubelet_stop "$1"
+	[[ ! ${*:2} =~ --hostname-override=([^ ]+) ]] || name=${BASH_REMATCH[1]}
+	node_credentials "$name" "$STATE/nodes/$1/root/etc/kubelet.conf"
 	echo "${*:2}" >"$STATE/nodes/$1/root/etc/kubelet.flags"
 	signal_node USR1 "$1"
 	await "the kubelet on $1" "$STATE/log/$1.log" on "$1" test -s /run/kubelet.pid

@@ -3,7 +3,6 @@ kind: KubeletConfiguration
 # Only the cluster's own network reaches the kubelet.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
-containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 # Nothing answers there, but without it every pod gets a stream of warnings.
 clusterDNS: [10.96.0.10]
 cgroupDriver: cgroupfs

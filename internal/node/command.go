@@ -32,7 +32,7 @@ func Command() *cobra.Command {
 		scriptCommand("delete", "Remove a volume's directory, as the default teardown script does", deleteHelp, step.delete),
 	)
 	for _, verb := range []wire.Verb{
-		wire.Check, wire.Prepare, wire.Limit, wire.Unlimit, wire.Subpaths, wire.Copy,
+		wire.Check, wire.Prepare, wire.Limit, wire.Unlimit, wire.Subpaths, wire.Copy, wire.Send, wire.Receive,
 		wire.Rollback, wire.Move, wire.Remove, wire.Adopt, wire.Disown, wire.Survey, wire.Scan,
 	} {
 		cmd.AddCommand(stepCommand(verb))
@@ -44,6 +44,7 @@ func Command() *cobra.Command {
 type step struct {
 	wire.Request
 	requestFile, messageFile, sourceRoot, hostRoot string
+	peerFile, nodeProc, listen                     string
 	out                                            io.Writer
 }
 
@@ -83,5 +84,8 @@ func stepCommand(verb wire.Verb) *cobra.Command {
 	s.defineFiles(flags)
 	flags.StringVar(&s.sourceRoot, "source-root", wire.SourceRoot, "base directory of a copy's source")
 	flags.StringVar(&s.hostRoot, "host-root", wire.HostRoot, "the node's root directory")
+	flags.StringVar(&s.peerFile, "peer-file", wire.PeerFile, "file that names the other helper of a transfer")
+	flags.StringVar(&s.nodeProc, "node-proc", wire.NodeProc, "the node's /proc")
+	flags.StringVar(&s.listen, "listen", fmt.Sprint(":", wire.TransferPort), "where a transfer's sender listens")
 	return cmd
 }

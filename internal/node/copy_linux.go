@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -46,11 +45,7 @@ func (s step) copy(place volumedir.Place) error {
 
 	err = s.copyWhole(place, sourcePlace, source, target)
 	if err == nil {
-		// The copy has replaced the ones that setup made.
-		err = volumedir.MakeSubpaths(place, s.Subpaths)
-	}
-	if err == nil && recorded {
-		err = volumedir.FinishCopy(place)
+		err = s.finishCopy(place, recorded)
 	}
 	// Another helper may have finished the copy meanwhile.
 	if own, _ := volumedir.Metadata(place); err != nil && (!recorded || own.UnfinishedCopy) {
@@ -59,16 +54,24 @@ func (s step) copy(place volumedir.Place) error {
 	return err
 }
 
+func (s step) finishCopy(place volumedir.Place, recorded bool) error {
+	// The copy has replaced the ones that setup made.
+	if err := volumedir.MakeSubpaths(place, s.Subpaths); err != nil || !recorded {
+		return err
+	}
+	return volumedir.SetUnfinished(place, false)
+}
+
 func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstree.Dir) error {
 	size, err := fstree.Measure(context.Background(), source)
 	if err != nil {
 		return err
 	}
-	var copied atomic.Int64
+	var copied transfer.Counters
 	stop := every(progressInterval, func() {
 		volumedir.MarkCopying(place)
 		// Holes and files that grow can take the count past the total.
-		done := min(copied.Load(), size.Bytes)
+		done := min(copied.Read.Load(), size.Bytes)
 		_, _ = fmt.Fprintf(s.out, "%scopied %s of %s\n", wire.ProgressPrefix, humanize.IBytes(uint64(done)), humanize.IBytes(uint64(size.Bytes)))
 	})
 	err = transfer.Copy(source, target, size, &copied)

@@ -32,6 +32,10 @@ func (s step) run(verb wire.Verb) error {
 		return s.at(volumedir.At, func(p volumedir.Place) error { return volumedir.MakeSubpaths(p, s.Subpaths) })
 	case wire.Copy:
 		return s.at(volumedir.At, s.copy)
+	case wire.Send:
+		return s.transfer((*transferStep).send)
+	case wire.Receive:
+		return s.transfer((*transferStep).receive)
 	case wire.Rollback:
 		return s.at(volumedir.At, s.rollback)
 	case wire.Move:

@@ -23,7 +23,7 @@ type Metadata struct {
 	ReclaimPolicy string   `json:"reclaimPolicy"`
 	VolumeType    string   `json:"volumeType"`
 
-	// UnfinishedCopy says that the directory holds a part of a clone, and nothing that a workload wrote.
+	// UnfinishedCopy says that the directory holds a part of a clone or of a moved volume, and nothing that a workload wrote.
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
 	// Predecessors are the PVs that had a file for this directory, or for one above it, when this volume came.
 	Predecessors []string `json:"predecessors,omitempty"`

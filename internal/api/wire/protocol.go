@@ -71,6 +71,10 @@ const (
 	Subpaths Verb = "subpaths"
 	// Copy makes Path an exact, synced copy of Source, discarding what an earlier try left in it.
 	Copy Verb = "copy"
+	// Send serves Path to the helper that PeerFile names, as Transfer says. Bytes is about what Path holds.
+	Send Verb = "send"
+	// Receive makes Path an exact, synced copy of what Send serves. It keeps what an earlier try got right.
+	Receive Verb = "receive"
 	// Rollback removes Path if it holds nothing but empty Subpaths, or a copy that no workload can have had,
 	// then its empty parents and, if Limited, its limit. It succeeds and says so when it keeps data.
 	Rollback Verb = "rollback"
@@ -101,7 +105,8 @@ type Request struct {
 	RequireEmpty bool     `json:"requireEmpty,omitempty"`
 	OwnCopy      bool     `json:"ownCopy,omitempty"`
 	// Source is relative to SourceRoot.
-	Source string `json:"source,omitempty"`
+	Source   string    `json:"source,omitempty"`
+	Transfer *Transfer `json:"transfer,omitempty"`
 	// Target lies below Base.
 	Target string `json:"target,omitempty"`
 	// MissingOK has a removal or a move that finds no directory write NothingFound to MessageFile.
@@ -178,6 +183,7 @@ type Found struct {
 	// Owners is a digest of which volumes have metadata files for the directory or in it. It is empty if none has.
 	Owners         string `json:"owners,omitempty"`
 	UnfinishedCopy bool   `json:"unfinishedCopy,omitempty"`
+	Empty          bool   `json:"empty,omitempty"`
 	// Metadata is that of the last volume to have the directory. It is reported only for a directory in Base.Only.
 	Metadata *Metadata `json:"metadata,omitempty"`
 }

@@ -1,6 +1,11 @@
 //go:build linux
 
-// Package transfer copies a volume with its owners, modes, times, extended attributes, links and holes.
+// Package transfer makes one directory equal to another, on the same node or over a connection. It keeps owners,
+// modes, times, extended attributes, links, special files and holes.
+//
+// A sender walks the source in the order of names, and tells a writer what to change. Over a connection, the target is
+// walked in the same order, and its checksums stream to the sender, which then sends only what differs. So neither side keeps any
+// state between passes, and a pass that was cut short is resumed by making another.
 //
 // It works by descriptor because the source may be in use: a copy by path would follow a symlink
 // that a workload puts in a directory's place, into the volumes of others.
@@ -8,41 +13,32 @@ package transfer
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
-	"sync/atomic"
+	"io"
+	"os"
 
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/node/fstree"
-	"local-path-provisioner/internal/node/volumedir"
 )
 
-// Copy makes target a synced copy of source, discarding what it held. It adds the bytes it has copied to progress.
+// Copy makes target a synced copy of source on the same node, discarding what it held.
 // Files that vanish from the source meanwhile are left out. It fails early if the source's size cannot fit.
-func Copy(source, target *fstree.Dir, size fstree.Size, progress *atomic.Int64) error {
+func Copy(source, target *fstree.Dir, size fstree.Size, count *Counters) error {
 	if err := checkApart(source, target); err != nil {
 		return err
 	}
 	if err := fstree.Clear(target); err != nil {
 		return err
 	}
-	// What the target inherited would pass on to every file made in it.
-	if err := removeAttributes(target); err != nil {
-		return err
-	}
 	if err := checkInodes(target, size); err != nil {
 		return err
 	}
-	c := &copier{root: target, target: target, unchecked: size.FileBytes, progress: progress, linked: map[fstree.FileID]firstLink{}}
-	err := fstree.Walk(source, c)
-	if c.target != target {
-		c.target.Close()
-	}
-	if err != nil {
-		return err
-	}
-	if err := copyDirMetadata(source, target); err != nil {
+	w := newWriter(target)
+	defer w.close()
+	local := &localData{writer: w, unchecked: size.FileBytes, count: count}
+	s := newSender(source, w.apply, count)
+	s.missing, s.copyData = 1, local.copy
+	if err := walk(source, 0, s); err != nil {
 		return err
 	}
 	return target.SyncFilesystem()
@@ -79,75 +75,36 @@ func within(inner, outer *fstree.Dir) bool {
 	return false
 }
 
-// copier follows a walk of the source with target, the matching directory of the copy.
-type copier struct {
-	root, target *fstree.Dir
-	progress     *atomic.Int64
-	linked       map[fstree.FileID]firstLink
+// localChunkBytes is how much the kernel copies between updates of the progress.
+const localChunkBytes = 32 << 20
+
+// localData has the kernel copy the content of files, or share their blocks.
+type localData struct {
+	*writer
 	// unchecked is the size of the data until the first file shows whether it takes any space, and then 0.
 	unchecked int64
+	count     *Counters
 }
 
-func (c *copier) Enter(parent *fstree.Dir, name string) (*fstree.Dir, error) {
-	source, err := parent.Child(name)
-	if err != nil {
-		return nil, err
+// copy fills the file that the writer has open.
+func (l *localData) copy(from *content) error {
+	need := l.unchecked
+	l.unchecked = 0
+	if unix.IoctlFileClone(int(l.file.Fd()), int(from.Fd())) == nil {
+		l.count.Read.Add(from.size)
+		return nil
 	}
-	if c.has(name) {
-		source.Close()
-		return nil, nil
-	}
-	target, err := volumedir.MakeChild(c.target, name)
-	if err == nil && c.target != c.root {
-		err = c.target.Park()
-	}
-	if err != nil {
-		source.Close()
-		return nil, targetFailed(err)
-	}
-	c.target = target
-	return source, nil
-}
-
-// has is needed because a directory that is written to can list a name twice.
-func (c *copier) has(name string) bool {
-	_, err := c.target.Lstat(name)
-	return err == nil
-}
-
-func (c *copier) Leave(_, source *fstree.Dir) error {
-	done := c.target
-	defer done.Close()
-	parent, err := done.Up()
-	if err != nil {
+	if err := checkBytes(l.root, need); err != nil {
 		return err
 	}
-	c.target = parent
-	return copyDirMetadata(source, done)
-}
-
-func (c *copier) Files(source *fstree.Dir, names []string) error {
-	for _, name := range names {
-		// O_PATH pins the file without opening it, which a device or a FIFO would notice.
-		fd, err := source.OpenEntry(name, unix.O_PATH)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return err
+	return from.extents(localChunkBytes, func(offset, length int64) error {
+		for _, file := range []*os.File{from.File, l.file} {
+			if _, err := file.Seek(offset, io.SeekStart); err != nil {
+				return err
+			}
 		}
-		err = c.copyEntry(fd, name)
-		_ = unix.Close(fd)
-		if err != nil {
-			return source.Fail("copy", name, err)
-		}
-	}
-	return nil
-}
-
-// targetFailed keeps a walk from taking a fault in the copy for a directory that vanished from the source.
-func targetFailed(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the copy was removed meanwhile: %s", err.Error())
-	}
-	return err
+		n, err := io.Copy(l.file, io.LimitReader(from.File, length))
+		l.count.Read.Add(n)
+		return err
+	})
 }

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -30,18 +29,18 @@ func copyPaths(t *testing.T, from, to string) (int64, error) {
 	target, err := fstree.Open(to)
 	tt.Must(t, err)
 	defer target.Close()
-	var progress atomic.Int64
+	var progress Counters
 	err = Copy(source, target, fstree.Size{}, &progress)
-	return progress.Load(), err
+	return progress.Read.Load(), err
 }
 
 // describe returns a line for each file, with all that a copy must keep.
 func describe(t *testing.T, root string) []string {
 	t.Helper()
 	var lines []string
-	tt.Must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+	tt.Must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		tt.Must(t, err)
-		path := filepath.Join(root, name)
+		name, _ := filepath.Rel(root, path)
 		stat := tt.Stat(t, path)
 		line := fmt.Sprintf("%s %o %d:%d links=%d device=%d %v", name, stat.Mode, stat.Uid, stat.Gid, stat.Nlink, stat.Rdev, stat.Mtim)
 		if entry.Type().IsRegular() {
@@ -126,7 +125,7 @@ func TestCopyKeepsHolesAndCountsWhatItCopies(t *testing.T) {
 	root := tt.New(t, "from/", "to/")
 	file, err := os.Create(root + "/from/sparse")
 	tt.Must(t, err)
-	data := []byte(strings.Repeat("0123456789abcdef", (chunkBytes+1<<20)/16))
+	data := []byte(strings.Repeat("0123456789abcdef", (localChunkBytes+1<<20)/16))
 	_, err = file.WriteAt(data, 8<<20)
 	tt.Must(t, errors.Join(err, file.Truncate(64<<20), file.Close()))
 	wantExactCopy(t, root)

@@ -6,8 +6,6 @@ import (
 	"os"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	tt "local-path-provisioner/internal/node/fstree/treetest"
 )
 
@@ -17,7 +15,7 @@ func TestOwnerThatCannotBeSetNamesRootSquash(t *testing.T) {
 		dir, err := os.Open(t.TempDir())
 		tt.Must(t, err)
 		defer dir.Close()
-		tt.WantError(t, copyMetadata(int(dir.Fd()), int(dir.Fd()), &unix.Stat_t{}), "owner to 0:0", "no_root_squash")
+		tt.WantError(t, metadata{}.set(int(dir.Fd()), false), "owner to 0:0", "no_root_squash")
 	})
 }
 

@@ -30,7 +30,7 @@ func CheckSource(place volumedir.Place, source *fstree.Dir, before fstree.Size) 
 		if err != nil {
 			return err
 		}
-		if err := checkStillThere(place, source); err != nil {
+		if err := CheckStillThere(place, source); err != nil {
 			return err
 		}
 		if now.Inodes < before.Inodes/2-fewFiles {
@@ -45,7 +45,8 @@ func CheckSource(place volumedir.Place, source *fstree.Dir, before fstree.Size) 
 	return errors.New("the source keeps losing files, as if it were being removed")
 }
 
-func checkStillThere(place volumedir.Place, source *fstree.Dir) error {
+// CheckStillThere fails unless source is still the directory at the place.
+func CheckStillThere(place volumedir.Place, source *fstree.Dir) error {
 	now, err := place.OpenOrMount()
 	if err == nil {
 		defer now.Close()

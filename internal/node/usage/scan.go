@@ -131,7 +131,7 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *fstree.Dir, rel
 	if err != nil {
 		return err
 	}
-	found := wire.Found{Dir: relative, Archive: archive, Bytes: size.Bytes, Changed: size.Changed, LimitID: limit.String()}
+	found := wire.Found{Dir: relative, Archive: archive, Bytes: size.Bytes, Changed: size.Changed, Empty: size.Inodes == 1, LimitID: limit.String()}
 	// A path that cannot be a volume's has no metadata.
 	if place, err := volumedir.AtOrArchived(b.local, local); err == nil {
 		seen, err := volumedir.Inspect(place)

@@ -125,13 +125,13 @@ func Adopt(p Place, m wire.Metadata) error {
 // Metadata returns the content of the owner's file. The error is fs.ErrNotExist if it has none.
 func Metadata(p Place) (wire.Metadata, error) { return p.ownFile().read() }
 
-// FinishCopy records that the owner's copy is complete and on disk.
-func FinishCopy(p Place) error {
+// SetUnfinished records whether the owner's copy is unfinished, or complete and on disk.
+func SetUnfinished(p Place, unfinished bool) error {
 	m, err := Metadata(p)
 	if err != nil {
 		return err
 	}
-	m.UnfinishedCopy = false
+	m.UnfinishedCopy = unfinished
 	return p.ownFile().write(m)
 }
 

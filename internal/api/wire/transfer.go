@@ -1,0 +1,53 @@
+package wire
+
+// Places of the two helper pods that copy a volume over the network.
+const (
+	// TransferPort is where the step Send listens.
+	TransferPort = 7443
+	// PeerFile is empty until the controller puts the JSON Peer there, which lets the copy begin.
+	PeerFile = "/script/peer"
+	// NodeProc is where Send finds its node's /proc, read-only.
+	NodeProc = "/node-proc"
+	// TransferPrefix starts each line in which Send or Receive prints its JSON Progress.
+	TransferPrefix = "transfer: "
+)
+
+// Transfer is the part of a request that Send and Receive have in common.
+type Transfer struct {
+	Kind TransferKind `json:"kind"`
+	// Round keeps the result of one stop of a workload from being taken for that of a later one.
+	Round string `json:"round,omitempty"`
+	// Bandwidth, if set, is the most bytes a second.
+	Bandwidth int64 `json:"bandwidth,omitempty"`
+}
+
+// TransferKind says how many passes a transfer makes, and what its result is worth.
+type TransferKind string
+
+const (
+	// Clone is one pass over a source that may be in use. It finishes the copy.
+	Clone TransferKind = "clone"
+	// PreCopy makes passes until little changes, and leaves the copy unfinished.
+	PreCopy TransferKind = "pre-copy"
+	// LastPass waits until nothing has the source mounted, makes one pass, and finishes the copy.
+	LastPass TransferKind = "last-pass"
+)
+
+// Peer is all that one helper knows of the other. Each makes its own private key, which never leaves its memory.
+type Peer struct {
+	Address string `json:"address"`
+	// Key is the SHA-256 of the public key.
+	Key string `json:"key"`
+}
+
+// Progress is what a helper says of itself. The sender's has the figures.
+type Progress struct {
+	Key  string `json:"key,omitempty"`
+	Pass int    `json:"pass,omitempty"`
+	// Done counts the bytes that this pass has read, of about Total. Sent counts those that all passes found to differ.
+	Done  int64 `json:"done,omitempty"`
+	Total int64 `json:"total,omitempty"`
+	Sent  int64 `json:"sent,omitempty"`
+	// Waiting says what holds the transfer up.
+	Waiting string `json:"waiting,omitempty"`
+}

@@ -1,0 +1,237 @@
+//go:build linux
+
+package transfer
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/zeebo/xxh3"
+
+	"local-path-provisioner/internal/api/wire"
+)
+
+// op is the first byte of a message. Both helpers of a transfer run one image, so the format needs no version of its own.
+type op byte
+
+const (
+	// What the sender says. A pass lasts from opBegin until the root is left.
+
+	// opBegin has the inodes and bytes that the source takes, if they are known, as offset and length.
+	opBegin op = iota + 1
+	opEnter
+	opLeave
+	opRemove
+	// opCreate makes a regular file, and opOpen opens one. opWrite and opZero change it, until opClose gives its length and metadata.
+	opCreate
+	opOpen
+	opWrite
+	opZero
+	opClose
+	// opSpecial makes any other kind of file, and opLink a hard link to the path in its data.
+	opSpecial
+	opLink
+	// opFinish says that the passes are over, and that their result counts.
+	opFinish
+
+	// What the receiver says.
+
+	hasDir
+	hasEnd
+	// hasFile is a regular file, with the sum of its metadata. A hasBlock follows for each block that is no hole.
+	hasFile
+	hasBlock
+	hasSpecial
+	// hasAlias is a further name of a file. A change through it would also change the first.
+	hasAlias
+	// hasSynced answers the end of a pass.
+	hasSynced
+
+	// opFail has the cause of either side's failure.
+	opFail
+)
+
+// field is a part that a message may have.
+type field byte
+
+const (
+	withName field = 1 << iota
+	withRange
+	withSum
+	withData
+	withMetadata
+)
+
+var fieldsOf = [...]field{
+	opBegin: withRange, opEnter: withName, opLeave: withMetadata, opRemove: withName,
+	opCreate: withName, opOpen: withName, opWrite: withRange | withData, opZero: withRange, opClose: withRange | withMetadata,
+	opSpecial: withName | withMetadata, opLink: withName | withData,
+	hasDir: withName, hasFile: withName | withSum, hasBlock: withRange | withSum, hasSpecial: withName | withSum, hasAlias: withName,
+	opFail: withData,
+}
+
+type message struct {
+	op             op
+	name           string
+	offset, length int64
+	sum            xxh3.Uint128
+	// data is good until the next message is read.
+	data     []byte
+	metadata metadata
+}
+
+var errMalformed = errors.New("the other helper sent a malformed stream")
+
+func malformed(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", errMalformed, fmt.Sprintf(format, args...))
+}
+
+func appendText(to []byte, text string) []byte {
+	return append(binary.AppendUvarint(to, uint64(len(text))), text...)
+}
+
+// appendHead appends all but the bytes of the data, which come last.
+func (m *message) appendHead(to []byte) []byte {
+	fields := fieldsOf[m.op]
+	to = append(to, byte(m.op))
+	if fields&withName != 0 {
+		to = appendText(to, m.name)
+	}
+	if fields&withRange != 0 {
+		to = binary.AppendUvarint(binary.AppendUvarint(to, uint64(m.offset)), uint64(m.length))
+	}
+	if fields&withSum != 0 {
+		to = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(to, m.sum.Hi), m.sum.Lo)
+	}
+	if fields&withMetadata != 0 {
+		to = m.metadata.appendTo(to)
+	}
+	if fields&withData != 0 {
+		to = binary.AppendUvarint(to, uint64(len(m.data)))
+	}
+	return to
+}
+
+// encoder writes messages in S2's framing, which compresses what it can and gives each frame a checksum.
+type encoder struct {
+	*s2.Writer
+	head []byte
+}
+
+func newEncoder(to io.Writer, frameBytes int) *encoder {
+	return &encoder{Writer: s2.NewWriter(to, s2.WriterConcurrency(1), s2.WriterBlockSize(frameBytes))}
+}
+
+func (e *encoder) encode(m *message) error {
+	e.head = m.appendHead(e.head[:0])
+	_, err := e.Write(e.head)
+	if err == nil && len(m.data) > 0 {
+		_, err = e.Write(m.data)
+	}
+	return err
+}
+
+func (e *encoder) encodeNow(m *message) error {
+	if err := e.encode(m); err != nil {
+		return err
+	}
+	return e.Flush()
+}
+
+type byteReader interface {
+	io.Reader
+	io.ByteReader
+}
+
+// decoder trusts nothing. A name that it returns is one element of a path, a range does not overflow, and every size is bounded.
+type decoder struct {
+	from   byteReader
+	buffer []byte
+	// err is the first failure. After it, every read gives zero.
+	err error
+}
+
+func newDecoder(from byteReader) *decoder {
+	return &decoder{from: from, buffer: make([]byte, chunkBytes)}
+}
+
+func framed(from io.Reader) byteReader { return s2.NewReader(from, s2.ReaderMaxBlockSize(chunkBytes)) }
+
+func (d *decoder) fail(err error) {
+	if d.err == nil {
+		d.err = err
+	}
+}
+
+func (d *decoder) check(err error) {
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		d.fail(fmt.Errorf("%w: %w", ErrBroken, err))
+	}
+}
+
+func (d *decoder) number(limit uint64) uint64 {
+	if d.err != nil {
+		return 0
+	}
+	n, err := binary.ReadUvarint(d.from)
+	if d.check(err); err == nil && n > limit {
+		d.fail(malformed("%d is more than %d", n, limit))
+	}
+	if d.err != nil {
+		return 0
+	}
+	return n
+}
+
+func (d *decoder) exactly(n uint64) []byte {
+	if d.err == nil && n > 0 {
+		_, err := io.ReadFull(d.from, d.buffer[:n])
+		d.check(err)
+	}
+	return d.buffer[:n]
+}
+
+func (d *decoder) text(limit int) string { return string(d.exactly(d.number(uint64(limit)))) }
+
+func checkName(name string) error {
+	if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
+		return malformed("%.80q is not the name of a file", name)
+	}
+	return nil
+}
+
+// decode turns opFail into an error.
+func (d *decoder) decode(m *message) error {
+	*m = message{op: op(d.number(uint64(opFail)))}
+	fields := fieldsOf[m.op]
+	if fields&withName != 0 {
+		m.name = d.text(wire.MaxNameBytes)
+		d.fail(checkName(m.name))
+	}
+	if fields&withRange != 0 {
+		m.offset = int64(d.number(math.MaxInt64))
+		m.length = int64(d.number(uint64(math.MaxInt64 - m.offset)))
+	}
+	if fields&withSum != 0 {
+		sum := d.exactly(16)
+		m.sum = xxh3.Uint128{Hi: binary.BigEndian.Uint64(sum), Lo: binary.BigEndian.Uint64(sum[8:])}
+	}
+	if fields&withMetadata != 0 {
+		m.metadata = d.metadata()
+	}
+	if fields&withData != 0 {
+		m.data = d.exactly(d.number(chunkBytes))
+	}
+	if m.op == opFail {
+		d.fail(PeerError(m.data))
+	}
+	return d.err
+}

@@ -1,0 +1,218 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/fstree"
+	"local-path-provisioner/internal/node/transfer"
+	"local-path-provisioner/internal/node/volumedir"
+)
+
+const (
+	// A pre-copy ends after a pass that sent this little or hardly less than the one before, or after so many passes.
+	littleBytes = 32 << 20
+	maxPasses   = 5
+
+	reachWithin = 30 * time.Second
+	// unmountWithin bounds the time that a workload stays down for a mount that will not go.
+	unmountWithin = 2 * time.Minute
+	// memoryGoal has the garbage collector work harder once a very large directory has filled this much.
+	memoryGoal = 56 << 20
+)
+
+// transferStep is the step Send or Receive.
+type transferStep struct {
+	step
+	endpoint *transfer.Endpoint
+	count    transfer.Counters
+
+	mu       sync.Mutex
+	progress wire.Progress
+}
+
+// transfer does work while it prints the progress, which is also how the controller learns this helper's public key.
+func (s step) transfer(work func(*transferStep, volumedir.Place) error) (err error) {
+	if s.Transfer == nil {
+		return errors.New("the request describes no transfer")
+	}
+	debug.SetMemoryLimit(memoryGoal)
+	t := &transferStep{step: s}
+	if t.endpoint, err = transfer.NewEndpoint(s.peer); err != nil {
+		return err
+	}
+	stop := every(time.Second, t.print)
+	err = s.at(volumedir.At, func(place volumedir.Place) error { return work(t, place) })
+	if stop(); err != nil {
+		// Without a message of its own, a failure would be quoted with the lines of progress before it.
+		_ = os.WriteFile(s.messageFile, []byte(err.Error()), 0o600)
+	}
+	return err
+}
+
+func (s step) peer() (peer wire.Peer) {
+	// The file is empty until the controller has introduced the two helpers.
+	content, _ := os.ReadFile(s.peerFile)
+	_ = json.Unmarshal(content, &peer)
+	return peer
+}
+
+func (t *transferStep) update(change func(*wire.Progress)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.progress)
+}
+
+func (t *transferStep) print() {
+	t.update(func(p *wire.Progress) {
+		p.Key, p.Done, p.Sent = t.endpoint.Key, t.count.Read.Load(), t.count.Sent.Load()
+		line, _ := json.Marshal(p)
+		_, _ = fmt.Fprintf(t.out, "%s%s\n", wire.TransferPrefix, line)
+	})
+}
+
+func (t *transferStep) send(place volumedir.Place) error {
+	dir, err := place.OpenOrMount()
+	if err != nil {
+		return fmt.Errorf("source of the copy: %w", err)
+	}
+	defer dir.Close()
+	listener, err := transfer.Listen(t.listen)
+	if err != nil {
+		return err
+	}
+	conn, err := t.endpoint.Accept(listener)
+	if err != nil {
+		return err
+	}
+	source := transfer.NewSource(dir, conn, t.Transfer.Bandwidth, &t.count)
+	switch t.Transfer.Kind {
+	case wire.Clone:
+		err = t.sendClone(place, dir, source)
+	case wire.PreCopy:
+		err = t.preCopy(source)
+	case wire.LastPass:
+		err = t.lastPass(place, dir, source)
+	default:
+		err = fmt.Errorf("unknown kind of transfer %q", t.Transfer.Kind)
+	}
+	return source.End(err)
+}
+
+// pass returns the bytes that it sent.
+func (t *transferStep) pass(source *transfer.Source, size fstree.Size) (int64, error) {
+	t.update(func(p *wire.Progress) {
+		// What the last pass read is the best guess at the size of this one.
+		p.Pass, p.Total = p.Pass+1, cmp.Or(t.count.Read.Swap(0), size.FileBytes, t.Bytes)
+	})
+	before := t.count.Sent.Load()
+	t.print()
+	err := source.Pass(size)
+	return t.count.Sent.Load() - before, err
+}
+
+func (t *transferStep) sendClone(place volumedir.Place, dir *fstree.Dir, source *transfer.Source) error {
+	size, err := fstree.Measure(context.Background(), dir)
+	if err != nil {
+		return err
+	}
+	if _, err := t.pass(source, size); err != nil {
+		return err
+	}
+	return transfer.CheckSource(place, dir, size)
+}
+
+func (t *transferStep) preCopy(source *transfer.Source) error {
+	for passes, before := 1, int64(0); ; passes++ {
+		sent, err := t.pass(source, fstree.Size{})
+		if err != nil || sent <= littleBytes || passes == maxPasses || passes > 1 && sent > before/5*4 {
+			return err
+		}
+		before = sent
+	}
+}
+
+func (t *transferStep) lastPass(place volumedir.Place, dir *fstree.Dir, source *transfer.Source) error {
+	for since := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		user, err := dir.MountedBy(t.nodeProc)
+		if err != nil {
+			return fmt.Errorf("cannot tell whether the volume is in use: %w", err)
+		}
+		if user == "" {
+			break
+		}
+		if time.Since(since) > unmountWithin {
+			return fmt.Errorf("the volume is still in use %s after its pods have ended: %s", unmountWithin, user)
+		}
+		t.update(func(p *wire.Progress) { p.Waiting = user })
+	}
+	t.update(func(p *wire.Progress) { p.Waiting = "" })
+	if _, err := t.pass(source, fstree.Size{}); err != nil {
+		return err
+	}
+	if user, err := dir.MountedBy(t.nodeProc); err != nil || user != "" {
+		return errors.Join(errors.New("the volume may have been used during the last pass: "+user), err)
+	}
+	return transfer.CheckStillThere(place, dir)
+}
+
+func (t *transferStep) receive(place volumedir.Place) error {
+	if err := t.record(place, false); err != nil {
+		return err
+	}
+	own, err := volumedir.Metadata(place)
+	recorded := !errors.Is(err, fs.ErrNotExist)
+	if recorded && (err != nil || t.Transfer.Kind == wire.Clone && !own.UnfinishedCopy) {
+		// A workload may have a finished clone by now, so a late helper does not start it over.
+		return err
+	}
+	target, err := place.OpenOrMount()
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	// A helper whose pod was deleted can outlive the start of the next. Some network filesystems cannot lock a directory.
+	if errors.Is(unix.Flock(target.FD(), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return target.Fail("write to", "", errors.New("an earlier helper is still at work there"))
+	}
+	conn, err := t.endpoint.Dial(reachWithin)
+	if err != nil {
+		return err
+	}
+	if recorded && !own.UnfinishedCopy {
+		// A move has gone back to its source after a last pass.
+		if err := volumedir.SetUnfinished(place, true); err != nil {
+			return errors.Join(err, conn.Close())
+		}
+	}
+	stop := every(progressInterval, func() { volumedir.MarkCopying(place) })
+	received, err := transfer.Receive(target, conn)
+	if stop(); err != nil {
+		// What a broken connection leaves is resumed. Any other failure of a clone frees its space. So does a move that
+		// has run out of it, perhaps only because a renamed file arrived before its old name went.
+		full := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
+		if full || t.Transfer.Kind == wire.Clone && !errors.Is(err, transfer.ErrBroken) {
+			err = errors.Join(err, fstree.Clear(target))
+		}
+		return err
+	}
+	if t.Transfer.Kind != wire.PreCopy {
+		if err := t.finishCopy(place, recorded); err != nil {
+			return err
+		}
+	}
+	result, _ := json.Marshal(wire.Progress{Sent: received})
+	_ = os.WriteFile(t.messageFile, result, 0o600) // It is only for a message to people.
+	return nil
+}

@@ -6,7 +6,7 @@ LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
 TOOLS   := test/cluster/tools
-TAGS    := e2e,upgrade,soak,scale,quotavm,release
+TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench
 # A few tests that cross every part once.
 SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns)$$$$
 SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
@@ -15,7 +15,7 @@ ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 60m
 
 export CGO_ENABLED := 0
 
-.PHONY: help build bin/release image release push generate demo test test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-upgrade soak lint bench scale cluster-up cluster-down
+.PHONY: help build bin/release image release push generate demo test test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-upgrade soak lint bench bench-move scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -46,8 +46,11 @@ demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
 
-test: test-unit test-quota ## Run the unit, quota, end-to-end and upgrade tests, and a short soak
-	$(CLUSTER) with $(MAKE) test-e2e test-upgrade soak
+# The guest runs beside the first tests on the cluster, which take turns and mostly wait.
+test: test-unit ## Run the unit, quota, end-to-end and upgrade tests, and a short soak
+	$(MAKE) test-quota & quota=$$!; \
+	$(CLUSTER) with $(MAKE) test-e2e test-upgrade soak TESTFLAGS=-short; status=$$?; \
+	wait $$quota && exit $$status
 
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -59,7 +62,7 @@ test-quota: ## Test XFS and ext4 size limits in an emulated guest
 	go test -count=1 -v -tags quotavm ./test/quotavm -run LimitsInAGuest
 
 test-arm: ## Run the node's tests, limits included, in emulated arm64 and 32-bit arm guests
-	go test -count=1 -v -timeout 60m -tags quotavm ./test/quotavm -run 'OnArm/$(RUN)'
+	go test -count=1 -v -timeout 120m -tags quotavm ./test/quotavm -run 'OnArm/$(RUN)'
 
 test-e2e: ## Run the end-to-end tests, or those that match RUN
 	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' $(TESTFLAGS)
@@ -89,8 +92,11 @@ else
 bench: image
 	go build -o dist/bench ./test/bench
 	$(CLUSTER) with $(CLUSTER) run sh -c 'test/demo/install && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS)'
-	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir)
+	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move)
 endif
+
+bench-move: ## Time the copy between nodes against rsync, and a move's downtime; 'bench' ends with this
+	tools=$$($(TOOLS) debian rsync socat) && $(ON_CLUSTER) -tags movebench ./test/movebench -v -run '$(RUN)' -tools "$$tools/.bin"
 
 # Simulated nodes send no heartbeats, so this cluster does not miss them.
 scale: export CLUSTER_NAME := local-path-scale

@@ -29,7 +29,11 @@ func (h helperPods) Run(ctx context.Context, t task.Task, guard *task.Guard) (ta
 	if err != nil {
 		return attempt.Result, err
 	}
-	err = attempt.Await(ctx, helper)
+	if t.Sender != nil {
+		err = attempt.AwaitTransfer(ctx, helper)
+	} else {
+		err = attempt.Await(ctx, helper)
+	}
 	if !t.Action.Durable() {
 		attempt.Discard(ctx, helper)
 	}

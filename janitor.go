@@ -72,6 +72,7 @@ func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
 		}
 		facts := rollback.FactsOf(j.Cache, op.Volume, op.Node)
 		facts.Held = op.Action != task.Create && op.Action.Durable() && j.Reservations.MayDestroy(ownership.Directory{Volume: op.Volume}) != nil
+		facts.Unpaired = j.unpaired(op)
 		reason := rollback.ReasonToForget(op, facts, time.Since(seen.since))
 		if reason == rollback.Keep && op.Action == task.Create {
 			j.Reservations.Remember(op)
@@ -84,6 +85,12 @@ func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
 		}
 	}
 	return err
+}
+
+func (j *janitor) unpaired(op task.Operation) bool {
+	_, moving := j.Cache.MoveOf(op.Volume.PV)
+	_, cloning := j.Helpers.Get(task.Create, op.Subject)
+	return (op.Action == task.Move || op.Action == task.Send) && !moving && !cloning
 }
 
 func (j *janitor) remove(ctx context.Context, op task.Operation, reason rollback.Reason) error {

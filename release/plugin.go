@@ -43,7 +43,7 @@ func pluginFiles(s source, binaries []binary) ([]file, error) {
 		"spec": map[string]any{
 			"version": s.version, "homepage": page, "platforms": platforms,
 			"shortDescription": "Manage the volumes of " + product,
-			"description":      "Lists and checks the volumes of " + product + ", and finds and restores directories that have no PV.\n",
+			"description":      "Lists, checks and moves the volumes of " + product + ", and restores directories that have no PV.\n",
 		},
 	})
 	return append(files, text("local-path.yaml", manifest)), err

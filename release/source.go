@@ -37,6 +37,9 @@ func (s *source) validate() error {
 	if !releaseVersion.MatchString(s.version) {
 		return fmt.Errorf("VERSION is %q; give one such as v0.1.0 or v0.1.0-rc.1", s.version)
 	}
+	if strings.Contains(s.registry, "://") {
+		return fmt.Errorf("REGISTRY is %q; leave out the scheme", s.registry)
+	}
 	if _, err := name.NewTag(s.image(), name.StrictValidation); err != nil {
 		return fmt.Errorf("REGISTRY is %q; give a host and a path in lower case, such as registry.example.com/team: %w", s.registry, err)
 	}

@@ -1,4 +1,4 @@
-# Immediate binding lets the provisioner choose the source's node; the pod then follows the volume.
+# With Immediate binding the copy is made on the source's node, which is quickest; the pod then follows the volume.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:

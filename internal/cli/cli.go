@@ -42,7 +42,7 @@ type connection struct {
 }
 
 func (c *connection) commands() []*cobra.Command {
-	return []*cobra.Command{c.volumesCommand(), c.doctorCommand(), c.orphansCommand(), c.restoreCommand()}
+	return []*cobra.Command{c.volumesCommand(), c.doctorCommand(), c.orphansCommand(), c.restoreCommand(), c.moveCommand(), c.evacuateCommand()}
 }
 
 // attach gives cmd the connection's flags, and has it call run with a session.

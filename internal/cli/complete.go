@@ -24,13 +24,14 @@ type lookUp func(context.Context, kubernetes.Interface) []string
 // complete has a shell complete the values of those of these flags that cmd has.
 func (c *connection) complete(cmd *cobra.Command) {
 	all := metav1.ListOptions{}
+	nodes := func(ctx context.Context, client kubernetes.Interface) []string {
+		return names(client.CoreV1().Nodes().List(ctx, all))
+	}
 	for flag, values := range map[string]lookUp{
 		clientcmd.FlagNamespace: func(ctx context.Context, client kubernetes.Interface) []string {
 			return names(client.CoreV1().Namespaces().List(ctx, all))
 		},
-		"node": func(ctx context.Context, client kubernetes.Interface) []string {
-			return names(client.CoreV1().Nodes().List(ctx, all))
-		},
+		"node": nodes, "to-node": nodes,
 		"class": func(ctx context.Context, client kubernetes.Interface) []string {
 			return names(client.StorageV1().StorageClasses().List(ctx, all))
 		},

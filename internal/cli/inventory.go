@@ -78,6 +78,9 @@ func (inv *inventory) listVolumes(ctx context.Context, client kubernetes.Interfa
 	err := inv.cache.ListVolumes(ctx, client)
 	for _, pv := range inv.cache.Volumes.List() {
 		inv.add(volume.FromPV(pv), pv)
+		if source, moving := volume.MoveSource(pv); moving {
+			inv.add(source, pv)
+		}
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
+	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -34,9 +36,38 @@ type volumeRow struct {
 	Limited   bool      `json:"limited"`
 	Created   time.Time `json:"created"`
 	// OnDelete is what becomes of the data when the claim is deleted: "wipe", "archive" or "keep".
-	OnDelete string `json:"onDelete"`
+	OnDelete string   `json:"onDelete"`
+	Move     *moveRow `json:"move,omitempty"`
 
 	holder holder
+}
+
+// moveRow is a move that is under way. Its bytes are those of the present pass.
+type moveRow struct {
+	Phase      move.Phase `json:"phase"`
+	Node       string     `json:"node"`
+	Path       string     `json:"path"`
+	DoneBytes  int64      `json:"doneBytes"`
+	TotalBytes int64      `json:"totalBytes"`
+	Message    string     `json:"message,omitempty"`
+}
+
+func describeMove(inv *inventory, pv string) *moveRow {
+	if t := trackedIn(inv.cache, pv); t != nil {
+		for _, v := range t.Volumes {
+			if v.Source.PV == pv {
+				return &moveRow{t.Phase, t.Node, v.Target.Path, v.Progress.Done, max(v.Progress.Done, cmp.Or(v.Progress.Total, v.Used)), t.Message}
+			}
+		}
+	}
+	return nil
+}
+
+func (m *moveRow) String() string {
+	if m == nil {
+		return ""
+	}
+	return fmt.Sprintf("to %s: %s %s", m.Node, m.Phase, bar(m.DoneBytes, m.TotalBytes))
 }
 
 type volumesOptions struct {
@@ -69,7 +100,7 @@ func (o volumesOptions) run(ctx context.Context, s *session) error {
 	}
 	var rows []*volumeRow
 	for _, h := range inv.holders {
-		if volume.MadeBy(h.pv, s.install.Provisioner) && (o.allNamespaces || h.Claim.Namespace == s.namespace) &&
+		if _, record := volume.MoveSource(h.pv); !record && volume.MadeBy(h.pv, s.install.Provisioner) && (o.allNamespaces || h.Claim.Namespace == s.namespace) &&
 			(o.node == "" || h.Node.Name == o.node) {
 			rows = append(rows, describeVolume(inv, h))
 		}
@@ -85,14 +116,15 @@ func (o volumesOptions) run(ctx context.Context, s *session) error {
 	if o.allNamespaces {
 		none = "No volumes found."
 	}
-	return errors.Join(list(s.console, o.output, rows, o.columns(), none), incomplete)
+	moving := slices.ContainsFunc(rows, func(r *volumeRow) bool { return r.Move != nil })
+	return errors.Join(list(s.console, o.output, rows, o.columns(moving), none), incomplete)
 }
 
 func describeVolume(inv *inventory, h holder) *volumeRow {
 	return &volumeRow{
 		Namespace: h.Claim.Namespace, Claim: h.Claim.Name, Node: h.Node.String(), Path: h.Path, SizeBytes: h.Bytes,
 		State: stateOf(inv, h), Volume: h.PV, Class: h.Class, Policy: string(h.pv.Spec.PersistentVolumeReclaimPolicy),
-		Limited: h.LimitID != "", Created: h.pv.CreationTimestamp.UTC(), OnDelete: onDelete(h), holder: h,
+		Limited: h.LimitID != "", Created: h.pv.CreationTimestamp.UTC(), OnDelete: onDelete(h), Move: describeMove(inv, h.PV), holder: h,
 	}
 }
 
@@ -115,6 +147,9 @@ func stateOf(inv *inventory, h holder) string {
 		states[0] = "Archived"
 	case h.pv.DeletionTimestamp != nil:
 		states = append(states, "Terminating")
+	}
+	if _, moving := inv.cache.MoveOf(h.PV); moving {
+		states = append(states, "Moving")
 	}
 	switch {
 	case errors.Is(h.lost, kube.ErrNodeGone):
@@ -154,7 +189,7 @@ func measure(ctx context.Context, s *session, inv *inventory, rows []*volumeRow)
 	return err
 }
 
-func (o volumesOptions) columns() []column[*volumeRow] {
+func (o volumesOptions) columns(moving bool) []column[*volumeRow] {
 	wide := o.output.value == formatWide
 	ifMeasured := func(text func(used, of int64) string) func(*volumeRow) string {
 		return func(r *volumeRow) string {
@@ -173,6 +208,7 @@ func (o volumesOptions) columns() []column[*volumeRow] {
 		{"USAGE", o.usage, ifMeasured(bar)},
 		{"STATE", true, func(r *volumeRow) string { return r.State }},
 		{"PATH", true, func(r *volumeRow) string { return r.Path }},
+		{"MOVE", moving, func(r *volumeRow) string { return r.Move.String() }},
 		{"VOLUME", wide, func(r *volumeRow) string { return r.Volume }},
 		{"CLASS", wide, func(r *volumeRow) string { return r.Class }},
 		{"POLICY", wide, func(r *volumeRow) string { return r.Policy }},

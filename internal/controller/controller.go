@@ -12,6 +12,7 @@ import (
 	"local-path-provisioner/internal/controller/archive"
 	"local-path-provisioner/internal/controller/dispatch"
 	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/controller/mover"
 	"local-path-provisioner/internal/controller/nodeloss"
 	"local-path-provisioner/internal/controller/placement"
 	"local-path-provisioner/internal/controller/provision"
@@ -83,8 +84,12 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 
 	resizer := resize.Resizer{Client: c.Client, Cache: c.Cache, Placer: c.Reserver.Placer, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log}
 	lost := &nodeloss.Claims{Client: c.Client, Cache: c.Cache, Absence: c.Deleter.Absence, Events: c.Events, Log: c.Log, AllowRecreate: c.Flags.AllowRecreate}
-	loops := []func(context.Context){c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, lost.Run, c.retryOnReload}
-	collectors := []prometheus.Collector{metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}}
+	moves := &mover.Mover{
+		Client: c.Client, Cache: c.Cache, Operations: c.Helpers, Runner: c.Helpers, Placer: c.Reserver.Placer, Config: c.Config.Load,
+		Events: c.Events, Metrics: c.Metrics, Log: c.Log, Allowed: c.Flags.AllowMove, AllowQuotas: c.Flags.AllowQuotas, HelpersPerNode: c.Flags.HelpersPerNode,
+	}
+	loops := []func(context.Context){c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, lost.Run, moves.Run, c.retryOnReload}
+	collectors := []prometheus.Collector{metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}, moves}
 	if c.Flags.SurveyInterval > 0 {
 		surveyor := &usage.Surveyor{Interval: c.Flags.SurveyInterval, Cache: c.Cache, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log}
 		loops, collectors = append(loops, surveyor.Run), append(collectors, surveyor)

@@ -122,11 +122,11 @@ func TestIdleLeaderSeldomWritesAndKeepsItsLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var writes atomic.Int32
 		client := kubetest.Client()
-		leader, standby := runReplica(t, client, "leader", 0), runReplica(t, client, "standby", 0)
 		client.PrependReactor("update", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
 			writes.Add(1)
 			return false, nil, nil
 		})
+		leader, standby := runReplica(t, client, "leader", 0), runReplica(t, client, "standby", 0)
 		if time.Sleep(time.Hour); writes.Load() > 360 || leader.terms.Load() != 1 || standby.terms.Load() != 0 {
 			t.Errorf("in an idle hour: %d writes, and the two led %d and %d times", writes.Load(), leader.terms.Load(), standby.terms.Load())
 		}

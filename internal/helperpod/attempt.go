@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -57,7 +58,8 @@ func (a *Attempt) Existing() (helper *Helper, adoptable bool) {
 	return helper, helper.Matches(a.task) && state != task.Failed && state != task.Stopping
 }
 
-// EnsureEnded reports whether a helper that cannot be adopted has ended, or there is none. It stops one that runs no step.
+// EnsureEnded reports whether a helper that cannot be adopted has ended, or there is none. It stops one that runs no step,
+// or a transfer, which would wait for its peer for ever.
 func (a *Attempt) EnsureEnded(ctx context.Context, old *Helper) (ended bool, err error) {
 	if old == nil {
 		return true, nil
@@ -68,7 +70,7 @@ func (a *Attempt) EnsureEnded(ctx context.Context, old *Helper) (ended bool, err
 	switch state := old.Progress().State; {
 	case state.Ended():
 		return true, nil
-	case state == task.Waiting || state == task.Stalled:
+	case state == task.Waiting || state == task.Stalled || runs(old, wire.Send) || runs(old, wire.Receive):
 		return false, a.pods.Stop(ctx, old.Pod)
 	}
 	return false, a.ready(old.Spec.NodeName)
@@ -113,7 +115,7 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod) error {
 	node := pod.Spec.NodeName
 	// A helper that only reads does not wait, and the scheduler finds a place for one with no node.
-	if err := a.ready(node); err != nil || a.task.Observes() || node == "" || a.release != nil {
+	if err := a.ready(node); err != nil || a.task.ReadsOnly() || node == "" || a.release != nil {
 		return err
 	}
 	kind := kindOf(a.task.Action, a.task.Volume)
@@ -161,7 +163,7 @@ func (a *Attempt) awaitCached(ctx context.Context, created *corev1.Pod) error {
 func (a *Attempt) Discard(ctx context.Context, helper *Helper) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if now, ok := a.current(helper.Pod); ok && (now.Progress().State != task.Running || a.task.Observes()) {
+	if now, ok := a.current(helper.Pod); ok && (now.Progress().State != task.Running || a.task.ReadsOnly()) {
 		if op := now.Operation(); a.Forget(ctx, op) == nil {
 			_ = task.AwaitForgotten(ctx, a.Store, op)
 		}

@@ -123,7 +123,7 @@ func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) 
 		// Another node can do it, and this one could not even stop the pod.
 		return errors.Join(err, a.pods.Remove(ctx, helper.Pod))
 	}
-	if Stranded(helper.Pod) && now.age() >= 5*time.Second {
+	if Stranded(helper.Pod, now.age()) {
 		// A step may have run without its node reporting it, so the pod stays as the record.
 		cause := CannotStart(helper.Pod, helper.Metadata, errors.New("its pod's sandbox died, as when the node restarts; another pod takes its place"))
 		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
@@ -178,7 +178,7 @@ func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) 
 		return nil
 	}
 	timeout := a.config().Config.Timeout()
-	if a.task.Observes() || !now.elapsed(timeout, 10*time.Minute) {
+	if a.task.ReadsOnly() || now.step.Name == string(wire.Receive) || !now.elapsed(timeout, 10*time.Minute) {
 		return nil
 	}
 	late := fmt.Sprintf("%s is still running on %s for %s after %s (cmdTimeoutSeconds is %.0f)",

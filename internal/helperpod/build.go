@@ -127,7 +127,7 @@ func (b builder) native() bool {
 }
 
 func (b builder) records(step task.Step) bool {
-	return step.Script == task.Setup && b.native() || slices.Contains([]wire.Verb{wire.Prepare, wire.Limit, wire.Copy}, step.Verb)
+	return step.Script == task.Setup && b.native() || slices.Contains([]wire.Verb{wire.Prepare, wire.Limit, wire.Copy, wire.Receive}, step.Verb)
 }
 
 func (b builder) needs(step task.Step) bool {

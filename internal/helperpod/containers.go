@@ -51,15 +51,15 @@ func (b builder) scripted(step task.Step) (corev1.Container, error) {
 		c.Env = setVariable(c.Env, variable[0], variable[1])
 	}
 
-	program := b.version.Config.SetupCommand
+	program, action := b.version.Config.SetupCommand, task.Create
 	if step.Script == task.Teardown {
-		program = b.version.Config.TeardownCommand
+		program, action = b.version.Config.TeardownCommand, task.Delete
 	}
 	c.Command = []string{"/bin/sh", path.Join(scriptDir, string(step.Script))}
 	if program != "" {
 		c.Command = []string{literal(program)}
 	}
-	c.Args = []string{"-p", literal(dir), "-s", size, "-m", mode, "-a", string(b.task.Action)}
+	c.Args = []string{"-p", literal(dir), "-s", size, "-m", mode, "-a", string(action)}
 	return c, nil
 }
 
@@ -75,9 +75,11 @@ func setVariable(env []corev1.EnvVar, name, value string) []corev1.EnvVar {
 // literal keeps the kubelet from rewriting $$ and $(NAME).
 func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 
+func containerOf(verb wire.Verb) string { return "volume-" + string(verb) }
+
 func (b builder) builtin(step task.Step) (corev1.Container, error) {
 	c := corev1.Container{
-		Name:            "volume-" + string(step.Verb),
+		Name:            containerOf(step.Verb),
 		Image:           cmp.Or(b.OwnImage, b.HelperImage, b.template.Image),
 		Command:         []string{task.Binary, "volume", string(step.Verb)},
 		Resources:       b.template.Resources,
@@ -110,7 +112,7 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		},
 		AllowPrivilegeEscalation: new(false),
 	}
-	if b.task.Observes() {
+	if b.task.ReadsOnly() {
 		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
 	}
 	if b.setsQuota(verb) {
@@ -119,7 +121,7 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		security.AllowPrivilegeEscalation = nil
 	}
 	// Other steps work as the scripts' user, whom a filesystem that squashes root may know better.
-	if b.setsQuota(verb) || verb == wire.Copy || b.task.Observes() {
+	if b.setsQuota(verb) || verb == wire.Copy || verb == wire.Receive || b.task.ReadsOnly() {
 		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = new(int64(0)), new(int64(0)), new(false)
 	}
 	return security

@@ -15,6 +15,7 @@ const (
 	dataVolume   = "data"
 	scriptVolume = "script"
 	sourceVolume = "clone-source"
+	procVolume   = "node-proc"
 
 	scriptDir = "/script"
 	// annFile, followed by a name, is the annotation that becomes that file in scriptDir.
@@ -37,11 +38,23 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	if b.task.Observes() {
 		return []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, wire.HostRoot)}
 	}
+	if verb == wire.Send {
+		mounts := []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, b.task.Volume.Root())}
+		if b.checksMounts() {
+			mounts = append(mounts, readOnly(procVolume, wire.NodeProc))
+		}
+		return mounts
+	}
 	mounts := []corev1.VolumeMount{scriptMount(), {Name: dataVolume, MountPath: b.task.Volume.Root()}}
 	if verb == wire.Copy {
 		mounts = append(mounts, readOnly(sourceVolume, wire.SourceRoot))
 	}
 	return mounts
+}
+
+// checksMounts reports whether the task must see that none of its node's processes has the volume mounted.
+func (b builder) checksMounts() bool {
+	return b.task.Action == task.Send && b.task.Request.Transfer.Kind == wire.LastPass
 }
 
 // mount adds the volumes that the steps' mounts name.
@@ -51,12 +64,15 @@ func (b builder) mount(pod *corev1.Pod) {
 	switch {
 	case b.task.Observes():
 		data = hostPath(dataVolume, "/", corev1.HostPathDirectory)
-	case v.RequireBase:
+	case v.RequireBase || b.task.Action == task.Send:
 		data = hostPath(dataVolume, v.Root(), corev1.HostPathDirectory)
 	}
 	pod.Spec.Volumes = append(slices.DeleteFunc(pod.Spec.Volumes, func(theirs corev1.Volume) bool {
 		return theirs.Name == dataVolume || theirs.Name == scriptVolume
 	}), data, b.files(pod.Annotations))
+	if b.checksMounts() {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(procVolume, "/proc", corev1.HostPathDirectory))
+	}
 	if b.task.Request.Source != "" {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(sourceVolume, v.Making.Source.Base, corev1.HostPathDirectory))
 	}
@@ -79,6 +95,10 @@ func (b builder) files(annotations map[string]string) corev1.Volume {
 	if b.script() != "" {
 		add(string(task.Setup), b.version.Setup)
 		add(string(task.Teardown), b.version.Teardown)
+	}
+	if b.task.Request.Transfer != nil {
+		// This one does change under the pod.
+		add(path.Base(wire.PeerFile), "")
 	}
 	add(path.Base(wire.RequestFile), encode(b.task.Request))
 	return corev1.Volume{Name: scriptVolume, VolumeSource: corev1.VolumeSource{DownwardAPI: source}}

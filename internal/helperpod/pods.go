@@ -3,6 +3,7 @@ package helperpod
 import (
 	"context"
 	"fmt"
+	"path"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"local-path-provisioner/internal/api/wire"
 )
 
 // Pods are the pods of the helpers' namespace.
@@ -75,6 +78,15 @@ func (p Pods) Stop(ctx context.Context, pod *corev1.Pod) error {
 	patch := fmt.Sprintf(`{"metadata":{"uid":%q},"spec":{"activeDeadlineSeconds":%d}}`, pod.UID, StopDeadline)
 	if _, err := p.Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("stopping helper pod %s: %w", pod.Name, err)
+	}
+	return nil
+}
+
+// setPeer fills in that very pod's wire.PeerFile. The kubelet rewrites the file as soon as it sees the pod change.
+func (p Pods) setPeer(ctx context.Context, pod *corev1.Pod, peer wire.Peer) error {
+	patch := encode(map[string]any{"metadata": map[string]any{"uid": pod.UID, "annotations": map[string]string{annFile + path.Base(wire.PeerFile): encode(peer)}}})
+	if _, err := p.Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
+		return fmt.Errorf("telling helper pod %s of the other: %w", pod.Name, err)
 	}
 	return nil
 }

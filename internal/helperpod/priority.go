@@ -18,7 +18,7 @@ func setPriority(spec *corev1.PodSpec, t task.Task, underPressure bool) {
 	switch {
 	case underPressure && !critical:
 		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = nodeCritical, nil, nil
-	case !underPressure && (t.Observes() || t.Action == task.Create && critical):
+	case !underPressure && (t.ReadsOnly() || (t.Action == task.Create || t.Action == task.Move) && critical):
 		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
@@ -88,6 +89,10 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 		case wire.Survey:
 			// Where the message is no report, the log has it.
 			_ = json.Unmarshal([]byte(strings.TrimPrefix(state.Terminated.Message, wire.ReportPrefix)), &s.Result.Report)
+		case wire.Receive:
+			var got wire.Progress
+			_ = json.Unmarshal([]byte(state.Terminated.Message), &got)
+			s.Result.Sent = got.Sent
 		case wire.Prepare:
 			s.Result.Prepared = true
 		case wire.Limit:
@@ -129,15 +134,20 @@ func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) error {
 	return nil
 }
 
-// Stranded reports whether the pod lost its sandbox, as in a reboot, after a container was made in it.
+// Stranded reports whether a pod that has waited so long for its next step has lost its sandbox, as in a reboot, after a container was made in it.
 // The kubelet gives no new one to a pod that never restarts, and if no container failed it leaves the pod Pending for ever.
-func Stranded(pod *corev1.Pod) bool {
-	noSandbox := func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionFalse
+func Stranded(pod *corev1.Pod, waited time.Duration) bool {
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	if !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.ContainerID != "" }) {
+		return false
 	}
-	made := func(s corev1.ContainerStatus) bool { return s.ContainerID != "" }
-	return slices.ContainsFunc(pod.Status.Conditions, noSandbox) &&
-		slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), made)
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReadyToStartContainers {
+			return condition.Status == corev1.ConditionFalse && waited >= 5*time.Second
+		}
+	}
+	// Before Kubernetes 1.29 a kubelet does not tell of the sandbox, so there is only the silence to go by.
+	return waited >= time.Minute && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
 }
 
 // CannotStart words the cause of a helper's not starting.

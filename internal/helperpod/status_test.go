@@ -3,6 +3,7 @@ package helperpod_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,9 +79,13 @@ func TestOnlyAPodThatLostItsSandboxIsStranded(t *testing.T) {
 			Conditions:            []corev1.PodCondition{{Type: corev1.PodReadyToStartContainers, Status: c.sandbox}},
 			InitContainerStatuses: []corev1.ContainerStatus{{ContainerID: c.containerID}},
 		}}
-		if got := helperpod.Stranded(pod); got != c.want {
+		if got := helperpod.Stranded(pod, time.Hour); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
+	}
+	old := &corev1.Pod{Status: corev1.PodStatus{InitContainerStatuses: []corev1.ContainerStatus{{ContainerID: "containerd://1"}}}}
+	if helperpod.Stranded(old, 30*time.Second) || !helperpod.Stranded(old, time.Minute) {
+		t.Error("where the kubelet does not tell of the sandbox, want a minute's patience")
 	}
 }
 

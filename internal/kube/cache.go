@@ -57,6 +57,15 @@ func (c *Cache) OurVolume(name string) (*corev1.PersistentVolume, bool) {
 	return pv, true
 }
 
+// MoveOf returns the record of a PV's move, if it is being moved.
+func (c *Cache) MoveOf(pv string) (*corev1.PersistentVolume, bool) {
+	record, ok := c.Volumes.Get(volume.MovePVName(pv))
+	if ok {
+		_, ok = volume.MoveSource(record)
+	}
+	return record, ok
+}
+
 // OurVolumesOn returns this provisioner's volumes on a node's own disks or, for nil, on shared filesystems.
 func (c *Cache) OurVolumesOn(node *corev1.Node) []volume.Volume {
 	var volumes []volume.Volume

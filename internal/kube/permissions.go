@@ -29,6 +29,15 @@ func NeededPermissions(namespace string) []Permission {
 	}
 }
 
+// MovePermissions are what moves need besides.
+func MovePermissions() []Permission {
+	return []Permission{
+		{Resource: "pods", Verbs: "list"},
+		{Resource: "pods/eviction", Verbs: "create"},
+		{Resource: "persistentvolumeclaims", Verbs: "patch"},
+	}
+}
+
 // Denied describes the verbs that allowed says no to, such as "get, list pods in namespace a". It returns "" if there is none.
 func (p Permission) Denied(allowed func(authorizationv1.ResourceAttributes) (bool, error)) (string, error) {
 	name, subresource, _ := strings.Cut(p.Resource, "/")

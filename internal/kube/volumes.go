@@ -7,12 +7,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
 )
 
 const (
 	indexPlace    = "place"
 	indexReleased = "released"
+	indexMove     = "move"
 
 	// placeShared can be neither a node's name nor a label.
 	placeShared = "/shared"
@@ -26,6 +28,9 @@ type Volumes struct {
 func newVolumes(client kubernetes.Interface, log logrus.FieldLogger) Volumes {
 	informer := coreinformers.NewPersistentVolumeInformer(client, 0, cache.Indexers{
 		indexPlace: IndexBy(placeOf),
+		indexMove: indexIf(func(pv *corev1.PersistentVolume) (string, bool) {
+			return indexMove, pv.Annotations[move.AnnState] != ""
+		}),
 		indexReleased: indexIf(func(pv *corev1.PersistentVolume) (string, bool) {
 			if ref := pv.Spec.ClaimRef; ref != nil && pv.Status.Phase == corev1.VolumeReleased {
 				return ref.Namespace + "/" + ref.Name, true
@@ -33,7 +38,12 @@ func newVolumes(client kubernetes.Interface, log logrus.FieldLogger) Volumes {
 			return "", false
 		}),
 	})
-	IndexByDirectory(informer, func(pv *corev1.PersistentVolume) []string { return []string{volume.PathOf(pv)} })
+	IndexByDirectory(informer, func(pv *corev1.PersistentVolume) []string {
+		if source, ok := volume.MoveSource(pv); ok {
+			return []string{volume.PathOf(pv), source.Path}
+		}
+		return []string{volume.PathOf(pv)}
+	})
 	return Volumes{watch(log, informer, func(pv *corev1.PersistentVolume) {
 		delete(pv.Annotations, corev1.LastAppliedConfigAnnotation)
 	})}
@@ -49,6 +59,9 @@ func placeOf(pv *corev1.PersistentVolume) []string {
 	}
 	return []string{v.Node.Name, v.Node.Label()}
 }
+
+// Moves returns the records that hold the state of a move.
+func (v Volumes) Moves() []*corev1.PersistentVolume { return v.ByIndex(indexMove, indexMove) }
 
 // ReleasedBy returns the Released PVs of the claims that had this namespace/name.
 func (v Volumes) ReleasedBy(claim string) []*corev1.PersistentVolume {

@@ -69,7 +69,7 @@ func (s State) Lookalikes(d Directory) []string {
 	}
 	for _, v := range s.beingMade() {
 		consider(v)
-		consider(volume.Volume{Base: v.Making.Source.Base, Path: v.Making.Source.Path, Shared: v.Making.Source.Shared, Node: v.Node})
+		consider(v.Making.Source.Volume(v.Node))
 	}
 	return sets.List(paths)
 }

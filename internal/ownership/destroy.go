@@ -89,6 +89,8 @@ func heldByAnother(d Directory, holders []holder) (held *HeldError) {
 		switch {
 		case d.Orphan:
 			return heldBy(other.PV, "%s has %s", other, other.Path)
+		case other.moving:
+			return heldBy(other.PV, "%s is held by %s until that move ends", d.Where(), other)
 		case other.willNotWipe && halfMade:
 			// Two rollbacks would wait for each other, and neither removes data.
 		case other.willNotWipe:
@@ -111,7 +113,8 @@ func heldByAnother(d Directory, holders []holder) (held *HeldError) {
 func (s State) reader(d Directory) string {
 	reads := func(clone volume.Volume) bool {
 		from := clone.Making.Source
-		source := volume.Volume{PV: from.PV, Path: d.Aliases.respell(from.Path), Shared: from.Shared, Node: clone.Node}
+		source := from.Volume(clone.Node)
+		source.Path = d.Aliases.respell(from.Path)
 		return clone.IsClone() && clone.PV != d.PV && (from.PV == d.PV || volume.Overlap(source.Path, d.Path) && s.MayShareDisk(d, source))
 	}
 	for _, res := range s.Reserved {

@@ -23,6 +23,8 @@ type holder struct {
 	beingDeleted bool
 	// willNotWipe is being deleted, and can no longer be counted on to wipe the directory.
 	willNotWipe bool
+	// moving is the source or the target of a move, whose record is the PV.
+	moving bool
 	// operation is the helper pod that is at work there, if the volume has no PV.
 	operation string
 }
@@ -63,7 +65,14 @@ func (s State) holders(d Directory) []holder {
 		}
 	}
 	for _, pv := range pvs {
-		if other := volume.FromPV(pv); counts(d, other, pv) {
+		other := volume.FromPV(pv)
+		if source, moving := volume.MoveSource(pv); moving {
+			// A move that is ending hands one of its directories to a PV that is to remove it.
+			if source.PV = pv.Name; other.Of != d.Of {
+				add(pv.Name, holder{Volume: other, moving: true})
+				add(pv.Name+"/source", holder{Volume: source, moving: true})
+			}
+		} else if counts(d, other, pv) {
 			add(pv.Name, holder{
 				Volume: other, beingDeleted: volume.Reclaimable(pv), willNotWipe: volume.Reclaimable(pv) && s.WillNotWipe.Has(pv.UID),
 				retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,

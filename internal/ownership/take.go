@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,16 @@ func (s State) MayTake(d Directory) (inUse bool, err error) {
 	return slices.ContainsFunc(holders, func(other holder) bool { return !other.making }), nil
 }
 
+// Alone names another volume whose directory equals, holds or lies in this one. A helper that only reads it is none.
+func (s State) Alone(d Directory) error {
+	for _, other := range s.holders(d) {
+		if other.operation == "" || other.PV != d.PV {
+			return fmt.Errorf("%s is shared with %s, which has %s", d.Where(), other, other.Path)
+		}
+	}
+	return nil
+}
+
 // mayCopy reports whether the source is whole, and either stays or has been kept for this clone.
 func (s State) mayCopy(clone volume.Claim, source string) bool {
 	pv, ok := s.Cache.Volumes.Get(source)
@@ -35,6 +46,8 @@ func mayTake(v volume.Volume, holders []holder) error {
 		// A PV with no record has only its class to vouch that it is meant to be shared.
 		shareable := v.Shareable && (other.Shareable || other.Base == "" && other.Class == v.Class)
 		switch {
+		case other.moving:
+			return task.BlockedOn(other.PV, "%s is held by %s until that move ends", other.Where(), other)
 		case other.beingDeleted || predecessor && !other.retained:
 			return task.BlockedOn(other.PV, "waiting for volume %s to be removed from %s", other.PV, other.Where())
 		case same && (v.IsClone() || other.IsClone()):

@@ -24,11 +24,13 @@ func fillVolume(e *kit.Env, dir string) {
 }
 
 // describeVolume gives content and metadata, and whether the sparse file has kept its hole.
-func describeVolume(e *kit.Env, dir string) string {
+func describeVolume(e *kit.Env, dir string) string { return describeOn(e, kit.Node2, dir) }
+
+func describeOn(e *kit.Env, node, dir string) string {
 	colour := make([]byte, 16)
-	n, err := unix.Getxattr(e.NodePath(kit.Node2, dir+"/sub/f"), "user.colour", colour)
+	n, err := unix.Getxattr(e.NodePath(node, dir+"/sub/f"), "user.colour", colour)
 	e.Must(err)
-	return string(colour[:n]) + e.OnNode(kit.Node2, `cd "$1" && find . -printf '%p %y %m %U:%G %n %l %Ts\n' | sort | md5sum &&
+	return string(colour[:n]) + e.OnNode(node, `cd "$1" && find . -printf '%p %y %m %U:%G %n %l %Ts\n' | sort | md5sum &&
 		find . -maxdepth 2 -printf '%p %y %m %U:%G %l\n' | sort && md5sum sub/f && stat -c %s sparse && tail -c 4 sparse &&
 		echo "hole $(($(stat -c %b sparse) < 10000))"`, dir)
 }
@@ -40,7 +42,7 @@ func wantSameVolumes(e *kit.Env, got, want string) {
 	}
 }
 
-func TestCloneEqualsItsSourceOnItsNode(t *testing.T) {
+func TestCloneEqualsItsSourceOnEitherNode(t *testing.T) {
 	e := kit.Parallel(t).Install()
 	e.CreateClaim("early", cloneOfSource, kit.OfClass(e.CreateClass(map[string]string{"pathPattern": byClaimName}, kit.Immediate)))
 	e.AwaitEvent("early", "source does not exist")
@@ -49,15 +51,14 @@ func TestCloneEqualsItsSourceOnItsNode(t *testing.T) {
 	fillVolume(e, kit.DirOf(source))
 
 	e.CreateClaim("small", cloneOfSource, kit.On(kit.Node2), kit.Sized("1Mi"))
-	e.CreateClaim("astray", cloneOfSource, kit.On(kit.Node1))
+	e.CreateClaim("elsewhere", cloneOfSource, kit.On(kit.Node1))
 	patterned := kit.OfClass(e.CreateClass(map[string]string{"pathPattern": byClaimName}, kit.Immediate))
 	e.WriteFile(kit.Node2, e.Base+"/"+e.Namespace+"/occupied/f", "someone's")
 	e.CreateClaim("occupied", cloneOfSource, patterned)
 	e.CreateClaim("copy", cloneOfSource, patterned)
 
 	e.AwaitEvent("small", "more than the 1Mi requested")
-	e.AwaitEvent("astray", "source's node, node2", "nodeSelector kubernetes.io/hostname=node2")
-	awaitRescheduled(e, "astray")
+	wantSameVolumes(e, describeOn(e, kit.Node1, kit.DirOf(e.AwaitBound("elsewhere"))), describeVolume(e, kit.DirOf(source)))
 	pv := e.AwaitBound("copy")
 	wantText(e, "the clone's node", kit.NodeOf(pv), kit.Node2)
 	wantSameVolumes(e, describeVolume(e, kit.DirOf(pv)), describeVolume(e, kit.DirOf(source)))
@@ -107,10 +108,12 @@ func TestUnfinishedCloneOfADeletedClaimIsRemoved(t *testing.T) {
 }
 
 // holdFile makes a file on node2 that nobody can open until release, or until the kernel's 45 s of patience end.
-func holdFile(e *kit.Env, file string) (release func()) {
+func holdFile(e *kit.Env, file string) (release func()) { return holdFileOn(e, kit.Node2, file) }
+
+func holdFileOn(e *kit.Env, node, file string) (release func()) {
 	e.T.Helper()
-	e.WriteFile(kit.Node2, file, "held")
-	fd, err := unix.Open(e.NodePath(kit.Node2, file), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	e.WriteFile(node, file, "held")
+	fd, err := unix.Open(e.NodePath(node, file), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	e.Must(err)
 	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
 	e.Must(err)
@@ -216,4 +219,46 @@ func TestCloneThatSharesBlocksNeedsNoSpace(t *testing.T) {
 	e.OnNode(kit.Node2, `head -c 100M /dev/zero >"$1/f" && sync -f "$1" && [ "$(df -m --output=avail "$1" | tail -1)" -lt 100 ]`, kit.DirOf(source))
 	pv := e.Provision("copy", kit.Node2, cloneOfSource)
 	e.OnNode(kit.Node2, `cmp "$1/f" "$2/f"`, kit.DirOf(source), kit.DirOf(pv))
+}
+
+func TestCloneToAnotherNodeResumesAndKeepsItsSource(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection())
+	source := e.Provision("source", kit.Node2)
+	fillVolume(e, kit.DirOf(source))
+	release := holdFile(e, kit.DirOf(source)+"/zz-held")
+	want := describeVolume(e, kit.DirOf(source))
+
+	claim := e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node1))
+	e.AwaitEvent("copy", "Normal Copying", "from node2 to node1")
+	for _, pod := range e.Helpers() {
+		if text := kit.JSON(pod); strings.Contains(text, "PRIVATE") {
+			t.Errorf("a pod holds a key: %s", text)
+		}
+	}
+	e.DeleteClaim("source")
+	e.AwaitEvent(source.Name, "is being copied to "+pvNameOf(claim))
+	e.KillController()
+	e.Signal(e.AwaitHelper("send", corev1.PodRunning), "SIGKILL")
+	e.AwaitHelper("create", corev1.PodFailed)
+	if !e.Exists(kit.Node1, usualDir(e, claim)+"/hard") {
+		t.Error("what had arrived was thrown away")
+	}
+	release()
+	e.StartController()
+
+	wantSameVolumes(e, describeOn(e, kit.Node1, kit.DirOf(e.AwaitBound("copy"))), want)
+	e.AwaitPVGone(source.Name)
+	e.AwaitNoHelpers()
+}
+
+func TestCloneToAFullDiskOfAnotherNodeIsNotStarted(t *testing.T) {
+	e := kit.Parallel(t).Install()
+	e.MountDisk(kit.Node1, e.Base, kit.Tmpfs, "8M")
+	source := e.Provision("source", kit.Node2)
+	e.OnNode(kit.Node2, `head -c 12M /dev/zero >"$1/f"`, kit.DirOf(source))
+	claim := e.CreateClaim("copy", cloneOfSource, kit.On(kit.Node1))
+	e.AwaitEvent("copy", "Warning", "the copy needs 12 MiB")
+	e.DeleteClaim("copy")
+	e.AwaitRemoved(kit.Node1, usualDir(e, claim))
+	e.AwaitNoHelpers()
 }

@@ -100,7 +100,8 @@ func TestFullDiskIsSeenAndFreed(t *testing.T) {
 }
 
 func TestNodeAtItsPodLimitLosesNoWorkloadToACreateOrASurvey(t *testing.T) {
-	e := kit.Exclusive(t).Install(kit.WithEnv("SURVEY_INTERVAL", "2s"))
+	// More frequent surveys would keep the node's one place for a pod to themselves.
+	e := kit.Exclusive(t).Install(kit.WithEnv("SURVEY_INTERVAL", "15s"))
 	e.Provision("db", kit.Node2)
 	e.StartPod("workload", "db")
 	e.RestartKubelet(kit.Node2, "--max-pods=1")

@@ -40,7 +40,7 @@ func TestVolumeAttributesClassIsRefused(t *testing.T) {
 // refusePVs has an admission policy refuse the PVs of a class.
 func refusePVs(e *kit.Env, class string) {
 	e.T.Helper()
-	e.Apply(e.Decode(fmt.Sprintf(`
+	e.Needs("ValidatingAdmissionPolicy", "1.30").Apply(e.Decode(fmt.Sprintf(`
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: %[1]s}

@@ -79,7 +79,7 @@ func TestSurveyLetsGoOfAnUnmountedDisk(t *testing.T) {
 	e.Must(err)
 	e.AwaitRunning("slow")
 
-	wantText(e, "the survey's mounts", e.Exec("slow", "cat /proc/mounts"), other)
+	e.Exec("slow", "grep "+other+" /proc/mounts")
 	e.Unmount(kit.Node2, other)
 	if strings.Contains(e.Exec("slow", "cat /proc/mounts"), other) {
 		t.Error("the survey still holds the disk")
@@ -91,7 +91,7 @@ func TestSurveyWorksWhereTheRootIsAPrivateMount(t *testing.T) {
 	pv := e.Provision("db", kit.Node2)
 	e.OnNode(kit.Node2, `head -c 1M /dev/urandom >"$1/f"; mount --make-private /`, kit.DirOf(pv))
 	defer e.OnNode(kit.Node2, "mount --make-shared /")
-	if items := adminItems(e, "volumes", "--usage"); len(items) != 1 || items[0].UsedBytes < 1<<20 {
+	if items := adminItems(e, "volumes", "--usage", "-n", e.Namespace); len(items) != 1 || items[0].UsedBytes < 1<<20 {
 		t.Errorf("got %+v, want the volume's usage", items)
 	}
 }

@@ -71,8 +71,7 @@ func loadImage(binary, tag string) error {
 	return once("image-"+tag, func() error {
 		archive := filepath.Join(cluster.state, "builds", tag+".tar")
 		defer os.Remove(archive)
-		busybox := filepath.Join(cluster.state, "bin", "busybox")
-		command := exec.Command("release", "pack", "-tag", product+":"+tag, "-output", archive, "-busybox", busybox, "-binary", binary)
+		command := exec.Command("release", "pack", "-tag", product+":"+tag, "-output", archive, "-busybox", Tool("busybox"), "-binary", binary)
 		if _, err := output(command); err != nil {
 			return err
 		}

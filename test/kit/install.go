@@ -2,6 +2,8 @@ package kit
 
 import (
 	"cmp"
+	"os"
+	"path/filepath"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -65,8 +67,24 @@ func (e *Env) Install(options ...Option) *Env {
 	return e
 }
 
+// InstallWithMoves is Install with the shipped component that allows moves.
+func (e *Env) InstallWithMoves(options ...Option) *Env {
+	e.T.Helper()
+	dir := e.T.TempDir()
+	e.Must(os.CopyFS(filepath.Join(dir, "deploy"), os.DirFS(Path("deploy"))))
+	e.Must(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte("resources: [deploy]\ncomponents: [deploy/move]\n"), 0o644))
+	e.Apply(e.localized(e.Run("kubectl", "kustomize", dir), options)...)
+	e.AwaitController()
+	return e
+}
+
 // Manifest reads an install from a file in the repository, and gives it the test's own names.
 func (e *Env) Manifest(file string, options ...Option) []runtime.Object {
+	e.T.Helper()
+	return e.localized(e.Read(file), options)
+}
+
+func (e *Env) localized(manifest string, options []Option) []runtime.Object {
 	e.T.Helper()
 	options = append([]Option{
 		e.ownRBAC,
@@ -75,7 +93,7 @@ func (e *Env) Manifest(file string, options ...Option) []runtime.Object {
 		WithEnv("PROVISIONER_NAME", e.Provisioner),
 		ControllerOn(Node1),
 	}, options...)
-	objects := e.Decode(e.Localize(e.Read(file)))
+	objects := e.Decode(e.Localize(manifest))
 	for _, object := range objects {
 		for _, option := range options {
 			option(object)

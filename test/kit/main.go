@@ -61,6 +61,9 @@ func Path(elements ...string) string {
 	return filepath.Join(filepath.Dir(file), "..", "..", filepath.Join(elements...))
 }
 
+// Tool returns the path of something that test/cluster/tools has provided.
+func Tool(name string) string { return filepath.Join(cluster.state, "bin", name) }
+
 func script() string { return Path("test", "cluster", "cluster") }
 
 // enter replaces this process with the same one in the cluster's network.

@@ -64,6 +64,11 @@ func DiskPath(node, file string) string {
 	return filepath.Join(cluster.state, "nodes", machineOf(node), "root", file)
 }
 
+// Network returns the path of a node's network namespace.
+func Network(node string) string {
+	return "/run/netns/" + filepath.Base(cluster.state) + "-" + machineOf(node)
+}
+
 // SharedPath returns where this process finds a file below Shared, whichever nodes have power.
 func SharedPath(file string) string { return filepath.Join(cluster.state, file) }
 

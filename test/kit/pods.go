@@ -21,13 +21,21 @@ type PodOption = func(*corev1.Pod)
 
 // Mount adds a claim to a pod.
 func Mount(claim, path string) PodOption {
+	return mount(corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}, path)
+}
+
+func mount(source corev1.VolumeSource, path string) PodOption {
 	return func(pod *corev1.Pod) {
 		name := fmt.Sprint("volume", len(pod.Spec.Volumes))
-		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 		container := &pod.Spec.Containers[0]
 		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: path})
 	}
+}
+
+// MountHost adds a path of its node to a pod.
+func MountHost(host, path string, kind corev1.HostPathType) PodOption {
+	return mount(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: host, Type: &kind}}, path)
 }
 
 // ScheduledOn has the scheduler put a pod on the node with this hostname label.

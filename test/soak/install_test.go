@@ -75,7 +75,7 @@ func (s *soak) install() {
 			}
 		}
 	}
-	s.Install(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
+	s.InstallWithMoves(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
 		kit.WithReplicas(replicas), kit.ControllerOn(""), kit.Edit(spreadOverNodes))
 	s.setup = s.ConfigData()["setup"]
 }

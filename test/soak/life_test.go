@@ -44,6 +44,9 @@ func (s *soak) follow(ctx context.Context, l *life) error {
 		return s.remove(ctx, l.claim)
 	}
 	v, err := s.fill(ctx, l)
+	if err == nil && l.move {
+		v, err = s.move(ctx, l, v)
+	}
 	if err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ type kind struct {
 	clones int
 	// restore binds the archive or orphan that the deleted claim leaves to a new claim.
 	restore bool
+	// move takes the volume to the other node before its fate, and cancelMove calls that off at some point.
+	move, cancelMove bool
 }
 
 var volumeKinds = []kind{
@@ -52,6 +54,10 @@ var volumeKinds = []kind{
 	{name: "cloned by name and deleted", weight: 2, class: class{storage: twoBases, byName: true}, fate: deleted, clones: 1},
 	{name: "limited and cloned", weight: 1, class: class{storage: btrfs}, fate: deleted, clones: 1},
 	{name: "shared and cloned", weight: 1, class: class{storage: shared, byName: true}, fate: deleted, clones: 1},
+	{name: "moved", weight: 2, class: class{storage: twoBases}, fate: kept, move: true},
+	{name: "moved by name and deleted", weight: 1, class: class{storage: twoBases, byName: true}, fate: deleted, move: true},
+	{name: "limited and moved", weight: 1, class: class{storage: btrfs}, fate: kept, move: true},
+	{name: "move cancelled", weight: 2, class: class{storage: twoBases, hostPath: true}, fate: kept, move: true, cancelMove: true},
 	{name: "archived", weight: 2, class: class{storage: twoBases, ending: archiveForEver}, fate: deleted},
 	{name: "archived for a day", weight: 2, class: class{storage: twoBases, ending: archiveForADay, byName: true}, fate: deleted},
 	{name: "purged", weight: 2, class: class{storage: twoBases, ending: purgeSoon}, fate: deleted},
@@ -101,7 +107,7 @@ func planLives(random *rand.Rand, volumes int) []*life {
 	for number, k := range deal(random, volumeKinds, volumes, func(k kind) int { return k.weight }, kind.volumes) {
 		p := plan{
 			kind: k, number: number, node: pick(random, nodes...), delay: randomDelay(random),
-			byPod:         random.IntN(20) == 0 && k.clones == 0,
+			byPod:         random.IntN(20) == 0 && k.clones == 0 && !k.move,
 			content:       content{text: fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64()), files: 1},
 			keepOffspring: random.IntN(3) > 0 || !seen[k.name],
 		}
@@ -110,7 +116,7 @@ func planLives(random *rand.Rand, volumes int) []*life {
 		} else if p.fate == "" {
 			p.fate = pick(random, kept, kept, kept, kept, deleted, deleted, deleted, deleted, deletedPVFirst, abandoned)
 		}
-		if p.clones > 0 {
+		if p.clones > 0 || p.move {
 			// Only a source with many files shows a copy that stopped halfway.
 			p.content.files = 200
 		}

@@ -116,6 +116,8 @@ surveyInterval: null
 allowQuotas: false
 # Lets the controller delete claims and pods in every namespace, for onNodeLoss: recreate.
 allowRecreate: false
+# For `kubectl local-path move` and `evacuate`. Lets the controller list and evict pods in every namespace.
+allowMove: false
 workerThreads: null
 provisioningRetryCount: null
 deletionRetryCount: null

@@ -27,8 +27,8 @@ type Start struct {
 	HealthPort int
 	LogFormat  string
 
-	LeaderElect, AllowQuotas, AllowRecreate bool
-	NodeGoneGrace, SurveyInterval           time.Duration
+	LeaderElect, AllowQuotas, AllowRecreate, AllowMove bool
+	NodeGoneGrace, SurveyInterval                      time.Duration
 }
 
 // DefaultProvisionerName is the Rancher provisioner's, so that its classes and volumes keep working.
@@ -61,6 +61,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.LeaderElect, "leader-elect", false, "let one of several replicas do the work, chosen through a lease")
 	flags.BoolVar(&o.AllowQuotas, "allow-quotas", false, "give SYS_ADMIN to the built-in step that sets size limits")
 	flags.BoolVar(&o.AllowRecreate, "allow-recreate", false, "let classes with onNodeLoss: recreate delete the claims of lost nodes")
+	flags.BoolVar(&o.AllowMove, "allow-move", false, "move volumes to other nodes and disks when an admin asks, and evict their pods for that")
 	flags.DurationVar(&o.NodeGoneGrace, "node-gone-grace", 5*time.Minute, "how long a Node object must stay gone to count as lost")
 	flags.DurationVar(&o.SurveyInterval, "survey-interval", 0, "how often to measure volumes; 0 means never")
 
@@ -76,6 +77,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 		"leader-elect":                     "LEADER_ELECT",
 		"allow-quotas":                     "ALLOW_QUOTAS",
 		"allow-recreate":                   "ALLOW_RECREATE",
+		"allow-move":                       "ALLOW_MOVE",
 		"node-gone-grace":                  "NODE_GONE_GRACE",
 		"survey-interval":                  "SURVEY_INTERVAL",
 	} {

@@ -40,15 +40,45 @@ func ForCreate(v volume.Volume, owner volume.Owner) Task {
 	t := On(Create, v)
 	t.Owner = owner
 	t.Request.RequireEmpty = v.IsClone() && !v.Making.OwnCopy
-	if v.IsClone() {
-		t.Request.Source = volume.Volume{Base: v.Making.Source.Base, Path: v.Making.Source.Path}.Dir()
+	source, remote := v.Making.Source.Volume(v.Node), v.Making.Source.Remote()
+	if remote {
+		t.receiveFrom(source, wire.Transfer{Kind: wire.Clone})
+	} else if v.IsClone() {
+		t.Request.Source = source.Dir()
 	}
 	t.add(t.Request.RequireEmpty, Step{Verb: wire.Prepare})
 	t.add(!t.Request.RequireEmpty && patterned(v), Step{Verb: wire.Prepare, Need: SafetyCheck})
 	t.add(v.EnforceSize, Step{Verb: wire.Limit})
 	t.add(true, Step{Script: Setup})
-	t.add(v.IsClone(), Step{Verb: wire.Copy})
+	t.add(v.IsClone() && !remote, Step{Verb: wire.Copy})
+	t.add(remote, Step{Verb: wire.Receive})
 	t.add(!v.IsClone() && len(v.Making.Subpaths) > 0, Step{Verb: wire.Subpaths, Need: ForOtherScripts})
+	return t
+}
+
+func (t *Task) receiveFrom(source volume.Volume, transfer wire.Transfer) {
+	send := On(Send, source, wire.Send)
+	send.Subject, send.Request.Transfer = t.Subject, &transfer
+	t.Sender, t.Request.Transfer = &send, &transfer
+}
+
+// ForMoveTarget returns the task that makes the directory to which a volume moves.
+func ForMoveTarget(subject string, target volume.Volume, owner volume.Owner, metadata *wire.Metadata) Task {
+	t := On(Move, target, wire.Prepare)
+	t.Subject, t.Owner, t.About = subject, owner, target.Claim.Ref()
+	metadata.UnfinishedCopy = true
+	t.Request.RequireEmpty, t.Request.Metadata = true, metadata
+	t.add(target.EnforceSize, Step{Verb: wire.Limit})
+	t.add(true, Step{Script: Setup})
+	return t
+}
+
+// ForMove returns the task that makes that directory equal to a source of about so many bytes.
+func ForMove(subject string, source, target volume.Volume, bytes int64, transfer wire.Transfer) Task {
+	t := On(Move, target, wire.Receive)
+	t.Subject, t.About = subject, target.Claim.Ref()
+	t.receiveFrom(source, transfer)
+	t.Sender.Request.Bytes, t.Sender.About = bytes, t.About
 	return t
 }
 

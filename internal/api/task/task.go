@@ -26,6 +26,11 @@ type Guard struct {
 	Wanted func() error
 	// Confirm, if set, is asked after the last wait, just before work starts.
 	Confirm func(context.Context) error
+
+	// MayBegin, if set, is asked while both helpers of a transfer wait. No data flows until it says yes.
+	MayBegin func() bool
+	// Progress, if set, hears how far a transfer has come, in place of events.
+	Progress func(wire.Progress)
 }
 
 // Action is a kind of task. One subject has at most one task of a kind at a time.
@@ -42,6 +47,9 @@ const (
 	Probe    Action = "probe"
 	Disown   Action = "disown"
 	Find     Action = "find"
+	// Move is all work on a move's target, and Send the source's side of any transfer.
+	Move Action = "move"
+	Send Action = "send"
 )
 
 // Durable reports whether a finished task stays on record until the PV shows its outcome.
@@ -58,6 +66,8 @@ type Task struct {
 	Owner   volume.Owner
 	Steps   []Step
 	Request wire.Request
+	// Sender is the task that serves this one's step wire.Receive. The runner runs both.
+	Sender *Task
 	// Config, if set, is the version by which the task was planned, and so gives its template and scripts. Else the latest does.
 	Config *config.Version
 
@@ -76,9 +86,12 @@ type Task struct {
 // Observes reports whether the task only reads, and returns a Report.
 func (t Task) Observes() bool { return t.Volume.Path == "" }
 
+// ReadsOnly reports whether the task changes nothing, so that it never waits for others and may be ended at any time.
+func (t Task) ReadsOnly() bool { return t.Observes() || t.Action == Send }
+
 // Walks reports whether the task only reads, but goes through whole volumes, which can take an hour.
 func (t Task) Walks() bool {
-	return t.Observes() && (slices.Contains(t.Steps, Step{Verb: wire.Scan}) ||
+	return t.Observes() && t.Request.Budget == 0 && (slices.Contains(t.Steps, Step{Verb: wire.Scan}) ||
 		slices.ContainsFunc(t.Request.Bases, func(base wire.Base) bool { return len(base.Volumes) > 0 }))
 }
 
@@ -133,6 +146,8 @@ type Result struct {
 	NothingFound bool
 	LimitID      string
 	Report       wire.Report
+	// Sent counts the bytes that a step wire.Receive got.
+	Sent int64
 	// Kept is what a rollback said of data that it left in place.
 	Kept string
 }

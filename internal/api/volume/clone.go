@@ -20,7 +20,7 @@ func CloneSource(claim *corev1.PersistentVolumeClaim) string {
 // AskedInTime reports whether a clone was asked for while the Released PV of its source still had its claim.
 // Before Kubernetes 1.29 a PV does not say when it was released, and only a reclaimable one counts.
 func AskedInTime(clone *corev1.PersistentVolumeClaim, source *corev1.PersistentVolume) bool {
-	if source.Status.Phase != corev1.VolumeReleased || FromPV(source).IsArchive() {
+	if source.Status.Phase != corev1.VolumeReleased || FromPV(source).IsArchive() || FromPV(source).Of != "" {
 		return false
 	}
 	if released := source.Status.LastPhaseTransitionTime; released != nil {

@@ -15,6 +15,10 @@ const (
 	AnnMetadata    = Prefix + "metadata-file"
 	AnnOnDelete    = Prefix + "on-delete"
 	AnnArchiveFor  = Prefix + "archive-for"
+	// AnnOf is on a PV that only stands for a directory of another volume's, and names that volume's PV.
+	AnnOf = Prefix + "directory-of"
+	// AnnMoveSource is on the record of a move, and holds the JSON Volume that is being moved.
+	AnnMoveSource = Prefix + "move-source"
 	// AnnPurgeAfter, an RFC 3339 time, is on the PV that stands for an archive until its purge begins.
 	AnnPurgeAfter = Prefix + "purge-after"
 )

@@ -31,6 +31,9 @@ func (v Volume) Metadata(options PVOptions, claim metav1.ObjectMeta) *wire.Metad
 
 // Owner returns the PV that the directory's metadata file names. For an archive that is the PV that was archived.
 func (v Volume) Owner() string {
+	if v.Of != "" {
+		return v.Of
+	}
 	if v.IsArchive() {
 		return strings.TrimPrefix(v.PV, ArchivePVName(""))
 	}

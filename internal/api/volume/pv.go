@@ -61,6 +61,7 @@ func (v Volume) annotations() map[string]string {
 	set(v.Shareable, AnnShareable, "true")
 	set(v.LimitID != "", AnnLimit, v.LimitID)
 	set(v.HasMetadata, AnnMetadata, "true")
+	set(v.Of != "", AnnOf, v.Of)
 	set(v.Archive, AnnOnDelete, OnDeleteArchive)
 	set(v.ArchiveFor > 0, AnnArchiveFor, v.ArchiveFor.String())
 	return all
@@ -105,6 +106,14 @@ func PathOf(pv *corev1.PersistentVolume) string {
 	return ""
 }
 
+// TypeOf returns the type of a PV that has a path.
+func TypeOf(pv *corev1.PersistentVolume) Type {
+	if pv.Spec.Local != nil {
+		return Local
+	}
+	return HostPath
+}
+
 // FromPV reads any PV, whoever made it. What the PV does not say is left empty.
 func FromPV(pv *corev1.PersistentVolume) Volume {
 	annotations := pv.Annotations
@@ -119,6 +128,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 		Path:    PathOf(pv),
 		Bytes:   bytes,
 		LimitID: annotations[AnnLimit],
+		Of:      annotations[AnnOf],
 
 		HasMetadata: annotations[AnnMetadata] == "true",
 		Choices: Choices{
@@ -150,6 +160,9 @@ func (v *Volume) readAffinity(affinity *corev1.VolumeNodeAffinity) {
 		if namesOne(field) {
 			v.Node.Name = field.Values[0]
 		}
+	}
+	if slices.ContainsFunc(term.MatchExpressions, isFence) {
+		term.MatchExpressions = slices.DeleteFunc(slices.Clone(term.MatchExpressions), isFence)
 	}
 	if len(term.MatchExpressions) != 1 {
 		return

@@ -2,6 +2,7 @@
 package volume
 
 import (
+	"cmp"
 	"path"
 	"strings"
 	"time"
@@ -33,6 +34,8 @@ type Volume struct {
 	LimitID string `json:"limitID,omitempty"`
 	// HasMetadata says that a step of ours was to write the volume's metadata file.
 	HasMetadata bool `json:"hasMetadata,omitempty"`
+	// Of is set if the PV only stands for a directory that a move gives to, or takes from, another PV. It is that PV's name.
+	Of string `json:"of,omitempty"`
 
 	// Making is set until the PV is stored.
 	Making Making `json:"making,omitzero"`
@@ -66,7 +69,17 @@ type Source struct {
 	Base   string `json:"base"`
 	Path   string `json:"path"`
 	Shared bool   `json:"shared,omitempty"`
+	// Node is set if the source is on the disk of another node than the copy.
+	Node Node `json:"node,omitzero"`
 }
+
+// Volume returns the source as far as it is known. copiedOn is the copy's node.
+func (s Source) Volume(copiedOn Node) Volume {
+	return Volume{PV: s.PV, Base: s.Base, Path: s.Path, Shared: s.Shared, Node: cmp.Or(s.Node, copiedOn)}
+}
+
+// Remote reports whether the copy goes over the network.
+func (s Source) Remote() bool { return s.Node != Node{} }
 
 // Claim identifies a PersistentVolumeClaim.
 type Claim struct {

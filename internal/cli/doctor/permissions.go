@@ -38,6 +38,11 @@ func (e Exam) permissions() (all []permission) {
 		add("delete", "persistentvolumeclaims", "", lost)
 		add("list delete", "pods", "", lost)
 	}
+	if e.Install.AllowMove {
+		for _, needed := range kube.MovePermissions() {
+			all = append(all, permission{needed, "volumes cannot be moved"})
+		}
+	}
 	return all
 }
 

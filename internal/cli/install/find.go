@@ -28,6 +28,7 @@ type Install struct {
 	Source        config.Source
 	LeaderElect   bool
 	AllowRecreate bool
+	AllowMove     bool
 }
 
 // Name is the Deployment's namespace and name.

@@ -60,7 +60,7 @@ func describe(deployment *appsv1.Deployment, start options.Start, env map[string
 			TemplateFile: start.HelperPodFile, MountPath: env["CONFIG_MOUNT_PATH"], AllowUnsafeTemplate: start.AllowUnsafeTemplate,
 			Self: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace}, Spec: spec},
 		},
-		Deployment: deployment, LeaderElect: start.LeaderElect, AllowRecreate: start.AllowRecreate,
+		Deployment: deployment, LeaderElect: start.LeaderElect, AllowRecreate: start.AllowRecreate, AllowMove: start.AllowMove,
 	}
 }
 

@@ -23,6 +23,7 @@ type Metrics struct {
 	ConfigValid    prometheus.Gauge
 	Leader         prometheus.Gauge
 	JanitorRemoved *prometheus.CounterVec
+	MoveBytes      *prometheus.CounterVec
 
 	operations *prometheus.CounterVec
 	durations  *prometheus.HistogramVec
@@ -44,6 +45,9 @@ func New(version string) *Metrics {
 		JanitorRemoved: in.NewCounterVec(prometheus.CounterOpts{
 			Name: "janitor_removed_total", Help: "Helper pods that the janitor removed.",
 		}, []string{"reason"}),
+		MoveBytes: in.NewCounterVec(prometheus.CounterOpts{
+			Name: "move_sent_bytes_total", Help: "Bytes of data that the finished copies of moves sent.",
+		}, []string{"step"}),
 		operations: in.NewCounterVec(prometheus.CounterOpts{
 			Name: "operations_total", Help: "Tries at an operation, by how they ended.",
 		}, []string{"action", "class", "outcome"}),

@@ -1,6 +1,7 @@
 package nodeloss
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,9 @@ type Claims struct {
 // Run works until ctx ends.
 func (c *Claims) Run(ctx context.Context) {
 	c.queue, c.warned = queue.New(c.Log), map[string]time.Time{}
-	c.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) { c.queue.Add(change.Object.Name) })
+	c.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
+		c.queue.Add(cmp.Or(change.Object.Annotations[volume.AnnOf], change.Object.Name))
+	})
 	c.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
 		if change.Gone {
 			for _, pv := range c.Cache.Volumes.Near(change.Object) {
@@ -89,7 +92,7 @@ func (c *Claims) stranded(name string) (volume.Volume, *corev1.PersistentVolumeC
 	}
 	v := volume.FromPV(pv)
 	claim, ok := c.Cache.Claim(v.Claim)
-	if !ok || v.Shared {
+	if _, moving := c.Cache.MoveOf(name); !ok || v.Shared || moving || volume.Fenced(pv) {
 		return v, nil, false
 	}
 	_, err := c.Cache.Nodes.Locate(v.Node)
@@ -120,11 +123,11 @@ func (c *Claims) advice(v volume.Volume, asks bool) string {
 // recreate deletes the claim before its pods, so that their replacements cannot take it up again.
 func (c *Claims) recreate(ctx context.Context, v volume.Volume, claim *corev1.PersistentVolumeClaim) error {
 	pods := c.Client.CoreV1().Pods(claim.Namespace)
-	list, err := pods.List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"})
+	live, err := kube.LivePods(ctx, c.Client, claim.Namespace)
 	if err != nil {
-		return fmt.Errorf("listing the pods of claim %s: %w", v.Claim, err)
+		return fmt.Errorf("claim %s: %w", v.Claim, err)
 	}
-	users := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !uses(pod, claim.Name) })
+	users := slices.DeleteFunc(live, func(pod corev1.Pod) bool { return !kube.Uses(&pod, v.Claim) })
 	if len(users) == 0 || slices.ContainsFunc(users, func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodPending }) {
 		return nil
 	}
@@ -140,13 +143,6 @@ func (c *Claims) recreate(ctx context.Context, v volume.Volume, claim *corev1.Pe
 		err = errors.Join(err, ignoreGone(pods.Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))))
 	}
 	return err
-}
-
-func uses(pod corev1.Pod, claim string) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
-		return volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ClaimName == claim ||
-			volume.Ephemeral != nil && pod.Name+"-"+volume.Name == claim
-	})
 }
 
 func ignoreGone(err error) error {

@@ -4,7 +4,6 @@ package placement
 import (
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,24 +29,8 @@ func (s Site) nodeName() string {
 
 // SiteOn returns what the class may use of a node's own disks, or why it can use none.
 func SiteOn(node *corev1.Node, c storageclass.Class, storage config.Storage) (Site, error) {
-	const steer = "set allowedTopologies on the class so that the scheduler chooses among the nodes that have"
-	bases := storage.PathsFor(node.Name, node.Labels)
-	if len(bases) == 0 {
-		return Site{}, fmt.Errorf("node %s has no paths in nodePathMap; give it one, or %s them", node.Name, steer)
-	}
-	if c.NodePath != "" {
-		if !slices.Contains(bases, path.Clean(c.NodePath)) {
-			return Site{}, fmt.Errorf("nodePath %q of class %s is not among the paths of node %s, %q; add it, or %s it", c.NodePath, c.Name, node.Name, bases, steer)
-		}
-		bases = []string{path.Clean(c.NodePath)}
-	}
-	if _, ok := node.Labels[c.NodeAffinityKey]; !ok {
-		return Site{}, fmt.Errorf("node %s lacks the label %q, which class %s has as nodeAffinityKey; label it, or %s it", node.Name, c.NodeAffinityKey, c.Name, steer)
-	}
-	if !c.Allows(node.Labels) {
-		return Site{}, fmt.Errorf("node %s is outside the allowedTopologies of class %s", node.Name, c.Name)
-	}
-	return Site{Node: node, Bases: bases}, nil
+	bases, err := c.BasesOn(node, storage)
+	return Site{Node: node, Bases: bases}, err
 }
 
 // Eligible returns the sites among which a class with Immediate binding chooses.

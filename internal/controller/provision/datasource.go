@@ -91,13 +91,3 @@ func volumeOf(cache *kube.Cache, clone *corev1.PersistentVolumeClaim, key string
 	}
 	return nil, nil //nolint:nilnil // The caller words it.
 }
-
-// Elsewhere is the error for a clone that was sent to another node than its source's.
-func Elsewhere(source volume.Volume, holder, selected string) error {
-	pin := "kubernetes.io/hostname=" + holder
-	if source.Node.Label() != "" {
-		pin = source.Node.Label()
-	}
-	return fmt.Errorf("a clone is made on its source's node, %s, but the claim was sent to %s; give its pod the nodeSelector %s",
-		holder, selected, pin)
-}

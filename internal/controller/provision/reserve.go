@@ -83,6 +83,9 @@ func (r Reserver) resume(req Request, res volume.Reservation) (volume.Reservatio
 	// A copy from a node's own disk cannot go on anywhere else, even if it is made on a shared filesystem.
 	pinned := !res.Shared || res.IsClone() && !res.Making.Source.Shared
 	_, exists := r.Cache.Nodes.Get(res.Node.Name)
+	if _, ok := r.Cache.Nodes.Get(res.Making.Source.Node.Name); res.Making.Source.Remote() && !ok {
+		exists = false
+	}
 	switch {
 	case res.Phase == volume.Saving:
 		return res, task.ErrSkip
@@ -114,6 +117,7 @@ func (r Reserver) offered(req Request, v volume.Volume) bool {
 	return ok && slices.Contains(req.storage.PathsFor(node.Name, node.Labels), v.Base)
 }
 
+// sites also gives the source its node's present name.
 func (r Reserver) sites(req Request, source *volume.Volume) ([]placement.Site, error) {
 	node := req.Selected
 	if req.shared() && !kube.Ready(node) {
@@ -124,10 +128,10 @@ func (r Reserver) sites(req Request, source *volume.Volume) ([]placement.Site, e
 		if err != nil {
 			return nil, task.BlockedOn(source.PV, "the source volume is at %s: %v", source.Where(), err)
 		}
-		if node != nil && node.Name != holder.Name && !req.shared() {
-			return nil, req.reschedule(Elsewhere(*source, holder.Name, node.Name))
+		// A copy on one node is the quicker, and may share blocks.
+		if *source = source.On(holder); node == nil || req.shared() {
+			node = holder
 		}
-		node = holder
 	}
 	switch {
 	case req.shared():
@@ -183,6 +187,9 @@ func (req Request) volume(node *corev1.Node, base string, source *volume.Volume)
 	}
 	if source != nil {
 		v.Making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared}
+		if !source.Shared && source.Node.Name != v.Node.Name {
+			v.Making.Source.Node = source.Node
+		}
 		// Nothing else can have had a directory with this PV's name.
 		v.Making.OwnCopy = strings.Contains(req.dir, v.PV)
 	}

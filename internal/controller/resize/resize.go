@@ -49,6 +49,9 @@ func (r Resizer) Run(ctx context.Context) {
 		}
 	})
 	r.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
+		if source, ok := volume.MoveSource(change.Object); ok && change.Gone {
+			queue.Add(source.Claim.String())
+		}
 		if change.Gone || change.Old != nil && !change.Old.Spec.Capacity.Storage().Equal(*change.Object.Spec.Capacity.Storage()) {
 			r.Placer.Settle(change.Object.Name)
 		}
@@ -91,6 +94,9 @@ func (r Resizer) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	}
 	if has := *pv.Spec.Capacity.Storage(); has.Cmp(size) >= 0 {
 		return has, r.updateClaim(ctx, claim, has)
+	}
+	if _, moving := r.Cache.MoveOf(pv.Name); moving {
+		return size, errors.New("the volume is being moved, and is expanded once that ends")
 	}
 	bytes, err := volume.Bytes(size)
 	if err != nil {

@@ -43,6 +43,8 @@ type Facts struct {
 	NodeGone bool
 	// Held says that the directory of a Released PV may not be destroyed.
 	Held bool
+	// Unpaired says that a helper of a transfer has no move, or no receiver, to work for.
+	Unpaired bool
 }
 
 // ReasonToForget says why an operation can be forgotten with nothing to undo, given how long it has been in its present state.
@@ -54,7 +56,7 @@ func ReasonToForget(op task.Operation, facts Facts, unchanged time.Duration) Rea
 		return ofCreate(op, facts)
 	case op.Action.Durable():
 		return ofDelete(op, facts)
-	case op.Action == task.Rollback && facts.PV != nil:
+	case op.Action == task.Rollback && facts.PV != nil, facts.Unpaired && op.State == task.Running && unchanged >= collectWithin:
 		return Cancelled
 	case op.State.Ended() && unchanged >= collectWithin, op.State != task.Running && unchanged >= startWithin:
 		return Expired

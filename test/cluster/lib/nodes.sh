@@ -112,10 +112,10 @@ kubelet_stop() {
 
 # kubelet_start NODE [FLAG...] keeps the flags until the next start, also across a power cut.
 kubelet_start() {
-	local name=$1
+	local user=$1
 	kubelet_stop "$1"
-	[[ ! ${*:2} =~ --hostname-override=([^ ]+) ]] || name=${BASH_REMATCH[1]}
-	node_credentials "$name" "$STATE/nodes/$1/root/etc/kubelet.conf"
+	[[ ! ${*:2} =~ --hostname-override=([^ ]+) ]] || user=${BASH_REMATCH[1]}
+	node_credentials "$user" "$STATE/nodes/$1/root/etc/kubelet.conf"
 	echo "${*:2}" >"$STATE/nodes/$1/root/etc/kubelet.flags"
 	signal_node USR1 "$1"
 	await "the kubelet on $1" "$STATE/log/$1.log" on "$1" test -s /run/kubelet.pid

@@ -56,6 +56,7 @@ helpersPerNode: 5
 surveyInterval: 12m
 allowQuotas: true
 allowRecreate: true
+allowMove: true
 workerThreads: 7
 provisioningRetryCount: 0
 deletionRetryCount: 9

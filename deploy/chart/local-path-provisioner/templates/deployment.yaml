@@ -25,6 +25,7 @@
   "SURVEY_INTERVAL" .Values.surveyInterval
   "ALLOW_QUOTAS" (.Values.allowQuotas | default nil)
   "ALLOW_RECREATE" (.Values.allowRecreate | default nil)
+  "ALLOW_MOVE" (.Values.allowMove | default nil)
   "LOG_FORMAT" .Values.logFormat }}
 {{- $flags := dict
   "worker-threads" (.Values.workerThreads | default nil)

@@ -32,6 +32,18 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  {{- if .Values.allowMove }}
+  # For moves.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.allowRecreate }}
   # For onNodeLoss: recreate.
   - apiGroups: [""]

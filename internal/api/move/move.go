@@ -1,0 +1,184 @@
+// Package move describes the move of volumes to another node or disk, and keeps that description on PVs.
+//
+// A move outlives the controller that began it, so fields are only ever added.
+package move
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+const (
+	// AnnRequest is how an admin asks for a move. A tenant cannot, since it is on the PV.
+	AnnRequest = volume.Prefix + "move"
+	// AnnState holds the Move, on the record of its first volume. With one place to write, all its volumes switch or none does.
+	AnnState = volume.Prefix + "move-state"
+	// AnnFirst is on each record, and names the one that has AnnState.
+	AnnFirst = volume.Prefix + "move-record"
+	// AnnResult holds the Result of a PV's last move.
+	AnnResult = volume.Prefix + "last-move"
+	// AnnSwitched holds the ID of the move that brought the PV to its directory.
+	AnnSwitched = volume.Prefix + "moved-by"
+	// Finalizer keeps a record until its move has ended. Deleting a record is how a move is cancelled.
+	Finalizer = volume.Prefix + "move"
+)
+
+// ErrNotAllowed says how to switch moves on.
+var ErrNotAllowed = errors.New("moves are switched off: set the chart value allowMove, or add deploy/move to your kustomization")
+
+// Request is the value of AnnRequest.
+type Request struct {
+	// ID tells this move's Result from others. The controller makes one up if there is none.
+	ID string `json:"id,omitempty"`
+	// Node may be left out for another disk of the same node, and Path to have the base path with the most free space.
+	Node string `json:"node,omitempty"`
+	Path string `json:"path,omitempty"`
+	// With maps the other PVs that move at the same time to their Path.
+	With map[string]string `json:"with,omitempty"`
+
+	NoEvict     bool `json:"noEvict,omitempty"`
+	DataIsThere bool `json:"dataIsThere,omitempty"`
+	// Bandwidth, in bytes a second, bounds the pre-copy.
+	Bandwidth int64 `json:"bandwidth,omitempty"`
+}
+
+var validID = regexp.MustCompile(`^[a-z0-9]{0,12}$`)
+
+// ParseRequest takes JSON or YAML.
+func ParseRequest(text string) (r Request, err error) {
+	switch err = yaml.UnmarshalStrict([]byte(text), &r); {
+	case err != nil:
+	case !validID.MatchString(r.ID):
+		err = errors.New("id may have at most 12 lower-case letters and digits")
+	case r.Node == "" && r.Path == "":
+		err = errors.New("it has neither node nor path")
+	case r.Bandwidth < 0:
+		err = errors.New("bandwidth is negative")
+	}
+	if err != nil {
+		return r, fmt.Errorf(`annotation %s is not a request such as {"node": "worker-2"}: %w`, AnnRequest, err)
+	}
+	return r, nil
+}
+
+// Phase is how far a move has come.
+type Phase string
+
+// The phases, in their order. A failure while Stopping or in the LastPass leads back to Copying.
+// Any before Switching can become Undoing.
+const (
+	Preparing Phase = "Preparing"
+	Copying   Phase = "Copying"
+	Stopping  Phase = "Stopping"
+	LastPass  Phase = "LastPass"
+	Switching Phase = "Switching"
+	Undoing   Phase = "Undoing"
+)
+
+// Phases lists them all.
+var Phases = []Phase{Preparing, Copying, Stopping, LastPass, Switching, Undoing}
+
+// Move is the state of some volumes that move together.
+type Move struct {
+	Request
+	// Asked is the text of the request, which tells it from a second one.
+	Asked   string    `json:"asked,omitempty"`
+	Phase   Phase     `json:"phase"`
+	Volumes []Volume  `json:"volumes"`
+	Begun   time.Time `json:"begun,omitzero"`
+	// Stopped is when the last pod was seen to have ended.
+	Stopped time.Time `json:"stopped,omitzero"`
+	// Failures counts those since the last progress, and Stops the times that the workload was stopped in vain.
+	Failures int `json:"failures,omitempty"`
+	Stops    int `json:"stops,omitempty"`
+	// Message says what holds the move up or, while it is Undoing, why it ends with that Outcome.
+	Message string  `json:"message,omitempty"`
+	Outcome Outcome `json:"outcome,omitempty"`
+}
+
+// Volume is one volume's part in a move.
+type Volume struct {
+	Source volume.Volume `json:"source"`
+	Target volume.Volume `json:"target"`
+	// Used is what the source took on its disk when the move was planned.
+	Used int64 `json:"used"`
+	// Prepared says that the target directory is known to hold nothing but this move's work.
+	Prepared bool `json:"prepared,omitempty"`
+	// Swapping is the source's PV while the cluster may be without it.
+	Swapping *corev1.PersistentVolume `json:"swapping,omitempty"`
+	Progress wire.Progress            `json:"progress,omitzero"`
+	// Furthest is the most that any pass has read.
+	Furthest int64 `json:"furthest,omitempty"`
+}
+
+// Outcome is how a move ended.
+type Outcome string
+
+// The outcomes. After all but Moved, the volume is where it was.
+const (
+	Moved     Outcome = "Moved"
+	Refused   Outcome = "Refused"
+	Failed    Outcome = "Failed"
+	Cancelled Outcome = "Cancelled"
+)
+
+// Result is the value of AnnResult.
+type Result struct {
+	ID      string  `json:"id"`
+	Outcome Outcome `json:"outcome"`
+	Message string  `json:"message,omitempty"`
+}
+
+// ResultOf returns the result of the PV's last move, which is empty if it has had none.
+func ResultOf(pv *corev1.PersistentVolume) (result Result) {
+	_ = json.Unmarshal([]byte(pv.Annotations[AnnResult]), &result)
+	return result
+}
+
+// Of reads the record that has the state.
+func Of(record *corev1.PersistentVolume) (m Move, err error) {
+	if err = json.Unmarshal([]byte(record.Annotations[AnnState]), &m); err == nil && len(m.Volumes) == 0 {
+		err = errors.New("it lists no volumes")
+	}
+	if err != nil {
+		return m, fmt.Errorf("PV %s: annotation %s: %w", record.Name, AnnState, err)
+	}
+	return m, nil
+}
+
+// Encode is for this package's types, which always have a JSON form.
+func Encode(value any) string {
+	text, _ := json.Marshal(value)
+	return string(text)
+}
+
+// Sources returns the volumes as they were when the move was planned.
+func (m Move) Sources() (sources []volume.Volume) {
+	for _, v := range m.Volumes {
+		sources = append(sources, v.Source)
+	}
+	return sources
+}
+
+// Progress sums up the volumes' present passes. Its Pass is the lowest.
+func (m Move) Progress() (sum wire.Progress) {
+	for i, v := range m.Volumes {
+		if i == 0 || v.Progress.Pass < sum.Pass {
+			sum.Pass = v.Progress.Pass
+		}
+		sum.Done, sum.Sent = sum.Done+v.Progress.Done, sum.Sent+v.Progress.Sent
+		sum.Total += max(v.Progress.Done, cmp.Or(v.Progress.Total, v.Used))
+		sum.Waiting = cmp.Or(sum.Waiting, v.Progress.Waiting)
+	}
+	return sum
+}

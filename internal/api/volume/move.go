@@ -1,0 +1,50 @@
+package volume
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// fence is what no node can meet.
+var fence = []corev1.NodeSelectorRequirement{
+	{Key: Prefix + "being-moved", Operator: corev1.NodeSelectorOpExists},
+	{Key: Prefix + "being-moved", Operator: corev1.NodeSelectorOpDoesNotExist},
+}
+
+func isFence(requirement corev1.NodeSelectorRequirement) bool { return requirement.Key == fence[0].Key }
+
+func termsOf(pv *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
+	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
+		return nil
+	}
+	return pv.Spec.NodeAffinity.Required.NodeSelectorTerms
+}
+
+// Fenced reports whether a move keeps new pods from using the PV.
+func Fenced(pv *corev1.PersistentVolume) bool {
+	return slices.ContainsFunc(termsOf(pv), func(term corev1.NodeSelectorTerm) bool { return slices.ContainsFunc(term.MatchExpressions, isFence) })
+}
+
+// WithFence returns a copy of the PV that is fenced, or that is not. FromPV reads both alike.
+func WithFence(pv *corev1.PersistentVolume, fenced bool) *corev1.PersistentVolume {
+	pv = pv.DeepCopy()
+	terms := termsOf(pv)
+	for i := range terms {
+		if terms[i].MatchExpressions = slices.DeleteFunc(terms[i].MatchExpressions, isFence); fenced {
+			terms[i].MatchExpressions = append(terms[i].MatchExpressions, fence...)
+		}
+	}
+	return pv
+}
+
+// MovePVName is the name of the PV that records a volume's move. Its own directory is the move's target.
+func MovePVName(pv string) string { return "move-" + pv }
+
+// MoveSource returns the volume that is being moved, if the PV is the record of that.
+func MoveSource(pv *corev1.PersistentVolume) (source Volume, ok bool) {
+	text, ok := pv.Annotations[AnnMoveSource]
+	return source, ok && strings.HasPrefix(pv.Name, MovePVName("")) && json.Unmarshal([]byte(text), &source) == nil
+}

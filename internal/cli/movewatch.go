@@ -1,0 +1,242 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/kube"
+)
+
+// tracked is a move that has been asked for, as this command last saw it.
+type tracked struct {
+	move.Move
+	// pv has the request, and then the result. begun says that the controller has made the record.
+	pv, claim string
+	begun     bool
+	result    *move.Result
+	// pass is the first sight of the present pass, from which its rate is taken.
+	pass struct {
+		phase  move.Phase
+		number int
+		done   int64
+		at     time.Time
+	}
+}
+
+// trackedIn returns the move that a PV is part of, or nil.
+func trackedIn(cache *kube.Cache, name string) *tracked {
+	if record, ok := cache.MoveOf(name); ok {
+		if first, ok := cache.Volumes.Get(record.Annotations[move.AnnFirst]); ok {
+			if m, err := move.Of(first); err == nil {
+				return &tracked{Move: m, pv: m.Volumes[0].Source.PV, claim: m.Volumes[0].Source.Claim.String(), begun: true}
+			}
+		}
+	}
+	if pv, ok := cache.Volumes.Get(name); ok {
+		if request, err := move.ParseRequest(pv.Annotations[move.AnnRequest]); err == nil {
+			return &tracked{Move: move.Move{Request: request}, pv: name, claim: volume.FromPV(pv).Claim.String()}
+		}
+	}
+	return nil
+}
+
+func (s *session) annotateRequest(ctx context.Context, pv string, request any) error {
+	patch := move.Encode(map[string]any{"metadata": map[string]any{"annotations": map[string]any{move.AnnRequest: request}}})
+	_, err := s.client.CoreV1().PersistentVolumes().Patch(ctx, pv, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	return err
+}
+
+// ask names every volume and its base, so that the controller does what the plan showed.
+func (s *session) ask(ctx context.Context, plan move.Move) (*tracked, error) {
+	first, request := plan.Volumes[0], plan.Request
+	request.ID, request.Path, request.With = rand.String(5), first.Target.Base, map[string]string{}
+	for _, v := range plan.Volumes[1:] {
+		request.With[v.Source.PV] = v.Target.Base
+	}
+	t := &tracked{Move: move.Move{Request: request}, pv: first.Source.PV, claim: first.Source.Claim.String()}
+	return t, s.annotateRequest(ctx, t.pv, move.Encode(request))
+}
+
+// refresh reads the PV before the record: the record is made before the request goes, and goes after the result is written.
+func (t *tracked) refresh(ctx context.Context, s *session) error {
+	pvs := s.client.CoreV1().PersistentVolumes()
+	pv, pvErr := pvs.Get(ctx, t.pv, metav1.GetOptions{})
+	record, err := pvs.Get(ctx, volume.MovePVName(t.pv), metav1.GetOptions{})
+	if err == nil {
+		m, err := move.Of(record)
+		if err == nil && cmp.Or(t.ID, m.ID) == m.ID {
+			t.update(s, m)
+		}
+		return nil
+	}
+	if !apierrors.IsNotFound(err) {
+		return err
+	}
+	if pvErr == nil && pv.Annotations[move.AnnRequest] != "" && !t.begun {
+		return nil
+	}
+	if pv, err = pvs.Get(ctx, t.pv, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		t.result = &move.Result{Outcome: move.Failed, Message: "its PV is gone"}
+	} else if err != nil {
+		return err
+	} else if t.result = new(move.ResultOf(pv)); cmp.Or(t.ID, t.result.ID) != t.result.ID {
+		t.result = &move.Result{Outcome: move.Cancelled, Message: "the request was withdrawn"}
+	}
+	return nil
+}
+
+var phaseNames = map[move.Phase]string{
+	"":             "waiting for the controller",
+	move.Preparing: "making the new directory",
+	move.Copying:   "copying while the workload runs",
+	move.Stopping:  "stopping the workload",
+	move.LastPass:  "copying the last changes",
+	move.Switching: "switching to the new directory",
+	move.Undoing:   "undoing the move",
+}
+
+func (t *tracked) update(s *session, m move.Move) {
+	if m.Phase != t.Phase {
+		s.note("%s: %s", t.claim, phaseNames[m.Phase])
+	}
+	if m.Message != t.Message && m.Message != "" {
+		s.note("%s: %s", t.claim, printable(m.Message))
+	}
+	t.Move, t.begun = m, true
+	if p := m.Progress(); t.pass.phase != m.Phase || t.pass.number != p.Pass || p.Done < t.pass.done {
+		t.pass.phase, t.pass.number, t.pass.done, t.pass.at = m.Phase, p.Pass, p.Done, time.Now()
+	}
+}
+
+func (t *tracked) status() string {
+	p := t.Progress()
+	switch {
+	case p.Waiting != "":
+		return t.claim + ": still in use on its node"
+	case t.Phase != move.Copying && t.Phase != move.LastPass || p.Pass == 0:
+		return t.claim + ": " + phaseNames[t.Phase]
+	}
+	text := fmt.Sprintf("%s: pass %d %s %s/%s", t.claim, p.Pass, bar(p.Done, p.Total), size(p.Done), size(p.Total))
+	if rate := float64(p.Done-t.pass.done) / time.Since(t.pass.at).Seconds(); rate >= 1 {
+		text += fmt.Sprintf(" %s/s, %s left", size(int64(rate)), time.Duration(float64(p.Total-p.Done)/rate)*time.Second)
+	}
+	return text
+}
+
+// carryOut asks for the plans, so many at a time, and follows them and the moves that had begun before.
+func (s *session) carryOut(ctx context.Context, running []*tracked, plans []move.Move, atOnce int, wait bool) error {
+	var failures []error
+	err := s.follow(ctx, running, func(running []*tracked) ([]*tracked, error) {
+		running = slices.DeleteFunc(running, func(t *tracked) bool {
+			switch {
+			case t.result == nil && !wait && t.begun:
+				s.say("%s: the move has begun", t.claim)
+			case t.result == nil:
+				return false
+			case t.result.Outcome == move.Moved:
+				s.say("%s: %s", t.claim, printable(t.result.Message))
+				for _, v := range t.Volumes[min(1, len(t.Volumes)):] {
+					s.say("%s: the volume is now at %s", v.Source.Claim, printable(v.Target.Where()))
+				}
+			default:
+				failures = append(failures, t.failure())
+			}
+			return true
+		})
+		for ; len(plans) > 0 && len(running) < atOnce; plans = plans[1:] {
+			t, err := s.ask(ctx, plans[0])
+			if err != nil {
+				return running, err
+			}
+			running = append(running, t)
+		}
+		return running, nil
+	})
+	return errors.Join(append(failures, err)...)
+}
+
+func (t *tracked) failure() error {
+	return fmt.Errorf("%s: %s: %s", t.claim, strings.ToLower(string(t.result.Outcome)), printable(t.result.Message))
+}
+
+// follow shows the moves' progress, until next leaves none to follow.
+func (s *session) follow(ctx context.Context, running []*tracked, next func([]*tracked) ([]*tracked, error)) (err error) {
+	var status atomic.Value
+	status.Store("")
+	defer s.busy(func() string { return status.Load().(string) })()
+	for ticks := 0; ; ticks++ {
+		if running, err = next(running); err != nil || len(running) == 0 {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return errors.New("interrupted; the moves that have begun go on: run this command again to watch them, or `move --cancel` to end one")
+		case <-time.After(500 * time.Millisecond):
+		}
+		for i, t := range running {
+			// A move outlasts a restart of the API server, and so does its watcher.
+			text := t.claim + ": cannot reach the API server"
+			if err := t.refresh(ctx, s); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+				return err
+			} else if err == nil {
+				text = t.status()
+			}
+			// The one line shows each move in turn.
+			if i == ticks/6%len(running) {
+				status.Store(text)
+			}
+		}
+	}
+}
+
+func (s *session) cancelMoves(ctx context.Context, moves []*tracked, wait bool) error {
+	var late []error
+	cancel := func(t *tracked) error {
+		err := s.client.CoreV1().PersistentVolumes().Delete(ctx, volume.MovePVName(t.pv), metav1.DeleteOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return err
+	}
+	for _, t := range moves {
+		if !t.begun {
+			if err := s.annotateRequest(ctx, t.pv, nil); err != nil {
+				return err
+			}
+		}
+		if err := cancel(t); err != nil {
+			return err
+		}
+	}
+	if !wait {
+		return nil
+	}
+	err := s.follow(ctx, moves, func(running []*tracked) (left []*tracked, err error) {
+		for _, t := range running {
+			switch {
+			case t.result == nil:
+				// The controller may have made the record just as the request was withdrawn.
+				left, err = append(left, t), errors.Join(err, cancel(t))
+			case t.result.Outcome == move.Moved:
+				late = append(late, fmt.Errorf("%s: too late to cancel: %s", t.claim, printable(t.result.Message)))
+			default:
+				s.say("%s: %s", t.claim, printable(t.result.Message))
+			}
+		}
+		return left, err
+	})
+	return errors.Join(append(late, err)...)
+}

@@ -1,0 +1,240 @@
+// Package mover moves volumes to another node or disk. docs/architecture.md follows a move through its phases.
+//
+// Each phase is written to the move's record before its work begins, and can be repeated. So a new controller goes on where the last one stopped.
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/kubernetes"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/controller/placement"
+	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
+	"local-path-provisioner/internal/moving"
+	"local-path-provisioner/internal/ownership"
+)
+
+// Mover also runs where moves are not allowed: it then refuses requests, and ends the moves that were begun before.
+type Mover struct {
+	Client     kubernetes.Interface
+	Cache      *kube.Cache
+	Operations task.Store
+	Runner     task.Runner
+	Placer     *placement.Placer
+	Config     func() *config.Version
+	Events     events.Recorder
+	Metrics    *metrics.Metrics
+	Log        logrus.FieldLogger
+
+	Allowed, AllowQuotas bool
+	HelpersPerNode       int
+}
+
+// Run works until ctx ends.
+func (m *Mover) Run(ctx context.Context) {
+	requests, records := queue.New(m.Log), queue.New(m.Log)
+	m.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
+		pv := change.Object
+		if _, asked := pv.Annotations[move.AnnRequest]; asked || volume.Fenced(pv) {
+			requests.Add(pv.Name)
+		}
+		if source, ok := volume.MoveSource(pv); ok && change.Old == nil {
+			records.Add(pv.Name)
+			requests.Add(source.PV)
+			// If this record has been removed by force, the others of its move must go too.
+			state, _ := move.Of(pv)
+			for _, v := range state.Volumes {
+				records.Add(volume.MovePVName(v.Source.PV))
+			}
+		}
+	})
+	var loops sync.WaitGroup
+	// One at a time, so that each plan counts the moves before it.
+	loops.Go(func() { requests.Run(ctx, 1, m.admit) })
+	// A move holds a worker until it ends. The limit on helper pods bounds the work on each node.
+	const workers = 128
+	loops.Go(func() { records.Run(ctx, workers, m.carryOut) })
+	loops.Wait()
+}
+
+// admit turns a PV's request into a record, or refuses it.
+func (m *Mover) admit(ctx context.Context, name string) error {
+	pv, ok := m.Cache.OurVolume(name)
+	if !ok {
+		return nil
+	}
+	record, moving := m.Cache.MoveOf(name)
+	if volume.Fenced(pv) && !moving {
+		return m.begin(ctx, unfencing(pv))
+	}
+	text, asked := pv.Annotations[move.AnnRequest]
+	if !asked {
+		return nil
+	}
+	request, err := move.ParseRequest(text)
+	if moving {
+		if running, _ := move.Of(record); running.Asked == text {
+			return m.answer(ctx, pv, nil)
+		}
+	}
+	if request.ID == "" {
+		request.ID = rand.String(5)
+	}
+	var plan move.Move
+	if err == nil {
+		plan, err = m.plan(ctx, pv, request)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if now, ok := m.Cache.Volumes.Get(name); !ok || now.Annotations[move.AnnRequest] != text {
+		return nil // It was withdrawn meanwhile.
+	}
+	if err != nil {
+		m.Events.Warn(subjectOf(pv), events.MoveRefused, err.Error())
+		return m.answer(ctx, pv, &move.Result{ID: request.ID, Outcome: move.Refused, Message: err.Error()})
+	}
+	plan.Asked = text
+	return m.begin(ctx, plan)
+}
+
+func subjectOf(pv *corev1.PersistentVolume) *corev1.ObjectReference {
+	if pv.Status.Phase == corev1.VolumeBound {
+		return volume.FromPV(pv).Claim.Ref()
+	}
+	return volume.FromPV(pv).Ref()
+}
+
+func (m *Mover) plan(ctx context.Context, pv *corev1.PersistentVolume, request move.Request) (move.Move, error) {
+	if !m.Allowed {
+		return move.Move{}, move.ErrNotAllowed
+	}
+	if move.ResultOf(pv).ID == request.ID || pv.Annotations[move.AnnSwitched] == request.ID {
+		return move.Move{}, fmt.Errorf("the id %s is that of an earlier move of the volume", request.ID)
+	}
+	missing, err := kube.Missing(ctx, m.Client, kube.MovePermissions())
+	if err == nil && len(missing) > 0 {
+		err = fmt.Errorf("the controller may not %s; the chart value allowMove, or deploy/move, grants that", strings.Join(missing, "; "))
+	}
+	if err != nil {
+		return move.Move{}, err
+	}
+	planner := moving.Planner{
+		State: ownership.State{Cache: m.Cache, Operations: m.Operations}, Config: m.Config().Config, Runner: m.Runner, AllowQuotas: m.AllowQuotas,
+	}
+	if planner.Pods, err = kube.LivePods(ctx, m.Client, volume.FromPV(pv).Claim.Namespace); err != nil {
+		return move.Move{}, err
+	}
+	plan, err := planner.Plan(ctx, pv.Name, request)
+	if err != nil || plan.DataIsThere {
+		return plan, err
+	}
+	return plan, m.checkAllocation(ctx, plan)
+}
+
+// checkAllocation holds volumes with requireRoom to what a new volume would need: space that is neither used nor allocated.
+func (m *Mover) checkAllocation(ctx context.Context, plan move.Move) error {
+	node, _ := m.Cache.Nodes.Get(plan.Node)
+	needed := map[string]int64{}
+	for _, v := range plan.Volumes {
+		if !v.Target.RequireRoom || node == nil {
+			continue
+		}
+		needed[v.Target.Base] += v.Target.Bytes
+		sites := []placement.Site{{Node: node, Bases: []string{v.Target.Base}}}
+		choice, err := m.Placer.Place(ctx, placement.Request{Sites: sites, Bytes: needed[v.Target.Base], Choices: v.Target.Choices})
+		if err != nil {
+			return fmt.Errorf("claim %s: %w", v.Source.Claim, err)
+		}
+		choice.Done()
+	}
+	return nil
+}
+
+// unfencing returns the move that mends a fenced PV whose record has been removed by force. It touches no directory.
+func unfencing(pv *corev1.PersistentVolume) move.Move {
+	v := volume.FromPV(pv)
+	return move.Move{
+		Request: move.Request{ID: rand.String(5), Node: v.Node.Name, DataIsThere: true}, Volumes: []move.Volume{{Source: v, Target: v}},
+		Phase: move.Undoing, Outcome: move.Cancelled, Message: "its record was removed, so its copy stays as an orphan",
+	}
+}
+
+// begin returns once the cache shows the move's records. The others' are made by whoever carries it out.
+func (m *Mover) begin(ctx context.Context, plan move.Move) error {
+	plan.Begun = time.Now()
+	if err := m.create(ctx, plan.Record(plan.Volumes[0], m.Cache.Provisioner)); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for _, v := range plan.Volumes {
+		// A move that ends at once may never be seen.
+		_ = poll(ctx, func() (bool, error) { _, seen := m.Cache.MoveOf(v.Source.PV); return seen, nil })
+	}
+	return nil
+}
+
+// answer takes the request off the PV, unless that has changed meanwhile.
+func (m *Mover) answer(ctx context.Context, pv *corev1.PersistentVolume, result *move.Result) error {
+	annotations := map[string]any{move.AnnRequest: nil}
+	if result != nil {
+		annotations[move.AnnResult] = move.Encode(result)
+	}
+	return m.patch(ctx, pv.Name, map[string]any{"resourceVersion": pv.ResourceVersion, "annotations": annotations})
+}
+
+func (m *Mover) create(ctx context.Context, pv *corev1.PersistentVolume) error {
+	if _, err := m.Client.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating PV %s: %w", pv.Name, err)
+	}
+	return nil
+}
+
+// patch changes the metadata of a PV, if it exists.
+func (m *Mover) patch(ctx context.Context, pv string, metadata map[string]any) error {
+	patch := move.Encode(map[string]any{"metadata": metadata})
+	_, err := m.Client.CoreV1().PersistentVolumes().Patch(ctx, pv, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	return ignoreNotFound(err)
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// poll asks often at first, since a workload may be down meanwhile, and then every two seconds.
+func poll(ctx context.Context, done func() (bool, error)) error {
+	for since := time.Now(); ; {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(min(max(time.Since(since)/20, 50*time.Millisecond), 2*time.Second)):
+		}
+	}
+}
+
+var errOvertaken = errors.New("the move's record has changed, or is gone")

@@ -1,0 +1,144 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/volume"
+)
+
+// A PV's path and affinity cannot be changed, so it is replaced by one with the same name and claim. These are the forms that it can have.
+type form int
+
+const (
+	original form = iota
+	fence
+	switched
+)
+
+// annReplaced is put on a claim to have Kubernetes look at it, and says when its PV was last replaced.
+const annReplaced = volume.Prefix + "pv-replaced"
+
+var errPVGone = calledOffError{move.Failed, "someone has deleted the PV"}
+
+func formOf(m move.Move, pv *corev1.PersistentVolume) form {
+	switch {
+	case m.HasSwitched(pv):
+		return switched
+	case volume.Fenced(pv):
+		return fence
+	}
+	return original
+}
+
+func (f form) of(m move.Move, v move.Volume) *corev1.PersistentVolume {
+	if f == switched {
+		return m.Switched(v, v.Swapping)
+	}
+	return volume.WithFence(move.Unstored(v.Swapping), f == fence)
+}
+
+// swapAll gives every PV a form, and returns them. One that someone else has deleted is an error only for the fence, and else nil.
+func (r *run) swapAll(ctx context.Context, want form) (pvs []*corev1.PersistentVolume, err error) {
+	// The claim is without its PV for a moment, so a cancellation waits.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
+	defer cancel()
+	for i := range r.now().Volumes {
+		var pv *corev1.PersistentVolume
+		for tries := 0; pv == nil && err == nil; tries++ {
+			if pv, err = r.swapStep(ctx, i, want); apierrors.IsConflict(err) && !errors.Is(err, errOvertaken) && tries < 20 {
+				err = nil
+			}
+		}
+		if err != nil && (want == fence || !errors.Is(err, errPVGone)) {
+			return nil, err
+		}
+		pvs, err = append(pvs, pv), nil
+	}
+	for _, pv := range pvs {
+		if pv != nil {
+			r.rebind(ctx, pv)
+		}
+	}
+	return pvs, nil
+}
+
+// swapStep does the next thing that replacing a PV needs. It returns the PV once that has the form.
+func (r *run) swapStep(ctx context.Context, i int, want form) (*corev1.PersistentVolume, error) {
+	m, pvs := r.now(), r.Client.CoreV1().PersistentVolumes()
+	v := m.Volumes[i]
+	live, err := pvs.Get(ctx, v.Source.PV, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err) && v.Swapping == nil:
+		return nil, errPVGone
+	case apierrors.IsNotFound(err):
+		return nil, r.create(ctx, want.of(m, v))
+	case err != nil:
+		return nil, err
+	case v.Swapping != nil && v.Swapping.UID == live.UID && live.DeletionTimestamp != nil:
+		return nil, r.patch(ctx, live.Name, map[string]any{"resourceVersion": live.ResourceVersion, "finalizers": nil})
+	case formOf(m, live) == want && v.Swapping == nil:
+		return live, nil
+	case formOf(m, live) == want:
+		return live, r.save(ctx, func(m *move.Move) { m.Volumes[i].Swapping = nil })
+	case formOf(m, live) == switched:
+		// A workload may have written to the target, so there is no way back.
+		return nil, errOvertaken
+	case formOf(m, live) == original && want == switched:
+		return nil, fmt.Errorf("PV %s has lost its fence, so the copy may be stale; to keep the source, remove the finalizer of PV %s and delete that", live.Name, m.Name())
+	case live.DeletionTimestamp != nil && want == fence, volume.FromPV(live).Claim != v.Source.Claim && want == fence:
+		return nil, errPVGone
+	}
+	kept := move.Unstored(live)
+	kept.UID = live.UID
+	if err := r.save(ctx, func(m *move.Move) { m.Volumes[i].Swapping = kept }); err != nil {
+		return nil, err
+	}
+	// A policy that refuses the next PV must do so while the claim still has this one.
+	v.Swapping = kept
+	if _, err := pvs.Create(ctx, want.of(m, v), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, fmt.Errorf("PV %s cannot be replaced: %w", live.Name, err)
+	}
+	return nil, ignoreNotFound(pvs.Delete(ctx, live.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion}}))
+}
+
+// rebind has Kubernetes see that a claim which was Lost has its PV again. By itself it does so within 15 s, so nothing here needs to succeed.
+func (r *run) rebind(ctx context.Context, pv *corev1.PersistentVolume) {
+	v := volume.FromPV(pv)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	_ = poll(ctx, func() (bool, error) {
+		cached, ok := r.Cache.Volumes.Get(pv.Name)
+		return ok && cached.UID == pv.UID && cached.Status.Phase != corev1.VolumePending && cached.Status.Phase != "", nil
+	})
+	claims := r.Client.CoreV1().PersistentVolumeClaims(v.Claim.Namespace)
+	_ = poll(ctx, func() (bool, error) {
+		claim, err := claims.Get(ctx, v.Claim.Name, metav1.GetOptions{})
+		if err != nil || claim.UID != v.Claim.UID {
+			return true, err
+		}
+		annotations := map[string]string{annReplaced: time.Now().UTC().Format(time.RFC3339Nano)}
+		if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" && v.Node.Name != "" && selected != v.Node.Name {
+			annotations[volume.AnnSelectedNode] = v.Node.Name
+		} else if claim.Status.Phase != corev1.ClaimLost {
+			return true, nil
+		}
+		patch := move.Encode(map[string]any{"metadata": map[string]any{"uid": claim.UID, "annotations": annotations}})
+		_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+		return false, err
+	})
+}
+
+// restore puts back the PVs that were fenced.
+func (r *run) restore(ctx context.Context) error {
+	_, err := r.swapAll(ctx, original)
+	return err
+}

@@ -1,0 +1,182 @@
+package moving
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+const (
+	actionPlan task.Action = "plan"
+	// lookWithin is ample for measuring a volume of many millions of files.
+	lookWithin = 30 * time.Minute
+	// pathsAtOnce keeps a request inside what a pod's annotations may hold.
+	pathsAtOnce = 200
+)
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// disks is what has been seen of one node.
+type disks struct {
+	// at describes paths as if each were a base, which tells whether it exists and what filesystem it would be on.
+	at   map[string]wire.BaseReport
+	used map[string]int64
+	// planned holds, by filesystem, the bytes of accepted plans.
+	planned map[string]int64
+	// coming are the moves to this node that are under way.
+	coming []move.Volume
+}
+
+func (d *disks) filesystem(v volume.Volume) string { return d.at[v.Path].Filesystem }
+
+func (d *disks) free(target volume.Volume) int64 {
+	free := d.at[target.Path].FreeBytes - d.planned[d.filesystem(target)]
+	for _, v := range d.coming {
+		if d.filesystem(v.Target) == d.filesystem(target) {
+			free -= max(0, v.Used-v.Progress.Sent)
+		}
+	}
+	return free
+}
+
+// check insists on a directory that does not exist. Since the source does, that also shows that the two are not one
+// directory under two names, as on a filesystem that two nodes mount.
+func (d *disks) check(target volume.Volume, free, need int64) error {
+	switch at := d.at[target.Path]; {
+	case at.Error != "":
+		return fmt.Errorf("cannot look at %s: %q", target.Where(), at.Error)
+	case target.RequireBase && d.at[target.Base].Missing:
+		return task.MissingBase(target.Base + " on " + target.Node.Name)
+	case !at.Missing:
+		return fmt.Errorf("%s exists already; if it is this volume's data, use --data-is-there, and otherwise remove it", target.Where())
+	case free < need:
+		return fmt.Errorf("no room: it needs %s, and %s on %s has %s free", size(need), target.Base, target.Node.Name, size(free))
+	}
+	return nil
+}
+
+// disksOf looks at a node, as far as it has not measured those sources and seen those targets before.
+func (p *Planner) disksOf(ctx context.Context, node string, sources, targets []volume.Volume) (*disks, error) {
+	if p.disks == nil {
+		p.disks = map[string]*disks{}
+	}
+	d := p.disks[node]
+	if d == nil {
+		d = &disks{at: map[string]wire.BaseReport{}, used: map[string]int64{}, planned: map[string]int64{}, coming: p.coming(node)}
+		p.disks[node] = d
+	}
+	for _, v := range d.coming {
+		targets = append(slices.Clip(targets), v.Target)
+	}
+	var paths []string
+	for _, target := range targets {
+		if _, seen := d.at[target.Path]; !seen {
+			paths = append(paths, target.Base, target.Path)
+		}
+	}
+	var listings [][]wire.Base
+	if sources = slices.DeleteFunc(slices.Clone(sources), func(v volume.Volume) bool { _, seen := d.used[v.Path]; return seen }); len(sources) > 0 {
+		listings = task.Listings(sources)
+	}
+	for some := range slices.Chunk(paths, pathsAtOnce) {
+		listings = append(listings, task.Listings(nil, some...)...)
+	}
+	for _, bases := range listings {
+		result, err := p.Runner.Run(ctx, task.Observe(actionPlan, wire.Survey, node, bases, 0).Within(lookWithin), nil)
+		if err != nil {
+			return nil, fmt.Errorf("looking at the disks of %s: %w", node, err)
+		}
+		for _, base := range result.Report.Bases {
+			d.at[base.Path] = base
+			for dir, bytes := range base.Used {
+				d.used[path.Join(base.Path, dir)] = bytes
+			}
+		}
+	}
+	return d, nil
+}
+
+func (p *Planner) coming(name string) (volumes []move.Volume) {
+	for _, record := range p.Cache.Volumes.Moves() {
+		if m, err := move.Of(record); err == nil && m.Node == name {
+			volumes = append(volumes, m.Volumes...)
+		}
+	}
+	return volumes
+}
+
+func (p *Planner) used(ctx context.Context, source volume.Volume) (int64, error) {
+	d, err := p.disksOf(ctx, source.Node.Name, []volume.Volume{source}, nil)
+	if err != nil {
+		return 0, err
+	}
+	used, ok := d.used[source.Path]
+	if !ok {
+		return 0, fmt.Errorf("%s does not exist or cannot be read; is its disk mounted?", source.Where())
+	}
+	return used, nil
+}
+
+// findCarried returns the one target that holds the volume's own data.
+func (p *Planner) findCarried(ctx context.Context, source volume.Volume, targets []volume.Volume) (volume.Volume, error) {
+	var bases []wire.Base
+	for _, target := range targets {
+		bases = append(bases, wire.Base{Path: target.Base, Only: []string{target.Dir()}})
+	}
+	result, err := p.Runner.Run(ctx, task.Observe(actionPlan, wire.Scan, targets[0].Node.Name, bases, 0).Within(lookWithin), nil)
+	if err != nil {
+		return source, fmt.Errorf("looking at the disks of %s: %w", targets[0].Node.Name, err)
+	}
+	var found []volume.Volume
+	var refusals []error
+	for i, report := range result.Report.Bases {
+		target := targets[i]
+		if err := cmp.Or(checkCarried(source, target, report), p.checkFree(target)); err != nil {
+			refusals = append(refusals, err)
+			continue
+		}
+		// The limit is on the disk, and has come with it.
+		target.LimitID, target.EnforceSize = report.Found[0].LimitID, report.Found[0].LimitID != ""
+		found = append(found, target)
+	}
+	switch len(found) {
+	case 0:
+		return source, errors.Join(refusals...)
+	case 1:
+		return found[0], nil
+	}
+	return source, fmt.Errorf("both %s and %s hold it; choose one with --to-path", found[0].Path, found[1].Path)
+}
+
+func checkCarried(source, target volume.Volume, report wire.BaseReport) error {
+	if report.Error != "" {
+		return fmt.Errorf("cannot look at %s: %q", target.Where(), report.Error)
+	}
+	if len(report.Found) == 0 {
+		return fmt.Errorf("%s does not exist; is its disk mounted?", target.Where())
+	}
+	switch found := report.Found[0]; {
+	case found.UnfinishedCopy:
+		return fmt.Errorf("%s is an unfinished copy", target.Where())
+	case source.LimitID != "" && found.LimitID == "":
+		return fmt.Errorf("%s has lost the volume's size limit; is its disk mounted with quotas?", target.Where())
+	case found.Metadata != nil && found.Metadata.PV != source.PV:
+		return fmt.Errorf("%s belongs to volume %.100q, by its metadata file", target.Where(), found.Metadata.PV)
+	case found.Metadata == nil && found.Empty:
+		return fmt.Errorf("%s is empty; is its disk mounted?", target.Where())
+	case found.Metadata == nil && source.HasMetadata:
+		return fmt.Errorf("%s lacks the volume's metadata file; bring %s along", target.Where(), path.Join(source.Base, wire.MetadataDir, source.Dir()))
+	}
+	return nil
+}

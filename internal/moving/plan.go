@@ -1,0 +1,277 @@
+// Package moving plans moves: which volumes go together, where to, and whether they may.
+// The controller and the admin's commands both ask it. It changes nothing.
+package moving
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/storageclass"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/ownership"
+)
+
+// Planner remembers what it has seen of the nodes' disks, and the plans that were accepted. It is for one goroutine.
+type Planner struct {
+	ownership.State
+	Config      config.Config
+	Runner      task.Runner
+	AllowQuotas bool
+	// Pods are those that have not ended.
+	Pods []corev1.Pod
+
+	disks map[string]*disks
+}
+
+// Plan returns the move that a request on a PV stands for, or why it is refused.
+func (p *Planner) Plan(ctx context.Context, pv string, request move.Request) (move.Move, error) {
+	m := move.Move{Request: request, Phase: move.Preparing}
+	sources, err := p.sources(pv, &m.Request)
+	if err != nil {
+		return m, err
+	}
+	node, ok := p.Cache.Nodes.Get(m.Node)
+	switch {
+	case !ok:
+		return m, fmt.Errorf("there is no node %q", m.Node)
+	case !kube.Ready(node):
+		return m, fmt.Errorf("node %s is not Ready", node.Name)
+	case kube.UnderPressure(node) && node.Name != sources[0].Node.Name:
+		return m, fmt.Errorf("node %s is under pressure, so no workload could start there", node.Name)
+	}
+	if node.Name != sources[0].Node.Name {
+		if err := p.checkPods(sources, node); err != nil {
+			return m, err
+		}
+	}
+	taken := map[string]int64{}
+	for i, source := range sources {
+		base := request.With[source.PV]
+		if i == 0 {
+			base = request.Path
+		}
+		v, err := p.place(ctx, m.Request, source, node, base, taken)
+		if err != nil {
+			return m, fmt.Errorf("claim %s: %w", source.Claim, err)
+		}
+		m.Volumes = append(m.Volumes, v)
+	}
+	return m, nil
+}
+
+// sources returns the volumes that the request names, and those that must go with them. It fills in the request's node.
+func (p *Planner) sources(pv string, request *move.Request) (sources []volume.Volume, err error) {
+	first, err := p.Source(pv, request.DataIsThere)
+	if err != nil {
+		return nil, err
+	}
+	request.Node = cmp.Or(request.Node, first.Node.Name)
+	names := slices.AppendSeq([]string{pv}, maps.Keys(request.With))
+	if request.Node != first.Node.Name {
+		names = p.Together(names)
+	}
+	slices.Sort(names)
+	sources = []volume.Volume{first}
+	for _, name := range slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == pv }) {
+		source, err := p.Source(name, request.DataIsThere)
+		if err != nil {
+			return nil, fmt.Errorf("%w; it would have to move with claim %s", err, first.Claim)
+		}
+		if source.Node.Name != first.Node.Name {
+			return nil, fmt.Errorf("claims %s and %s are on different nodes, so move them one by one", first.Claim, source.Claim)
+		}
+		sources = append(sources, source)
+	}
+	return sources, nil
+}
+
+// Source returns a PV's volume, with its base and its node's present name, or why it cannot be moved anywhere.
+func (p *Planner) Source(name string, dataIsThere bool) (volume.Volume, error) {
+	pv, ok := p.Cache.OurVolume(name)
+	if !ok || volume.PathOf(pv) == "" {
+		return volume.Volume{}, fmt.Errorf("PV %s is not a volume of provisioner %s", name, p.Cache.Provisioner)
+	}
+	v := volume.FromPV(pv)
+	claim, bound := p.Cache.Claim(v.Claim)
+	_, moving := p.Cache.MoveOf(name)
+	var err error
+	switch {
+	case moving || volume.Fenced(pv):
+		err = errors.New("it is being moved already")
+	case !bound || pv.Status.Phase != corev1.VolumeBound:
+		return v, fmt.Errorf("PV %s is %s, and only a volume that has a claim is moved", name, pv.Status.Phase)
+	case pv.DeletionTimestamp != nil || claim.DeletionTimestamp != nil:
+		err = errors.New("it is being deleted")
+	case p.Ephemeral(v):
+		err = errors.New("it is an ephemeral volume, which ends with its pod")
+	case v.Shared:
+		err = errors.New("it is on a shared filesystem, which every node has already")
+	case claim.Spec.Resources.Requests.Storage().Cmp(*pv.Spec.Capacity.Storage()) > 0 && v.LimitID != "" && !dataIsThere:
+		err = errors.New("its expansion has not finished")
+	default:
+		err = p.locate(&v, dataIsThere)
+	}
+	if err != nil {
+		return v, fmt.Errorf("claim %s: %w", v.Claim, err)
+	}
+	return v, nil
+}
+
+func (p *Planner) locate(v *volume.Volume, dataIsThere bool) (err error) {
+	if v.Base, err = volume.RemovalBase(*v, volume.Bases{All: p.Config.BasePaths()}); err != nil {
+		return fmt.Errorf("its directory is not ours to remove: %w", err)
+	}
+	node, err := p.Cache.Nodes.Locate(v.Node)
+	if err == nil {
+		*v = v.On(node)
+	}
+	switch {
+	case dataIsThere:
+	case err != nil:
+		return fmt.Errorf("it is at %s: %w; if the disk is in another node now, use --data-is-there", v.Where(), err)
+	case !kube.Ready(node):
+		return fmt.Errorf("its node %s is not Ready; if the disk is in another node now, use --data-is-there", node.Name)
+	}
+	if v.Node.LabelKey == "" {
+		// The PVs that stand in for it need a label, and this one names its node by a field.
+		if node == nil {
+			return errors.New("the node affinity of its PV does not name one node by a label")
+		}
+		v.Node.LabelKey, v.Node.LabelValue = corev1.LabelHostname, node.Labels[corev1.LabelHostname]
+	}
+	return p.Alone(ownership.Directory{Volume: *v})
+}
+
+// Class returns a volume's class as it is today. One that has been deleted has no parameters.
+func Class(cache *kube.Cache, v volume.Volume) (storageclass.Class, error) {
+	sc, ok := cache.Classes.Get(v.Class)
+	if !ok {
+		sc = &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: v.Class}, Parameters: map[string]string{"nodeAffinityKey": v.Node.LabelKey}}
+	}
+	return storageclass.Parse(sc)
+}
+
+// targets returns the places that a volume could have on a node: in the given base, or else in any of its class's but its own.
+func (p *Planner) targets(source volume.Volume, node *corev1.Node, base string) (targets []volume.Volume, err error) {
+	class, err := Class(p.Cache, source)
+	if err != nil {
+		return nil, err
+	}
+	storage, err := p.Config.Storage(source.Class)
+	if err != nil {
+		return nil, err
+	}
+	if base != "" {
+		if known := storage.PathsFor(node.Name, node.Labels); !slices.Contains(known, path.Clean(base)) {
+			return nil, fmt.Errorf("%q is not among the paths of node %s in nodePathMap, which are %q", base, node.Name, known)
+		}
+		class.NodePath = base
+	}
+	bases, err := class.BasesOn(node, storage)
+	if err != nil {
+		return nil, err
+	}
+	key := class.NodeAffinityKey
+	if old, ok := p.Cache.Nodes.Get(source.Node.Name); ok && old.Name != node.Name && old.Labels[key] == node.Labels[key] {
+		// A label that both nodes have, such as a zone, would let a pod start on the old directory.
+		key = corev1.LabelHostname
+	}
+	for _, base := range bases {
+		target := source.On(node)
+		target.UID, target.Base, target.LimitID = "", base, ""
+		target.Node.LabelKey, target.Node.LabelValue = key, node.Labels[key]
+		target.RequireBase, target.RequireRoom = source.RequireBase || class.RequireBase, source.RequireRoom || class.RequireRoom
+		target.EnforceSize = source.EnforceSize || class.EnforceSize
+		if target.Path, err = volume.Join(base, source.Dir(), p.Config.BasePaths()); err != nil {
+			return nil, err
+		}
+		if !target.SamePlace(source) || target.Node.Label() != source.Node.Label() {
+			targets = append(targets, target)
+		}
+	}
+	if len(targets) == 0 {
+		return nil, fmt.Errorf("it is at %s already", source.Where())
+	}
+	return targets, nil
+}
+
+// place chooses the target with the most free space. taken holds, by filesystem, what the move's other volumes need.
+func (p *Planner) place(ctx context.Context, request move.Request, source volume.Volume, node *corev1.Node, base string, taken map[string]int64) (move.Volume, error) {
+	v := move.Volume{Source: source}
+	targets, err := p.targets(source, node, base)
+	if err != nil {
+		return v, err
+	}
+	if request.DataIsThere {
+		v.Target, err = p.findCarried(ctx, source, targets)
+		return v, err
+	}
+	if targets[0].EnforceSize && !p.AllowQuotas {
+		return v, task.ErrQuotasNotAllowed
+	}
+	if v.Used, err = p.used(ctx, source); err != nil {
+		return v, err
+	}
+	if targets[0].EnforceSize && !source.EnforceSize && v.Used > source.Bytes {
+		return v, fmt.Errorf("it holds %s, more than the limit that its class would give it; expand the claim first", size(v.Used))
+	}
+	d, err := p.disksOf(ctx, node.Name, nil, targets)
+	if err != nil {
+		return v, err
+	}
+	var refusals []error
+	most := int64(-1)
+	for _, target := range targets {
+		free := d.free(target) - taken[d.filesystem(target)]
+		if err := cmp.Or(p.checkFree(target), d.check(target, free, need(target, v.Used))); err != nil {
+			refusals = append(refusals, err)
+		} else if free > most {
+			v.Target, most = target, free
+		}
+	}
+	if most < 0 {
+		return v, errors.Join(refusals...)
+	}
+	taken[d.filesystem(v.Target)] += need(v.Target, v.Used)
+	return v, nil
+}
+
+// checkFree refuses a directory that another volume has, even one that a new claim could share.
+func (p *Planner) checkFree(target volume.Volume) error {
+	if err := p.Alone(ownership.Directory{Volume: target}); err != nil {
+		return fmt.Errorf("the target is taken: %w", err)
+	}
+	return nil
+}
+
+func need(target volume.Volume, used int64) int64 {
+	if target.RequireRoom {
+		return max(used, target.Bytes)
+	}
+	return used
+}
+
+// Accept has later plans count on this one's having been carried out.
+func (p *Planner) Accept(m move.Move) {
+	for _, v := range m.Volumes {
+		if d := p.disks[m.Node]; !m.DataIsThere {
+			d.planned[d.filesystem(v.Target)] += need(v.Target, v.Used)
+		}
+	}
+	for _, pod := range p.PodsOf(m.Sources()) {
+		pod.Spec.NodeName = m.Node
+	}
+}

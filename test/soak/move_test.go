@@ -1,0 +1,79 @@
+//go:build soak
+
+package soak
+
+import (
+	"context"
+	"errors"
+	"path"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"local-path-provisioner/internal/api/move"
+	record "local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/test/kit"
+)
+
+// move takes a volume to the other node, and returns it as it is afterwards. A move that a fault has refused or failed is asked for again.
+func (s *soak) move(ctx context.Context, l *life, v volume) (volume, error) {
+	request := move.Request{Node: kit.Node1}
+	if v.node == kit.Node1 {
+		request.Node = kit.Node2
+	}
+	var result move.Result
+	err := persist(ctx, "moving "+v.claim, func() (err error) {
+		request.ID = rand.String(5)
+		if result, err = s.tryMove(ctx, l, v.pv, request); err != nil {
+			return err
+		}
+		return kit.Expect(result.Outcome == move.Moved || result.Outcome == move.Cancelled, "it ended with %+v", result)
+	})
+	if err != nil {
+		return v, err
+	}
+	now, err := s.adopt(ctx, l, v.claim)
+	if moved := result.Outcome == move.Moved; err != nil || !moved {
+		return now, errors.Join(err, kit.Expect(now.place == v.place, "a cancelled move has left it at %s", now.place))
+	}
+	// The old directory must reach its archive whole. Its purge is then brought forward.
+	v.pv += "-moved-" + request.ID
+	old := s.archiveOf(v)
+	l.purged = append(l.purged, old)
+	err = persist(ctx, "waiting for the archive "+path.Base(old.dir), func() error { return s.verify(old) })
+	if err == nil {
+		err = s.annotate(ctx, record.ArchivePVName(v.pv), record.AnnPurgeAfter, "2000-01-01T00:00:00Z")
+	}
+	return now, errors.Join(err, kit.Expect(now.node == request.Node, "it has moved to %s", now.place))
+}
+
+func (s *soak) annotate(ctx context.Context, pv, key, value string) error {
+	patch := kit.JSON(map[string]any{"metadata": map[string]any{"annotations": map[string]string{key: value}}})
+	return persist(ctx, "annotating "+pv, func() error {
+		_, err := s.pvs().Patch(ctx, pv, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+		return err
+	})
+}
+
+func (s *soak) tryMove(ctx context.Context, l *life, name string, request move.Request) (result move.Result, err error) {
+	if err := s.annotate(ctx, name, move.AnnRequest, move.Encode(request)); err != nil {
+		return result, err
+	}
+	err = persist(ctx, "waiting for the move's end", func() error {
+		if _, err := s.pvs().Get(ctx, record.MovePVName(name), metav1.GetOptions{}); err == nil && l.cancelMove {
+			time.Sleep(4 * l.delay)
+			return errors.Join(errors.New("it is being cancelled"), s.pvs().Delete(ctx, record.MovePVName(name), metav1.DeleteOptions{}))
+		} else if err := kit.Gone(nil, err); err != nil {
+			return err
+		}
+		pv, err := s.pvs().Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		result = move.ResultOf(pv)
+		return kit.Expect(result.ID == request.ID, "the controller has not answered")
+	})
+	return result, err
+}

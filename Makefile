@@ -30,7 +30,8 @@ bin/release:
 	GOOS= GOARCH= go build -C release -o ../$@ .
 
 image: bin/release ## Write the image IMAGE for GOARCH to dist/image.tar, without Docker
-	bin/release image -arch "$$(go env GOARCH)" -version '$(VERSION)' -tag '$(IMAGE)'
+	arch=$$(go env GOARCH); [ "$$arch" != "$$(go env GOHOSTARCH)" ] || BUSYBOX=$${BUSYBOX:-$$($(TOOLS) busybox)/busybox}; \
+	bin/release image -arch "$$arch" -busybox "$$BUSYBOX" -version '$(VERSION)' -tag '$(IMAGE)'
 
 release: bin/release ## Write the release VERSION, whose image is to go to REGISTRY, to dist/VERSION
 	bin/release build -version '$(VERSION)' -registry '$(REGISTRY)' -url '$(URL)'

@@ -78,11 +78,11 @@ func imageIndex(s source, binaries []binary) (v1.ImageIndex, error) {
 		if b.os != "linux" {
 			continue
 		}
-		spec, err := productImage(b, s)
+		base, err := pinnedShell(b.platform)
 		if err != nil {
 			return nil, err
 		}
-		image, err := spec.image()
+		image, err := productImage(b, s, base).image()
 		if err != nil {
 			return nil, err
 		}

@@ -79,13 +79,11 @@ func (s imageSpec) write(tag, archive string) error {
 
 func productLayer(content []byte) []file { return []file{program("usr/local/bin/"+product, content)} }
 
-// productImage describes the image that is released.
-func productImage(b binary, s source) (imageSpec, error) {
-	base, err := pinnedShell(b.platform)
+func productImage(b binary, s source, shell []file) imageSpec {
 	return imageSpec{
 		platform: b.platform, command: []string{product}, labels: s.labels(), created: s.date, compression: gzip.DefaultCompression,
-		layers: [][]file{base, append(productLayer(b.content), below("usr/share/doc/"+product, b.licenses)...)},
-	}, err
+		layers: [][]file{shell, append(productLayer(b.content), below("usr/share/doc/"+product, b.licenses)...)},
+	}
 }
 
 func imageCommand(flags *flag.FlagSet) func() error {
@@ -93,8 +91,19 @@ func imageCommand(flags *flag.FlagSet) func() error {
 	version := flags.String("version", "dev", "the version that the binary reports")
 	tag := flags.String("tag", product+":dev", "the image's name")
 	archive := flags.String("output", "dist/image.tar", "the archive to write")
+	busybox := flags.String("busybox", "", "a static busybox of this machine's, in place of the pinned one")
 	return func() error {
 		p, err := imagePlatform(*arch)
+		var base []file
+		switch {
+		case err != nil:
+		case *busybox == "":
+			base, err = pinnedShell(p)
+		case p.arch == runtime.GOARCH:
+			base, err = shell(*busybox, *busybox)
+		default:
+			err = fmt.Errorf("BUSYBOX can only be this machine's, and the image is for %s", p.arch)
+		}
 		if err != nil {
 			return err
 		}
@@ -102,11 +111,7 @@ func imageCommand(flags *flag.FlagSet) func() error {
 		if err != nil {
 			return err
 		}
-		spec, err := productImage(b, source{version: *version, date: time.Unix(0, 0).UTC()})
-		if err != nil {
-			return err
-		}
-		return spec.write(*tag, *archive)
+		return productImage(b, source{version: *version, date: time.Unix(0, 0).UTC()}, base).write(*tag, *archive)
 	}
 }
 

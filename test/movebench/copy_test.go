@@ -19,6 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/test/kit"
 )
@@ -79,16 +81,24 @@ func startHelper(e *kit.Env, node string, verb wire.Verb, dir string) helper {
 }
 
 // ours returns the time of one synced pass, and the larger of the two helpers' peak memory.
-func ours(e *kit.Env, from, to string) (took time.Duration, peakBytes int64) {
+func ours(e *kit.Env, from, to string) (took time.Duration, peakBytes uint64) {
 	e.Must(os.MkdirAll(to, 0o755))
 	start := time.Now()
 	sender, receiver := startHelper(e, kit.Node2, wire.Send, from), startHelper(e, kit.Node1, wire.Receive, to)
 	e.Must(os.WriteFile(sender.peerFile, []byte(kit.JSON(wire.Peer{Key: receiver.key})), 0o600))
 	e.Must(os.WriteFile(receiver.peerFile, []byte(kit.JSON(wire.Peer{Key: sender.key, Address: fmt.Sprint(sourceAddress, ":", wire.TransferPort)})), 0o600))
-	for _, h := range []helper{receiver, sender} {
-		e.Must(h.Wait())
-		peakBytes = max(peakBytes, h.ProcessState.SysUsage().(*syscall.Rusage).Maxrss<<10)
+	// What the kernel reports at a process's end includes the memory of the parent that forked it.
+	for running := true; running; time.Sleep(20 * time.Millisecond) {
+		running = false
+		for _, h := range []helper{receiver, sender} {
+			process, err := procfs.NewProc(h.Process.Pid)
+			e.Must(err)
+			if status, err := process.NewStatus(); err == nil && status.VmHWM > 0 {
+				running, peakBytes = true, max(peakBytes, status.VmHWM)
+			}
+		}
 	}
+	e.Must(errors.Join(receiver.Wait(), sender.Wait()))
 	return time.Since(start), peakBytes
 }
 
@@ -97,12 +107,15 @@ func rsync(e *kit.Env, from, to string) time.Duration {
 	work := e.T.TempDir()
 	e.Run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=bench", "-keyout", work+"/key", "-out", work+"/cert")
 	e.Must(os.WriteFile(work+"/conf", []byte("[source]\npath = "+from+"\nuid = 0\ngid = 0\nreverse lookup = no\n"), 0o600))
-	e.Must(os.WriteFile(work+"/connect", []byte("#!/bin/sh\nexec "+*tools+"/socat -b 262144 - OPENSSL:"+sourceAddress+":7444,verify=0,retry=100,interval=0.01\n"), 0o700))
+	e.Must(os.WriteFile(work+"/connect", []byte("#!/bin/sh\nexec "+*tools+"/socat -b 262144 - OPENSSL:"+sourceAddress+":7444,verify=0\n"), 0o700))
 	e.Must(os.WriteFile(work+"/openssl", []byte("openssl_conf=a\n[a]\nssl_conf=b\n[b]\nsystem_default=c\n[c]\nCiphersuites=TLS_AES_128_GCM_SHA256\n"), 0o600))
 	server := inNetwork(e, kit.Node2, "env", "OPENSSL_CONF="+work+"/openssl", *tools+"/socat", "-b", "262144",
-		"OPENSSL-LISTEN:7444,reuseaddr,verify=0,cert="+work+"/cert,key="+work+"/key", "EXEC:"+*tools+"/rsync --server --daemon --config="+work+"/conf .")
-	start := time.Now()
+		"OPENSSL-LISTEN:7444,pf=ip4,reuseaddr,verify=0,cert="+work+"/cert,key="+work+"/key", "EXEC:"+*tools+"/rsync --server --daemon --config="+work+"/conf .")
 	e.Must(server.Start())
+	e.Await("socat to listen", func() error {
+		return kit.Expect(e.OnNode(kit.Node2, "grep ':1D14 00000000:0000 0A' /proc/net/tcp || true") != "", "it does not")
+	})
+	start := time.Now()
 	if out, err := inNetwork(e, kit.Node1, *tools+"/rsync", "-aHAXS", "--numeric-ids", "-e", work+"/connect", "node2::source/", to).CombinedOutput(); err != nil {
 		e.T.Fatalf("%v: %s", errors.Join(err, server.Process.Kill()), out)
 	}

@@ -34,9 +34,21 @@ func (s *soak) move(ctx context.Context, l *life, v volume) (volume, error) {
 	if err != nil {
 		return v, err
 	}
+	if result.Outcome == move.Moved {
+		l.node = request.Node
+	}
 	now, err := s.adopt(ctx, l, v.claim)
-	if moved := result.Outcome == move.Moved; err != nil || !moved {
-		return now, errors.Join(err, kit.Expect(now.place == v.place, "a cancelled move has left it at %s", now.place))
+	if err == nil {
+		err = persist(ctx, "reading the PV's node", func() error {
+			pv, err := s.pvs().Get(ctx, v.pv, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			return kit.Expect(kit.NodeOf(pv) == l.node && !record.Fenced(pv), "after %+v, its affinity is %v", result, pv.Spec.NodeAffinity)
+		})
+	}
+	if err != nil || result.Outcome != move.Moved {
+		return now, err
 	}
 	// The old directory must reach its archive whole. Its purge is then brought forward.
 	v.pv += "-moved-" + request.ID
@@ -46,7 +58,7 @@ func (s *soak) move(ctx context.Context, l *life, v volume) (volume, error) {
 	if err == nil {
 		err = s.annotate(ctx, record.ArchivePVName(v.pv), record.AnnPurgeAfter, "2000-01-01T00:00:00Z")
 	}
-	return now, errors.Join(err, kit.Expect(now.node == request.Node, "it has moved to %s", now.place))
+	return now, err
 }
 
 func (s *soak) annotate(ctx context.Context, pv, key, value string) error {

@@ -14,11 +14,12 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/controller/queue"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/ownership"
 )
 
-// rollBackWithin keeps a disk that hangs from holding up the end of a move.
+// rollBackWithin keeps a node that is down, or a disk that hangs, from holding up the end of a move.
 const rollBackWithin = 2 * time.Minute
 
 // switchOver gives the claims their new directories, and leaves the old ones to be archived like any deleted volume's.
@@ -77,20 +78,25 @@ func (r *run) undo(ctx context.Context) error {
 func (r *run) rollBack(ctx context.Context, m move.Move, v move.Volume) error {
 	ctx, cancel := context.WithTimeout(ctx, rollBackWithin)
 	defer cancel()
-	if err := poll(ctx, func() (bool, error) {
-		op, ok := r.Operations.Get(task.Move, m.Subject(v))
-		return !ok || op.State.Ended() || !r.Cache.Nodes.IsReady(m.Node), nil
-	}); err != nil {
-		return err
-	}
 	directory := ownership.Directory{Volume: v.Target}
 	directory.PV, directory.Of = volume.MovePVName(v.Source.PV), v.Source.PV
+	guard := &task.Guard{Confirm: func(context.Context) error {
+		return ownership.State{Cache: r.Cache, Operations: r.Operations}.MayDestroy(directory)
+	}}
 	rollback := task.On(task.Move, v.Target, wire.Rollback)
 	rollback.Subject = m.Subject(v)
-	_, err := r.Runner.Run(ctx, rollback, &task.Guard{Confirm: func(context.Context) error {
-		return ownership.State{Cache: r.Cache, Operations: r.Operations}.MayDestroy(directory)
-	}})
-	return err
+	// The runner waits for the setup's pod to end. A node that is down may be back in time.
+	for tries := 0; ; tries++ {
+		_, err := r.Runner.Run(ctx, rollback, guard)
+		if _, exists := r.Cache.Nodes.Get(m.Node); err == nil || !exists {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(queue.Delay(min(tries, 3))):
+		}
+	}
 }
 
 // end leaves the result on each PV, and removes the records. The one with the state goes last.

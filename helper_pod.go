@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/options"
@@ -29,9 +30,12 @@ func (h helperPods) Run(ctx context.Context, t task.Task, guard *task.Guard) (ta
 	if err != nil {
 		return attempt.Result, err
 	}
-	if t.Sender != nil {
+	switch {
+	case t.Sender != nil:
 		err = attempt.AwaitTransfer(ctx, helper)
-	} else {
+	case t.Request.Stream != nil:
+		err = attempt.AwaitStream(ctx, helper)
+	default:
 		err = attempt.Await(ctx, helper)
 	}
 	if !t.Action.Durable() {
@@ -79,12 +83,14 @@ func newHelperPods(p *controller.Process, nodes kube.Nodes) helperPods {
 }
 
 // newAdminRunner gives an admin's command the controller's way of running helpers, until ctx ends.
-func newAdminRunner(ctx context.Context, client kubernetes.Interface, install helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error) {
+func newAdminRunner(ctx context.Context, client kubernetes.Interface, access *rest.Config, install helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error) {
 	log := controller.NewLogger(io.Discard, "text", false)
 	store, nodes := helperpod.NewStore(client, log, install.Namespace, install.Provisioner), kube.NewNodes(client, log)
 	if err := kube.StartOrRefuse(ctx, store.Informer(), nodes.Informer); err != nil {
 		return nil, err
 	}
 	current := func() *config.Version { return version }
-	return helperPods{helperpod.NewClient(store, nodes, install, current, events.To(news, log), options.DefaultHelpersPerNode)}, nil
+	pods := helperpod.NewClient(store, nodes, install, current, events.To(news, log), options.DefaultHelpersPerNode)
+	pods.Access = access
+	return helperPods{pods}, nil
 }

@@ -16,6 +16,7 @@ import (
 	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller"
 	"local-path-provisioner/internal/controller/provision"
 	"local-path-provisioner/internal/kube/events"
@@ -62,8 +63,17 @@ func (p provisioner) Provision(ctx context.Context, options library.ProvisionOpt
 	if err != nil {
 		return nil, err
 	}
+	p.tellOfCopy(v)
 	p.Log.WithFields(logrus.Fields{"pv": v.PV, "claim": v.Claim.String(), "at": v.Where()}).Info("Created volume")
 	return v.ToPV(req.PVOptions), nil
+}
+
+func (p provisioner) tellOfCopy(v volume.Volume) {
+	if message := "the copy " + v.Copy.Describe(); v.Copy == wire.Changed {
+		p.Events.Warn(v.Claim.Ref(), events.InconsistentCopy, message)
+	} else if v.Copy != "" {
+		p.Events.Tell(v.Claim.Ref(), events.Copied, message)
+	}
 }
 
 // create is one try at the claim's directory, with one helper pod.

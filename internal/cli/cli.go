@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"local-path-provisioner/config"
@@ -23,7 +24,7 @@ import (
 )
 
 // NewRunner returns a runner, good until ctx ends, that starts helpers as the install's controller would.
-type NewRunner func(ctx context.Context, client kubernetes.Interface, in helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error)
+type NewRunner func(ctx context.Context, client kubernetes.Interface, access *rest.Config, in helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error)
 
 // Commands returns the admin's commands.
 func Commands(newRunner NewRunner) []*cobra.Command {
@@ -42,7 +43,10 @@ type connection struct {
 }
 
 func (c *connection) commands() []*cobra.Command {
-	return []*cobra.Command{c.volumesCommand(), c.doctorCommand(), c.orphansCommand(), c.restoreCommand(), c.moveCommand(), c.evacuateCommand()}
+	return []*cobra.Command{
+		c.volumesCommand(), c.doctorCommand(), c.orphansCommand(), c.moveCommand(), c.evacuateCommand(),
+		c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
+	}
 }
 
 // attach gives cmd the connection's flags, and has it call run with a session.
@@ -60,9 +64,12 @@ func (c *connection) attach(cmd *cobra.Command, run func(ctx context.Context, s 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, stop := context.WithCancel(cmd.Context())
 		defer stop()
+		// The runner outlasts an interrupt, since cleaning up may take a helper.
+		running, end := context.WithCancel(context.WithoutCancel(ctx))
+		defer end()
 		// The first interrupt ends ctx and leaves time to clean up; a second one ends the program.
 		context.AfterFunc(ctx, func() { signal.Reset(os.Interrupt) })
-		s, err := c.open(ctx, cmd)
+		s, err := c.open(ctx, running, cmd)
 		if err != nil {
 			return err
 		}
@@ -82,14 +89,14 @@ func (c *connection) clientConfig() clientcmd.ClientConfig {
 }
 
 func newClient(clientConfig clientcmd.ClientConfig) (kubernetes.Interface, error) {
-	rest, err := clientConfig.ClientConfig()
+	access, err := clientConfig.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("no cluster is configured: set %s or pass --kubeconfig", clientcmd.RecommendedConfigPathEnvVar)
 	} else if err != nil {
 		return nil, err
 	}
-	rest.QPS, rest.Burst = 50, 300 // As kubectl.
-	return kubernetes.NewForConfig(rest)
+	access.QPS, access.Burst = 50, 300 // As kubectl.
+	return kubernetes.NewForConfig(access)
 }
 
 // annWorksUninstalled marks a command that has something to show although the provisioner has been uninstalled.
@@ -107,7 +114,7 @@ type session struct {
 	runner  func() (task.Runner, error)
 }
 
-func (c *connection) open(ctx context.Context, cmd *cobra.Command) (*session, error) {
+func (c *connection) open(ctx, running context.Context, cmd *cobra.Command) (*session, error) {
 	s := &session{console: newConsole(cmd)}
 	clientConfig := c.clientConfig()
 	var err error
@@ -135,7 +142,11 @@ func (c *connection) open(ctx context.Context, cmd *cobra.Command) (*session, er
 		if err != nil {
 			return nil, err
 		}
-		return c.newRunner(ctx, s.client, s.install.Install, version, s.console)
+		access, err := clientConfig.ClientConfig()
+		if err != nil {
+			return nil, err
+		}
+		return c.newRunner(running, s.client, access, s.install.Install, version, s.console)
 	})
 	return s, nil
 }

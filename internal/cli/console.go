@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -46,6 +47,13 @@ func (c *console) note(format string, args ...any) {
 
 // Event implements events.Sink, so that the admin hears of a helper's delays.
 func (c *console) Event(_ runtime.Object, _, _, message string) { c.note("%s", message) }
+
+// logger is for code that the controller shares, whose warnings the admin should see too.
+func (c *console) logger() logrus.FieldLogger {
+	log := logrus.New()
+	log.SetOutput(c.errs)
+	return log
+}
 
 func (c *console) print(to io.Writer, text string) {
 	c.mu.Lock()

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/rest"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -140,7 +141,7 @@ func (c *fakeCluster) want(fails bool, line string, texts ...string) string {
 			c.access = access
 			return c.client, nil
 		},
-		newRunner: func(context.Context, kubernetes.Interface, helperpod.Install, *config.Version, events.Sink) (task.Runner, error) {
+		newRunner: func(context.Context, kubernetes.Interface, *rest.Config, helperpod.Install, *config.Version, events.Sink) (task.Runner, error) {
 			return c, nil
 		},
 	}).commands()...)

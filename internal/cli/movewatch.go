@@ -129,11 +129,8 @@ func (t *tracked) status() string {
 	case t.Phase != move.Copying && t.Phase != move.LastPass || p.Pass == 0:
 		return t.claim + ": " + phaseNames[t.Phase]
 	}
-	text := fmt.Sprintf("%s: pass %d %s %s/%s", t.claim, p.Pass, bar(p.Done, p.Total), size(p.Done), size(p.Total))
-	if rate := float64(p.Done-t.pass.done) / time.Since(t.pass.at).Seconds(); rate >= 1 {
-		text += fmt.Sprintf(" %s/s, %s left", size(int64(rate)), time.Duration(float64(p.Total-p.Done)/rate)*time.Second)
-	}
-	return text
+	rate := float64(p.Done-t.pass.done) / time.Since(t.pass.at).Seconds()
+	return fmt.Sprintf("%s: pass %d %s", t.claim, p.Pass, describeProgress(p.Done, p.Total, rate))
 }
 
 // carryOut asks for the plans, so many at a time, and follows them and the moves that had begun before.

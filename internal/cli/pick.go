@@ -3,11 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strconv"
 
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/ownership"
 )
@@ -35,6 +37,9 @@ func (s *session) pick(ctx context.Context, where scope, paths []string) ([]orph
 	var picked []orphan
 	for _, dir := range paths {
 		matches := slices.DeleteFunc(slices.Clone(orphans), func(o orphan) bool { return o.Path != dir })
+		if free := slices.DeleteFunc(slices.Clone(matches), func(o orphan) bool { return o.held != nil }); len(free) > 0 {
+			matches = free
+		}
 		switch len(matches) {
 		case 0:
 			return nil, cmp.Or(s.checkFree(ctx, orphanAt(where.node, "", dir)),
@@ -59,8 +64,33 @@ func (s *session) checkFree(ctx context.Context, d ownership.Directory) error {
 			return err
 		}
 	}
-	if err := inv.owners.MayDestroy(d); err != nil {
+	err = inv.owners.MayDestroy(d)
+	if elsewhere := inv.heldElsewhere(d.Node.Name, err); elsewhere != nil {
+		return fmt.Errorf("%s is in use: %w", printable(d.Path), elsewhere)
+	} else if err != nil {
 		return fmt.Errorf("%s is in use: %s", printable(d.Path), printable(err.Error()))
 	}
 	return nil
+}
+
+func onAnotherNode(site string, v volume.Volume) bool {
+	return site != sharedSite && !v.Shared && v.Node.String() != "" && v.Node.Name != site
+}
+
+// heldElsewhere words a refusal of MayDestroy whose cause is a PV of another node than site. For any other it returns nil.
+func (inv *inventory) heldElsewhere(site string, err error) error {
+	held, ok := errors.AsType[*ownership.HeldError](err)
+	if !ok || held.Holder.PV == "" {
+		return nil
+	}
+	other := held.Holder
+	if node, err := inv.cache.Nodes.Locate(other.Node); err == nil {
+		other.Node.Name = node.Name
+	}
+	if !onAnotherNode(site, other) {
+		return nil
+	}
+	return fmt.Errorf("PV %s has %s, and may mean this very directory. If its disk was carried here, run `move %s -n %s --to-node %s --data-is-there`. "+
+		"If that volume is lost, set the PV's reclaim policy to Retain, delete its claim and the PV, and try again. If this is a separate copy, rename it and restore it by its path",
+		other.PV, printable(other.Where()), other.Claim.Name, other.Claim.Namespace, site)
 }

@@ -25,11 +25,8 @@ const annDefaultClass = "storageclass.kubernetes.io/is-default-class"
 
 // plan is what restoring one orphan makes.
 type plan struct {
-	from     orphan
-	volume   volume.Volume
-	pv       *corev1.PersistentVolume
-	claim    *corev1.PersistentVolumeClaim
-	metadata *wire.Metadata
+	binding
+	from orphan
 }
 
 // planner decides without calling the cluster.
@@ -37,8 +34,8 @@ type planner struct {
 	restoreOptions
 	session *session
 	config  config.Config
-	nodes   map[string]*corev1.Node
 	classes []storagev1.StorageClass
+	inv     *inventory
 }
 
 // planAll returns a plan for each orphan that has one, and the reasons for the others.
@@ -68,17 +65,13 @@ func (o restoreOptions) planAll(ctx context.Context, s *session, orphans []orpha
 }
 
 func (o restoreOptions) newPlanner(ctx context.Context, s *session) (planner, error) {
-	p := planner{restoreOptions: o, session: s, nodes: map[string]*corev1.Node{}}
+	p := planner{restoreOptions: o, session: s}
 	version, err := s.version()
 	if err != nil {
 		return p, err
 	}
-	nodes, err := s.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
+	if p.inv, err = s.listVolumes(ctx); err != nil {
 		return p, err
-	}
-	for i, node := range nodes.Items {
-		p.nodes[node.Name] = &nodes.Items[i]
 	}
 	p.config = version.Config
 	p.classes, err = s.install.Classes(ctx)
@@ -91,19 +84,21 @@ func (p planner) claimFor(from orphan) volume.Claim {
 
 func (p planner) plan(from orphan) (plan, error) {
 	switch {
+	case from.held != nil:
+		return plan{}, fmt.Errorf("it is in use: %w", from.held)
 	case from.UnfinishedCopy:
-		return plan{}, fmt.Errorf("it is an unfinished copy; make the clone again or, if you have put other data there, delete its file in %s",
+		return plan{}, fmt.Errorf("it is an unfinished copy; make the clone or the import again or, if you have put other data there, delete its file in %s",
 			path.Join(from.Base, wire.MetadataDir))
 	case !from.Archive && from.QuotedPath != "":
 		return plan{}, errors.New("a PV cannot name a path that is not UTF-8; rename the directory on its node first")
 	case p.claimFor(from).Name == "":
-		return plan{}, errors.New("its name does not tell its claim; give one with --claim")
+		return plan{}, errors.New("neither its name nor a metadata file tells its claim; give one with --claim")
 	}
-	c, err := p.classFor(from)
+	r, err := p.recorded(from)
 	if err != nil {
 		return plan{}, err
 	}
-	capacity, err := p.capacity(from.Bytes)
+	c, err := p.session.chooseClass(p.classes, r.Class, func(sc storagev1.StorageClass) bool { return p.keepsVolumesIn(sc, from) })
 	if err != nil {
 		return plan{}, err
 	}
@@ -111,28 +106,40 @@ func (p planner) plan(from orphan) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
-	v.Bytes, v.HasMetadata = capacity.Value(), from.owners != ""
-	claim := &corev1.PersistentVolumeClaim{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: v.Claim.Namespace, Name: v.Claim.Name},
-		Spec: corev1.PersistentVolumeClaimSpec{
-			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.PersistentVolumeAccessMode(p.accessMode)},
-			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: capacity}},
-			StorageClassName: &c.Name,
-			VolumeName:       v.PV,
-		},
+	v.HasMetadata, v.Archive = from.owners != "" || from.Archive, v.Archive || p.undelete
+	const gi = 1 << 30
+	guessSize := r.Capacity.IsZero()
+	if guessSize {
+		r.Capacity = *resource.NewQuantity((from.Bytes/gi+1)*gi, resource.BinarySI)
 	}
-	options, _, err := c.Admit(claim, v.Shared)
-	if err != nil {
-		return plan{}, err
+	b, err := newBinding(v, r, c, p.session.install.Provisioner)
+	if guessSize {
+		b.guessed = append(b.guessed, "size")
 	}
-	options.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	pv := v.ToPV(options)
-	pv.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}
-	pv.Annotations[volume.AnnProvisionedBy] = p.session.install.Provisioner
-	pv.Spec.StorageClassName = c.Name
-	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name}
-	return plan{from: from, volume: v, pv: pv, claim: claim, metadata: v.Metadata(options, claim.ObjectMeta)}, nil
+	return plan{binding: b, from: from}, err
+}
+
+// recorded returns what the flags say or, failing them, the metadata file or the PV that times an archive.
+func (p planner) recorded(from orphan) (volume.Recorded, error) {
+	var m wire.Metadata
+	switch {
+	case from.metadata != nil:
+		m = *from.metadata
+	case from.reminder != nil && !from.reminder.Spec.Capacity.Storage().IsZero():
+		m = *volume.FromPV(from.reminder).Metadata(volume.OptionsOf(from.reminder), metav1.ObjectMeta{})
+		m.VolumeType, m.ReclaimPolicy = "", string(corev1.PersistentVolumeReclaimDelete)
+	}
+	if from.metadata == nil && from.metadataError != "" {
+		p.session.note("%s is restored without its metadata file: %s", from, printable(from.metadataError))
+	}
+	r, err := p.over(m)
+	switch r.ReclaimPolicy = cmp.Or(r.ReclaimPolicy, corev1.PersistentVolumeReclaimRetain); {
+	case err != nil:
+		return r, fmt.Errorf("%w; correct its file in %s, or give the value with a flag", err, printable(path.Join(from.Base, wire.MetadataDir)))
+	case p.size != "" && r.Capacity.Value() < from.Bytes:
+		return r, fmt.Errorf("its data takes %s, more than --size %s", size(from.Bytes), p.size)
+	}
+	return r, nil
 }
 
 func (p planner) volumeFor(from orphan, c storageclass.Class) (volume.Volume, error) {
@@ -145,14 +152,15 @@ func (p planner) volumeFor(from orphan, c storageclass.Class) (volume.Volume, er
 		p.session.note("%s may have a size limit, which stays as it is, since the controller lacks --allow-quotas.", from)
 	}
 	if !v.Shared {
-		node := p.nodes[from.Node]
+		node, _ := p.inv.cache.Nodes.Get(from.Node)
 		if node == nil || node.Labels[c.NodeAffinityKey] == "" {
 			return v, fmt.Errorf("node %s lacks the label %s, which class %s needs", from.Node, c.NodeAffinityKey, c.Name)
 		}
 		v.Node = volume.Node{Name: node.Name, UID: node.UID, LabelKey: c.NodeAffinityKey, LabelValue: node.Labels[c.NodeAffinityKey]}
 	}
 	// An orphan keeps its PV's name, so that restoring it twice at once makes one PV. An archive's old PV may linger.
-	if v.PV = from.Volume; v.PV == "" || from.Archive {
+	_, taken := p.inv.cache.Volumes.Get(from.Volume)
+	if v.PV = from.Volume; v.PV == "" || from.Archive || taken {
 		v.PV = "pvc-" + uuid.NewString()
 	}
 	if !from.Archive {
@@ -163,18 +171,14 @@ func (p planner) volumeFor(from orphan, c storageclass.Class) (volume.Volume, er
 	return v, err
 }
 
-// classFor returns the class that was asked for, or else the only one that keeps volumes in the orphan's base,
-// or else the cluster's default among those.
-func (p planner) classFor(from orphan) (storageclass.Class, error) {
-	fitting := slices.DeleteFunc(slices.Clone(p.classes), func(sc storagev1.StorageClass) bool {
-		if p.class != "" {
-			return sc.Name != p.class
-		}
-		return !p.keepsVolumesIn(sc, from)
+// chooseClass returns the class of that name or, given none, the only one that suits, or else the cluster's default among those.
+func (s *session) chooseClass(classes []storagev1.StorageClass, name string, suits func(storagev1.StorageClass) bool) (storageclass.Class, error) {
+	fitting := slices.DeleteFunc(slices.Clone(classes), func(sc storagev1.StorageClass) bool {
+		return name != "" && sc.Name != name || name == "" && !suits(sc)
 	})
-	if len(fitting) == 0 && p.class == "" {
+	if len(fitting) == 0 && name == "" {
 		// Its base path has left the config.
-		fitting = p.classes
+		fitting = classes
 	}
 	if i := slices.IndexFunc(fitting, func(sc storagev1.StorageClass) bool { return sc.Annotations[annDefaultClass] == "true" }); i >= 0 {
 		fitting = fitting[i : i+1]
@@ -183,37 +187,22 @@ func (p planner) classFor(from orphan) (storageclass.Class, error) {
 		return storageclass.Parse(&fitting[0])
 	}
 	var names []string
-	for _, sc := range p.classes {
+	for _, sc := range classes {
 		names = append(names, sc.Name)
 	}
-	return storageclass.Class{}, fmt.Errorf("choose a class of %s with --class: %s", p.session.install.Provisioner, cmp.Or(strings.Join(names, ", "), "it has none"))
+	err := fmt.Errorf("choose a class of %s with --class: %s", s.install.Provisioner, cmp.Or(strings.Join(names, ", "), "it has none"))
+	if name != "" {
+		err = fmt.Errorf("there is no class %s; create it, or %w", name, err)
+	}
+	return storageclass.Class{}, err
 }
 
 func (p planner) keepsVolumesIn(sc storagev1.StorageClass, from orphan) bool {
 	storage, err := p.config.Storage(sc.Name)
-	node := p.nodes[from.Node]
+	node, _ := p.inv.cache.Nodes.Get(from.Node)
 	if err != nil || node == nil {
 		return storage.SharedFileSystemPath == from.Base
 	}
 	return slices.Contains(storage.PathsFor(node.Name, node.Labels), from.Base) &&
 		path.Clean(cmp.Or(sc.Parameters["nodePath"], from.Base)) == from.Base
-}
-
-// capacity returns the size of a claim for data that takes used bytes.
-func (o restoreOptions) capacity(used int64) (resource.Quantity, error) {
-	const gi = 1 << 30
-	if o.size == "" {
-		return *resource.NewQuantity((used/gi+1)*gi, resource.BinarySI), nil
-	}
-	asked, err := resource.ParseQuantity(o.size)
-	if err != nil || asked.Sign() <= 0 {
-		return asked, fmt.Errorf("--size %q is not a size such as 10Gi", o.size)
-	}
-	switch bytes, err := volume.Bytes(asked); {
-	case err != nil:
-		return asked, fmt.Errorf("--size: %w", err)
-	case bytes < used:
-		return asked, fmt.Errorf("its data takes %s, more than --size %s", size(used), o.size)
-	}
-	return asked, nil
 }

@@ -32,19 +32,22 @@ type orphan struct {
 	Archive    bool      `json:"archive"`
 	Bytes      int64     `json:"bytes"`
 	Changed    time.Time `json:"changed"`
-	// Volume, Namespace and Claim are those that the directory's name tells.
+	// Volume, Namespace and Claim are those that its metadata file or else its name tells.
 	Volume     string `json:"volume,omitempty"`
 	Namespace  string `json:"namespace,omitempty"`
 	Claim      string `json:"claim,omitempty"`
 	PurgeAfter string `json:"purgeAfter,omitempty"`
-	// UnfinishedCopy says that it holds a part of a clone.
+	// UnfinishedCopy says that it holds a part of a clone, an import or a move.
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
 
 	limitID string
-	// owners and metadata are those of wire.Found.
-	owners   string
-	metadata *wire.Metadata
-	reminder *corev1.PersistentVolume
+	// owners, metadata and metadataError are those of wire.Found.
+	owners        string
+	metadata      *wire.Metadata
+	metadataError string
+	reminder      *corev1.PersistentVolume
+	// held, in a scope with otherNodes, says which volume of another node has its path.
+	held error
 }
 
 func (o orphan) String() string { return printable(o.Path) + " on " + siteName(o.Node) }
@@ -52,17 +55,24 @@ func (o orphan) String() string { return printable(o.Path) + " on " + siteName(o
 // usualName is <pv>_<namespace>_<claim>. One of 255 bytes may have been cut short.
 var usualName = regexp.MustCompile(`^(pvc-[0-9a-f-]{36})_([a-z0-9-]+)_([a-z0-9.-]+)$`)
 
+var usualPV = regexp.MustCompile(`^pvc-[0-9a-f-]{36}$`)
+
 func newOrphan(inv *inventory, site, base string, found wire.Found) orphan {
 	o := orphan{
 		Node: site, Path: path.Join(base, found.Dir), Base: base,
 		Archive: found.Archive, Bytes: found.Bytes, Changed: found.Changed, limitID: found.LimitID,
-		UnfinishedCopy: found.UnfinishedCopy, owners: found.Owners, metadata: found.Metadata,
+		UnfinishedCopy: found.UnfinishedCopy, owners: found.Owners, metadata: found.Metadata, metadataError: found.MetadataError,
 	}
 	if !utf8.ValidString(o.Path) {
 		o.QuotedPath = strconv.Quote(o.Path)
 	}
 	if parts := usualName.FindStringSubmatch(path.Base(found.Dir)); parts != nil && len(parts[0]) < wire.MaxNameBytes {
 		o.Volume, o.Namespace, o.Claim = parts[1], parts[2], parts[3]
+	}
+	if m := o.metadata; m != nil && volume.ValidClaim(m.Claim.Namespace, m.Claim.Name) {
+		if o.Namespace, o.Claim = m.Claim.Namespace, m.Claim.Name; usualPV.MatchString(m.PV) {
+			o.Volume = m.PV
+		}
 	}
 	if o.reminder = inv.reminderOf(site, o.Path); o.reminder != nil {
 		o.PurgeAfter = o.reminder.Annotations[volume.AnnPurgeAfter]
@@ -104,7 +114,7 @@ func basesBySite(cfg config.Config, inv *inventory, provisioner string) map[stri
 const noDirectory = "."
 
 // listings tells a site's scan which directories are held. Given paths, it asks for only those, or nothing if none is there.
-func listings(inv *inventory, site string, bases, paths []string) [][]wire.Base {
+func (s scope) listings(inv *inventory, site string, bases, paths []string) [][]wire.Base {
 	var wanted []wire.Base
 	for _, base := range bases {
 		wanted = append(wanted, wire.Base{Path: base})
@@ -125,7 +135,9 @@ func listings(inv *inventory, site string, bases, paths []string) [][]wire.Base 
 	// A path below no base goes along too: only the node can tell whether it is another name for one that is.
 	var held []volume.Volume
 	for _, h := range inv.holders {
-		if inv.mayBeAt(site, h.Volume) && !h.isReminder() {
+		// Such a directory is still reported, with the volume that is in its way.
+		elsewhere := s.otherNodes && onAnotherNode(site, h.Volume)
+		if inv.mayBeAt(site, h.Volume) && !h.isReminder() && !elsewhere {
 			held = append(held, volume.Volume{Base: "/", Path: h.Path})
 		}
 	}
@@ -160,7 +172,7 @@ func (s *session) scan(ctx context.Context, where scope, paths []string) ([]orph
 		if where.node != "" && where.node != site {
 			continue
 		}
-		if lists := listings(inv, site, bases, paths); lists != nil {
+		if lists := where.listings(inv, site, bases, paths); lists != nil {
 			work.sites[site] = lists
 			s.noteHiddenBases(inv, site, bases)
 		}
@@ -170,7 +182,8 @@ func (s *session) scan(ctx context.Context, where scope, paths []string) ([]orph
 	if inv, err = s.listHolders(ctx); err != nil {
 		return nil, err
 	}
-	return orphansIn(reports, inv, version.Config.BasePaths()), incomplete
+	orphans := orphansIn(reports, inv, version.Config.BasePaths())
+	return slices.DeleteFunc(orphans, func(o orphan) bool { return o.held != nil && !where.otherNodes }), incomplete
 }
 
 func (s *session) noteHiddenBases(inv *inventory, site string, bases []string) {
@@ -212,7 +225,8 @@ func orphansIn(reports map[string][]wire.BaseReport, inv *inventory, allBases []
 			for _, found := range agreed(base, bases) {
 				o := newOrphan(inv, site, base.Path, found)
 				_, holdsBase := volume.Join(o.Base, found.Dir, allBases)
-				if holdsBase == nil && inv.owners.MayDestroy(orphanAt(site, o.Base, o.Path)) == nil {
+				err := inv.owners.MayDestroy(orphanAt(site, o.Base, o.Path))
+				if o.held = inv.heldElsewhere(site, err); holdsBase == nil && (err == nil || o.held != nil) {
 					orphans = append(orphans, o)
 				}
 			}

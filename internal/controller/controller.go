@@ -14,7 +14,6 @@ import (
 	"local-path-provisioner/internal/controller/metrics"
 	"local-path-provisioner/internal/controller/mover"
 	"local-path-provisioner/internal/controller/nodeloss"
-	"local-path-provisioner/internal/controller/placement"
 	"local-path-provisioner/internal/controller/provision"
 	"local-path-provisioner/internal/controller/queue"
 	"local-path-provisioner/internal/controller/reservation"
@@ -22,6 +21,7 @@ import (
 	"local-path-provisioner/internal/controller/rollback"
 	"local-path-provisioner/internal/controller/usage"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/ownership/placement"
 )
 
 // Helpers does work on nodes, and keeps the record of it.
@@ -82,13 +82,17 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	c.status.await("the first list of claims, volumes, nodes, classes and helper pods")
 	defer c.status.ready()
 
-	resizer := resize.Resizer{Client: c.Client, Cache: c.Cache, Placer: c.Reserver.Placer, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log}
+	resizer := resize.Resizer{
+		Client: c.Client, Cache: c.Cache, Config: c.Config.Load, Placer: c.Reserver.Placer, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log,
+	}
 	lost := &nodeloss.Claims{Client: c.Client, Cache: c.Cache, Absence: c.Deleter.Absence, Events: c.Events, Log: c.Log, AllowRecreate: c.Flags.AllowRecreate}
 	moves := &mover.Mover{
 		Client: c.Client, Cache: c.Cache, Operations: c.Helpers, Runner: c.Helpers, Placer: c.Reserver.Placer, Config: c.Config.Load,
 		Events: c.Events, Metrics: c.Metrics, Log: c.Log, Allowed: c.Flags.AllowMove, AllowQuotas: c.Flags.AllowQuotas, HelpersPerNode: c.Flags.HelpersPerNode,
 	}
-	loops := []func(context.Context){c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, lost.Run, moves.Run, c.retryOnReload}
+	loops := []func(context.Context){
+		c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, resizer.RunMetadata, lost.Run, moves.Run, c.retryOnReload,
+	}
 	collectors := []prometheus.Collector{metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}, moves}
 	if c.Flags.SurveyInterval > 0 {
 		surveyor := &usage.Surveyor{Interval: c.Flags.SurveyInterval, Cache: c.Cache, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log}

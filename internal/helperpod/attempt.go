@@ -159,11 +159,11 @@ func (a *Attempt) awaitCached(ctx context.Context, created *corev1.Pod) error {
 	}
 }
 
-// Discard removes the pod of a task that needs no record, unless a step is changing the disk. The janitor removes what stays.
+// Discard removes the pod of a task that needs no record, unless a step is changing the disk or has a snapshot to remove. The janitor removes what stays.
 func (a *Attempt) Discard(ctx context.Context, helper *Helper) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if now, ok := a.current(helper.Pod); ok && (now.Progress().State != task.Running || a.task.ReadsOnly()) {
+	if now, ok := a.current(helper.Pod); ok && (now.Progress().State != task.Running || a.task.ReadsOnly() && !a.task.Request.Snapshot) {
 		if op := now.Operation(); a.Forget(ctx, op) == nil {
 			_ = task.AwaitForgotten(ctx, a.Store, op)
 		}

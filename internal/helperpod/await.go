@@ -178,7 +178,7 @@ func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) 
 		return nil
 	}
 	timeout := a.config().Config.Timeout()
-	if a.task.ReadsOnly() || now.step.Name == string(wire.Receive) || !now.elapsed(timeout, 10*time.Minute) {
+	if a.task.ReadsOnly() || now.step.Name == string(wire.Receive) || now.step.Name == string(wire.Import) || !now.elapsed(timeout, 10*time.Minute) {
 		return nil
 	}
 	late := fmt.Sprintf("%s is still running on %s for %s after %s (cmdTimeoutSeconds is %.0f)",

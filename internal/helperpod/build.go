@@ -57,7 +57,7 @@ func (in Install) Build(version *config.Version, t task.Task) (*corev1.Pod, erro
 		// A script of the user's may call `volume delete` after it has moved the data away itself.
 		b.task.Request.MissingOK = false
 	}
-	if b.OwnImage == "" {
+	if b.OwnImage == "" && t.Request.Stream == nil {
 		// No step of ours is sure to run at the teardown, and remove the file.
 		b.task.Request.Metadata = nil
 	}
@@ -127,7 +127,7 @@ func (b builder) native() bool {
 }
 
 func (b builder) records(step task.Step) bool {
-	return step.Script == task.Setup && b.native() || slices.Contains([]wire.Verb{wire.Prepare, wire.Limit, wire.Copy, wire.Receive}, step.Verb)
+	return step.Script == task.Setup && b.native() || slices.Contains([]wire.Verb{wire.Prepare, wire.Subvolume, wire.Limit, wire.Copy, wire.Receive}, step.Verb)
 }
 
 func (b builder) needs(step task.Step) bool {

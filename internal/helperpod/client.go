@@ -5,6 +5,8 @@ package helperpod
 import (
 	"sync/atomic"
 
+	"k8s.io/client-go/rest"
+
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/kube"
@@ -14,6 +16,9 @@ import (
 // Client starts one provisioner's helper pods. Its store and its nodes must be filled before the first Begin.
 type Client struct {
 	*Store
+	// Access is needed only for a task that has a stream.
+	Access *rest.Config
+
 	install Install
 	config  func() *config.Version
 	nodes   kube.Nodes

@@ -96,7 +96,7 @@ func (b builder) builtin(step task.Step) (corev1.Container, error) {
 }
 
 func (b builder) setsQuota(verb wire.Verb) bool {
-	return verb == wire.Limit || verb == wire.Unlimit ||
+	return verb == wire.Limit || verb == wire.Relimit || verb == wire.Unlimit ||
 		b.task.Request.Limited && (verb == wire.Rollback || verb == wire.Remove)
 }
 
@@ -112,7 +112,7 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		},
 		AllowPrivilegeEscalation: new(false),
 	}
-	if b.task.ReadsOnly() {
+	if b.task.ReadsOnly() && !b.task.Request.Snapshot {
 		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
 	}
 	if b.setsQuota(verb) {
@@ -121,7 +121,7 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		security.AllowPrivilegeEscalation = nil
 	}
 	// Other steps work as the scripts' user, whom a filesystem that squashes root may know better.
-	if b.setsQuota(verb) || verb == wire.Copy || verb == wire.Receive || b.task.ReadsOnly() {
+	if b.setsQuota(verb) || verb == wire.Copy || verb == wire.Receive || verb == wire.Import || b.task.ReadsOnly() {
 		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = new(int64(0)), new(int64(0)), new(false)
 	}
 	return security

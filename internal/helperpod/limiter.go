@@ -23,7 +23,7 @@ const (
 // kindOf returns the kind of an action on a volume.
 func kindOf(action task.Action, v volume.Volume) helperKind {
 	switch {
-	case v.Path == "" || action == task.Send:
+	case v.Path == "" || action.Serves():
 		return readOnly
 	case action == task.Create && !v.IsClone():
 		return plainCreate

@@ -38,8 +38,12 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	if b.task.Observes() {
 		return []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, wire.HostRoot)}
 	}
-	if verb == wire.Send {
-		mounts := []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, b.task.Volume.Root())}
+	toRead := readOnly
+	if b.task.Request.Snapshot {
+		toRead = func(name, at string) corev1.VolumeMount { return corev1.VolumeMount{Name: name, MountPath: at} }
+	}
+	if b.task.Action.Serves() {
+		mounts := []corev1.VolumeMount{scriptMount(), toRead(dataVolume, b.task.Volume.Root())}
 		if b.checksMounts() {
 			mounts = append(mounts, readOnly(procVolume, wire.NodeProc))
 		}
@@ -47,6 +51,9 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	}
 	mounts := []corev1.VolumeMount{scriptMount(), {Name: dataVolume, MountPath: b.task.Volume.Root()}}
 	if verb == wire.Copy {
+		mounts = append(mounts, toRead(sourceVolume, wire.SourceRoot))
+	}
+	if verb == wire.Limit && b.task.Request.Snapshot {
 		mounts = append(mounts, readOnly(sourceVolume, wire.SourceRoot))
 	}
 	return mounts

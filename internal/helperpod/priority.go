@@ -1,6 +1,8 @@
 package helperpod
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"local-path-provisioner/internal/api/task"
@@ -11,6 +13,9 @@ const (
 	clusterCritical = "system-cluster-critical"
 )
 
+// canWait are the actions that change a disk and free no space on it.
+var canWait = []task.Action{task.Create, task.Move, task.Import, task.Record}
+
 // setPriority gives a helper a critical priority class only where that is worth its cost. A kubelet that is short of
 // disk admits no other pod. But on a node that is at its limit on pods, it evicts a workload to admit a critical one.
 func setPriority(spec *corev1.PodSpec, t task.Task, underPressure bool) {
@@ -18,7 +23,7 @@ func setPriority(spec *corev1.PodSpec, t task.Task, underPressure bool) {
 	switch {
 	case underPressure && !critical:
 		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = nodeCritical, nil, nil
-	case !underPressure && (t.ReadsOnly() || (t.Action == task.Create || t.Action == task.Move) && critical):
+	case !underPressure && (t.ReadsOnly() || slices.Contains(canWait, t.Action) && critical):
 		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil
 	}
 }

@@ -89,13 +89,13 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 		case wire.Survey:
 			// Where the message is no report, the log has it.
 			_ = json.Unmarshal([]byte(strings.TrimPrefix(state.Terminated.Message, wire.ReportPrefix)), &s.Result.Report)
-		case wire.Receive:
+		case wire.Copy, wire.Receive, wire.Import:
 			var got wire.Progress
 			_ = json.Unmarshal([]byte(state.Terminated.Message), &got)
-			s.Result.Sent = got.Sent
+			s.Result.Sent, s.Result.Consistency, s.Result.Skipped = got.Sent, got.Consistency, got.Skipped
 		case wire.Prepare:
 			s.Result.Prepared = true
-		case wire.Limit:
+		case wire.Limit, wire.Relimit:
 			s.Result.LimitID = strings.TrimSpace(state.Terminated.Message)
 		}
 	}

@@ -34,6 +34,7 @@ func Command() *cobra.Command {
 	for _, verb := range []wire.Verb{
 		wire.Check, wire.Prepare, wire.Limit, wire.Unlimit, wire.Subpaths, wire.Copy, wire.Send, wire.Receive,
 		wire.Rollback, wire.Move, wire.Remove, wire.Adopt, wire.Disown, wire.Survey, wire.Scan,
+		wire.Subvolume, wire.Relimit, wire.Export, wire.Import, wire.Record,
 	} {
 		cmd.AddCommand(stepCommand(verb))
 	}
@@ -45,6 +46,7 @@ type step struct {
 	wire.Request
 	requestFile, messageFile, sourceRoot, hostRoot string
 	peerFile, nodeProc, listen                     string
+	streamPort                                     int
 	out                                            io.Writer
 }
 
@@ -87,5 +89,6 @@ func stepCommand(verb wire.Verb) *cobra.Command {
 	flags.StringVar(&s.peerFile, "peer-file", wire.PeerFile, "file that names the other helper of a transfer")
 	flags.StringVar(&s.nodeProc, "node-proc", wire.NodeProc, "the node's /proc")
 	flags.StringVar(&s.listen, "listen", fmt.Sprint(":", wire.TransferPort), "where a transfer's sender listens")
+	flags.IntVar(&s.streamPort, "stream-port", wire.TransferPort, "where an export or an import listens, on loopback")
 	return cmd
 }

@@ -1,11 +1,14 @@
 package node
 
 import (
-	"context"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -16,7 +19,23 @@ import (
 	"local-path-provisioner/internal/node/volumedir"
 )
 
-const progressInterval = 3 * time.Second
+const (
+	progressInterval = 3 * time.Second
+	// clonePasses is how often a clone reads a source that keeps changing.
+	clonePasses = 3
+)
+
+func (s step) openSource() (volumedir.Place, *fstree.Dir, error) {
+	place, err := volumedir.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
+	if err != nil {
+		return place, nil, err
+	}
+	dir, err := place.OpenOrMount()
+	if err != nil {
+		return place, nil, fmt.Errorf("source of the copy: %w", err)
+	}
+	return place, dir, nil
+}
 
 func (s step) copy(place volumedir.Place) error {
 	if err := s.record(place, false); err != nil {
@@ -26,15 +45,12 @@ func (s step) copy(place volumedir.Place) error {
 	recorded := !errors.Is(err, fs.ErrNotExist)
 	if recorded && !own.UnfinishedCopy {
 		// A workload may have a finished copy by now, so a late helper does not start it over.
+		s.leaveResult(wire.Progress{Consistency: own.Copy})
 		return err
 	}
-	sourcePlace, err := volumedir.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
+	sourcePlace, source, err := s.openSource()
 	if err != nil {
 		return err
-	}
-	source, err := sourcePlace.OpenOrMount()
-	if err != nil {
-		return fmt.Errorf("source of the copy: %w", err)
 	}
 	defer source.Close()
 	target, err := place.Open()
@@ -42,10 +58,14 @@ func (s step) copy(place volumedir.Place) error {
 		return err
 	}
 	defer target.Close()
-
-	err = s.copyWhole(place, sourcePlace, source, target)
+	consistency := wire.FromSnapshot
+	if s.snapshotsInPlace(place) {
+		err = replaceBySnapshot(place, source, target)
+	} else {
+		consistency, err = s.copyWhole(place, sourcePlace, source, target)
+	}
 	if err == nil {
-		err = s.finishCopy(place, recorded)
+		err = s.completeCopy(place, wire.Progress{Consistency: consistency})
 	}
 	// Another helper may have finished the copy meanwhile.
 	if own, _ := volumedir.Metadata(place); err != nil && (!recorded || own.UnfinishedCopy) {
@@ -54,32 +74,46 @@ func (s step) copy(place volumedir.Place) error {
 	return err
 }
 
-func (s step) finishCopy(place volumedir.Place, recorded bool) error {
+func (s step) completeCopy(place volumedir.Place, result wire.Progress) error {
 	// The copy has replaced the ones that setup made.
-	if err := volumedir.MakeSubpaths(place, s.Subpaths); err != nil || !recorded {
+	if err := volumedir.MakeSubpaths(place, s.Subpaths); err != nil {
 		return err
 	}
-	return volumedir.SetUnfinished(place, false)
+	s.leaveResult(result)
+	if s.Snapshot && s.Limited {
+		// The step Relimit finishes it.
+		return volumedir.Update(place, func(m *wire.Metadata) { m.Copy = result.Consistency })
+	}
+	return finishCopy(place, result.Consistency)
 }
 
-func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstree.Dir) error {
-	size, err := fstree.Measure(context.Background(), source)
-	if err != nil {
-		return err
-	}
+func finishCopy(place volumedir.Place, consistency wire.Consistency) error {
+	return volumedir.Update(place, func(m *wire.Metadata) { m.UnfinishedCopy, m.Copy = false, cmp.Or(consistency, m.Copy) })
+}
+
+func (s step) leaveResult(result wire.Progress) {
+	text, _ := json.Marshal(result)
+	_ = os.WriteFile(s.messageFile, text, 0o600) // It is only for messages to people, and no reason to throw a copy away.
+}
+
+func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstree.Dir) (wire.Consistency, error) {
 	var copied transfer.Counters
-	stop := every(progressInterval, func() {
+	var total atomic.Int64
+	defer every(progressInterval, func() {
 		volumedir.MarkCopying(place)
 		// Holes and files that grow can take the count past the total.
-		done := min(copied.Read.Load(), size.Bytes)
-		_, _ = fmt.Fprintf(s.out, "%scopied %s of %s\n", wire.ProgressPrefix, humanize.IBytes(uint64(done)), humanize.IBytes(uint64(size.Bytes)))
+		done := min(copied.Read.Load(), total.Load())
+		s.say("%scopied %s of %s", wire.ProgressPrefix, humanize.IBytes(uint64(done)), humanize.IBytes(uint64(total.Load())))
+	})()
+	first := true
+	return s.readWhole(sourcePlace, source, clonePasses, func(from *fstree.Dir, size fstree.Size) error {
+		total.Store(size.Bytes)
+		if copied.Read.Store(0); !first {
+			return transfer.Update(from, target, &copied)
+		}
+		first = false
+		return transfer.Copy(from, target, size, &copied)
 	})
-	err = transfer.Copy(source, target, size, &copied)
-	stop()
-	if err != nil {
-		return err
-	}
-	return transfer.CheckSource(sourcePlace, source, size)
 }
 
 // every calls do at once and then at every interval, until stop is called.

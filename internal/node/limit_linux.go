@@ -14,11 +14,43 @@ func (s step) limit(place volumedir.Place) error {
 	if err := s.record(place, false); err != nil {
 		return err
 	}
+	if s.snapshotsInPlace(place) {
+		// The snapshot will be a new subvolume, so the limit waits for the step Relimit.
+		return volumedir.Create(place, volumedir.DefaultAccess())
+	}
 	id, err := s.setOrRaise(place)
 	if err != nil {
 		return err
 	}
+	return s.leaveLimit(id)
+}
+
+func (s step) leaveLimit(id quota.ID) error {
 	return os.WriteFile(s.messageFile, []byte(id.String()), 0o600)
+}
+
+func (s step) relimit(place volumedir.Place) error {
+	id, err := quota.Find(place)
+	if err == nil && id == (quota.ID{}) {
+		err = fmt.Errorf("%q has lost its size limit", place)
+	}
+	if err != nil {
+		return err
+	}
+	if err := quota.Raise(place, id, s.Bytes); err != nil {
+		return err
+	}
+	if err := s.leaveLimit(id); err != nil {
+		return err
+	}
+	return finishCopy(place, "")
+}
+
+func (s step) subvolume(place volumedir.Place) error {
+	if err := s.record(place, false); err != nil {
+		return err
+	}
+	return quota.MakeSubvolume(place)
 }
 
 func (s step) setOrRaise(place volumedir.Place) (quota.ID, error) {

@@ -41,7 +41,8 @@ func scriptCommand(action, short, long string, run func(step) error) *cobra.Comm
 		Long:         long,
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s.out = cmd.OutOrStdout()
 			dir = cmp.Or(dir, os.Getenv(wire.EnvDir))
 			mode = cmp.Or(mode, os.Getenv(wire.EnvMode))
 			switch {

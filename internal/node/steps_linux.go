@@ -26,6 +26,16 @@ func (s step) run(verb wire.Verb) error {
 		return s.at(volumedir.At, s.prepare)
 	case wire.Limit:
 		return s.at(volumedir.At, s.limit)
+	case wire.Relimit:
+		return s.at(volumedir.At, s.relimit)
+	case wire.Subvolume:
+		return s.at(volumedir.At, s.subvolume)
+	case wire.Export:
+		return s.at(volumedir.At, s.export)
+	case wire.Import:
+		return s.at(volumedir.At, s.importTar)
+	case wire.Record:
+		return s.at(volumedir.At, func(p volumedir.Place) error { return s.withMetadata(p, volumedir.Refresh) })
 	case wire.Unlimit:
 		return s.at(volumedir.AtOrArchived, s.unlimit)
 	case wire.Subpaths:
@@ -43,7 +53,7 @@ func (s step) run(verb wire.Verb) error {
 	case wire.Remove:
 		return s.at(volumedir.AtOrArchived, s.remove)
 	case wire.Adopt:
-		return s.at(volumedir.At, s.adopt)
+		return s.at(volumedir.At, func(p volumedir.Place) error { return s.withMetadata(p, volumedir.Adopt) })
 	case wire.Disown:
 		return s.at(volumedir.AtOrArchived, volumedir.Disown)
 	}
@@ -81,11 +91,11 @@ func (s step) prepare(place volumedir.Place) error {
 	return volumedir.Prepare(place, s.RequireEmpty && s.Metadata == nil)
 }
 
-func (s step) adopt(place volumedir.Place) error {
+func (s step) withMetadata(place volumedir.Place, write func(volumedir.Place, wire.Metadata) error) error {
 	if s.Metadata == nil {
 		return errors.New("the request has no metadata")
 	}
-	return volumedir.Adopt(place, *s.Metadata)
+	return write(place, *s.Metadata)
 }
 
 func check(place volumedir.Place) error {
@@ -102,6 +112,7 @@ func (s step) remove(place volumedir.Place) error {
 			return err
 		}
 	}
+	s.sweepSnapshots(s.Base)
 	return s.removeWithLimit(place, volumedir.Delete)
 }
 
@@ -144,6 +155,10 @@ func (s step) move(from volumedir.Place) error {
 	err = volumedir.Move(from, to, s.Metadata)
 	if s.MissingOK && errors.Is(err, volumedir.ErrNothingToMove) {
 		return s.foundNothing()
+	}
+	if err == nil && s.Size != "" {
+		// A full disk does not stop archiving.
+		_ = volumedir.Update(to.For(volumedir.Owner{PV: s.Owner}), func(m *wire.Metadata) { m.Size = s.Size })
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -96,12 +95,15 @@ func (t *transferStep) send(place volumedir.Place) error {
 	if err != nil {
 		return err
 	}
-	source := transfer.NewSource(dir, conn, t.Transfer.Bandwidth, &t.count)
+	source := transfer.NewSource(conn, t.Transfer.Bandwidth, &t.count)
 	switch t.Transfer.Kind {
 	case wire.Clone:
-		err = t.sendClone(place, dir, source)
+		source.Consistency, err = t.readWhole(place, dir, clonePasses, func(from *fstree.Dir, size fstree.Size) error {
+			_, err := t.pass(source, from, size)
+			return err
+		})
 	case wire.PreCopy:
-		err = t.preCopy(source)
+		err = t.preCopy(dir, source)
 	case wire.LastPass:
 		err = t.lastPass(place, dir, source)
 	default:
@@ -111,31 +113,20 @@ func (t *transferStep) send(place volumedir.Place) error {
 }
 
 // pass returns the bytes that it sent.
-func (t *transferStep) pass(source *transfer.Source, size fstree.Size) (int64, error) {
+func (t *transferStep) pass(source *transfer.Source, dir *fstree.Dir, size fstree.Size) (int64, error) {
 	t.update(func(p *wire.Progress) {
 		// What the last pass read is the best guess at the size of this one.
 		p.Pass, p.Total = p.Pass+1, cmp.Or(t.count.Read.Swap(0), size.FileBytes, t.Bytes)
 	})
 	before := t.count.Sent.Load()
 	t.print()
-	err := source.Pass(size)
+	err := source.Pass(dir, size)
 	return t.count.Sent.Load() - before, err
 }
 
-func (t *transferStep) sendClone(place volumedir.Place, dir *fstree.Dir, source *transfer.Source) error {
-	size, err := fstree.Measure(context.Background(), dir)
-	if err != nil {
-		return err
-	}
-	if _, err := t.pass(source, size); err != nil {
-		return err
-	}
-	return transfer.CheckSource(place, dir, size)
-}
-
-func (t *transferStep) preCopy(source *transfer.Source) error {
+func (t *transferStep) preCopy(dir *fstree.Dir, source *transfer.Source) error {
 	for passes, before := 1, int64(0); ; passes++ {
-		sent, err := t.pass(source, fstree.Size{})
+		sent, err := t.pass(source, dir, fstree.Size{})
 		if err != nil || sent <= littleBytes || passes == maxPasses || passes > 1 && sent > before/5*4 {
 			return err
 		}
@@ -158,7 +149,7 @@ func (t *transferStep) lastPass(place volumedir.Place, dir *fstree.Dir, source *
 		t.update(func(p *wire.Progress) { p.Waiting = user })
 	}
 	t.update(func(p *wire.Progress) { p.Waiting = "" })
-	if _, err := t.pass(source, fstree.Size{}); err != nil {
+	if _, err := t.pass(source, dir, fstree.Size{}); err != nil {
 		return err
 	}
 	if user, err := dir.MountedBy(t.nodeProc); err != nil || user != "" {
@@ -175,6 +166,7 @@ func (t *transferStep) receive(place volumedir.Place) error {
 	recorded := !errors.Is(err, fs.ErrNotExist)
 	if recorded && (err != nil || t.Transfer.Kind == wire.Clone && !own.UnfinishedCopy) {
 		// A workload may have a finished clone by now, so a late helper does not start it over.
+		t.leaveResult(wire.Progress{Consistency: own.Copy})
 		return err
 	}
 	target, err := place.OpenOrMount()
@@ -182,8 +174,8 @@ func (t *transferStep) receive(place volumedir.Place) error {
 		return err
 	}
 	defer target.Close()
-	// A helper whose pod was deleted can outlive the start of the next. Some network filesystems cannot lock a directory.
-	if errors.Is(unix.Flock(target.FD(), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+	// A helper whose pod was deleted can outlive the start of the next.
+	if !target.TryLock() {
 		return target.Fail("write to", "", errors.New("an earlier helper is still at work there"))
 	}
 	conn, err := t.endpoint.Dial(reachWithin)
@@ -192,7 +184,7 @@ func (t *transferStep) receive(place volumedir.Place) error {
 	}
 	if recorded && !own.UnfinishedCopy {
 		// A move has gone back to its source after a last pass.
-		if err := volumedir.SetUnfinished(place, true); err != nil {
+		if err := volumedir.Update(place, func(m *wire.Metadata) { m.UnfinishedCopy = true }); err != nil {
 			return errors.Join(err, conn.Close())
 		}
 	}
@@ -207,12 +199,9 @@ func (t *transferStep) receive(place volumedir.Place) error {
 		}
 		return err
 	}
-	if t.Transfer.Kind != wire.PreCopy {
-		if err := t.finishCopy(place, recorded); err != nil {
-			return err
-		}
+	if t.Transfer.Kind == wire.PreCopy {
+		t.leaveResult(received)
+		return nil
 	}
-	result, _ := json.Marshal(wire.Progress{Sent: received})
-	_ = os.WriteFile(t.messageFile, result, 0o600) // It is only for a message to people.
-	return nil
+	return t.completeCopy(place, received)
 }

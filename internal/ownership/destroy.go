@@ -41,6 +41,8 @@ type HeldError struct {
 	task.BlockedError
 	// Keeper is the volume that has the directory too and will outlast this one, if that is the cause.
 	Keeper string
+	// Holder is the volume that has an orphan's path, if that is the cause.
+	Holder volume.Volume
 	// Claim is the claim that names the PV, if that is the cause.
 	Claim *corev1.PersistentVolumeClaim
 }
@@ -88,7 +90,9 @@ func heldByAnother(d Directory, holders []holder) (held *HeldError) {
 	for _, other := range holders {
 		switch {
 		case d.Orphan:
-			return heldBy(other.PV, "%s has %s", other, other.Path)
+			held = heldBy(other.PV, "%s has %s", other, other.Path)
+			held.Holder = other.Volume
+			return held
 		case other.moving:
 			return heldBy(other.PV, "%s is held by %s until that move ends", d.Where(), other)
 		case other.willNotWipe && halfMade:

@@ -79,7 +79,7 @@ func TestAdminRestoresADeletedVolumeFromItsArchive(t *testing.T) {
 		t.Fatalf("found %+v, want the archive", found)
 	}
 	archive := found[0].Path
-	adminWant(e, 1, []string{"restore", archive}, "--class", class)
+	adminWant(e, 1, []string{"restore", archive, "--class", "other"}, "--class", class)
 	adminWant(e, 1, []string{"restore", archive, "--class", class, "-n", e.Unique("missing")}, "not found")
 	adminWant(e, 0, []string{"restore", archive, "--class", class, "--dry-run"}, "kind: PersistentVolumeClaim", "persistentVolumeReclaimPolicy: Retain")
 	if pvs := e.PVs(); !e.Exists(kit.Node2, archive) || len(pvs) != 1 || pvs[0].Name != "archive-"+old.Name {

@@ -82,6 +82,7 @@ var exampleRuns = map[string]func(x exampleRun){
 			x.T.Errorf("the copy holds %q, want %q", got, want)
 		}
 	},
+	"backup": runBackupExample,
 	"archive": func(x exampleRun) {
 		x.apply()
 		pv := x.written("archive", x.Base)

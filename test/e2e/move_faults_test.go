@@ -7,9 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
@@ -25,21 +23,12 @@ const counter = `touch /data/lines /out/acknowledged
 trap 'ending=1' TERM
 while [ -z "$ending" ] || [ -e /out/linger ]; do echo x >>/data/lines; echo x >>/out/acknowledged; sleep 0.5; done`
 
-func applyStatefulSet(e *kit.Env, labels map[string]string, pod *corev1.Pod) {
-	e.T.Helper()
-	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
-	e.Apply(&appsv1.StatefulSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.StatefulSetSpec{
-		Selector: &metav1.LabelSelector{MatchLabels: labels},
-		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod.Spec},
-	}})
-	e.AwaitRunning(pod.Name + "-0")
-}
-
 func startCounter(e *kit.Env, claim string, options ...kit.PodOption) {
 	e.T.Helper()
 	pod := e.NewPod("counter", claim, counter, append(options, kit.AsRoot, kit.MountHost(e.Shared, "/out", corev1.HostPathDirectoryOrCreate))...)
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(600))
-	applyStatefulSet(e, counterLabels, pod)
+	e.Apply(e.NewStatefulSet(counterLabels, pod))
+	e.AwaitRunning(pod.Name + "-0")
 }
 
 func wantCounting(e *kit.Env, node, dir string) {

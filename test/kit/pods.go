@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -65,6 +66,14 @@ func (e *Env) NewPod(name, claim, script string, options ...PodOption) *corev1.P
 		option(pod)
 	}
 	return pod
+}
+
+// NewStatefulSet describes a set of one such pod, which has the labels.
+func (e *Env) NewStatefulSet(labels map[string]string, pod *corev1.Pod) *appsv1.StatefulSet {
+	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
+	return &appsv1.StatefulSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.StatefulSetSpec{
+		Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod.Spec},
+	}}
 }
 
 // CreatePod makes the pod that NewPod describes.

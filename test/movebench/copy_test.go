@@ -104,7 +104,8 @@ func ours(e *kit.Env, from, to string) (took time.Duration, peakBytes uint64) {
 
 // rsync returns the time of a copy through TLS with our cipher, and of the sync that ours includes.
 func rsync(e *kit.Env, from, to string) time.Duration {
-	work := e.T.TempDir()
+	// The test's own folder has its name, in which socat would take a comma for the end of an option.
+	work := kit.DiskPath(kit.Node2, e.Dir)
 	e.Run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=bench", "-keyout", work+"/key", "-out", work+"/cert")
 	e.Must(os.WriteFile(work+"/conf", []byte("[source]\npath = "+from+"\nuid = 0\ngid = 0\nreverse lookup = no\n"), 0o600))
 	e.Must(os.WriteFile(work+"/connect", []byte("#!/bin/sh\nexec "+*tools+"/socat -b 262144 - OPENSSL:"+sourceAddress+":7444,verify=0\n"), 0o700))

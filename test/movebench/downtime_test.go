@@ -10,9 +10,7 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/test/kit"
 )
@@ -43,10 +41,8 @@ func TestDowntimeOfAMove(t *testing.T) {
 	dir := kit.DirOf(e.Provision("db", kit.Node2, kit.Sized("6Gi")))
 	fill(e, kit.DiskPath(kit.Node2, dir), largeFiles, largeFiles, largeBytes)
 	labels, pod := map[string]string{"app": "db"}, e.NewPod("db", "db", workload, kit.AsRoot, kit.MountHost(e.Shared, "/out", corev1.HostPathDirectoryOrCreate))
-	pod.Spec.RestartPolicy, pod.Spec.TerminationGracePeriodSeconds = corev1.RestartPolicyAlways, new(int64(600))
-	e.Apply(&appsv1.StatefulSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.StatefulSetSpec{
-		Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod.Spec},
-	}})
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(600))
+	e.Apply(e.NewStatefulSet(labels, pod))
 	when := func(name string, after time.Time) (at time.Time) {
 		e.Await("the workload's file "+name, func() error {
 			info, err := os.Stat(kit.SharedPath(e.Shared + "/" + name))

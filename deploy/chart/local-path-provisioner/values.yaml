@@ -59,6 +59,7 @@ storageClass:
   # nodeAffinityKey: kubernetes.io/hostname
   # requireBasePath: true
   # enforceSize: true          # needs allowQuotas
+  # subvolume: true            # needs btrfs
   # requireRoom: true
   # onDelete: archive
   # archiveFor: 168h

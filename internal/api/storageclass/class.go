@@ -55,6 +55,7 @@ func Parse(sc *storagev1.StorageClass) (Class, error) {
 			RequireBase: r.flag("requireBasePath"),
 			RequireRoom: r.flag("requireRoom"),
 			EnforceSize: r.flag("enforceSize"),
+			Subvolume:   r.flag("subvolume"),
 			Shareable:   r.lenientFlag("allowUnsafePathPattern"),
 			Archive:     r.choice("onDelete", "delete", volume.OnDeleteArchive),
 			ArchiveFor:  r.period("archiveFor"),

@@ -14,7 +14,7 @@ import (
 // On returns a task that runs built-in verbs on a volume.
 func On(action Action, v volume.Volume, verbs ...wire.Verb) Task {
 	t := Task{Action: action, Subject: v.PV, Volume: v, Request: wire.Request{
-		Base: v.Root(), Path: v.Path, Bytes: v.Bytes, LimitID: v.LimitID, Limited: v.EnforceSize,
+		Base: v.Root(), Path: v.Path, Bytes: v.Bytes, LimitID: v.LimitID, Limited: v.EnforceSize, Subvolume: v.Subvolume,
 		Subpaths: v.Making.Subpaths, OwnCopy: v.Making.OwnCopy,
 		Owner: v.Owner(), InUse: v.Making.InUse, Shared: v.Shared, NeverBound: v.Making.NeverBound,
 	}}
@@ -41,19 +41,27 @@ func ForCreate(v volume.Volume, owner volume.Owner) Task {
 	t.Owner = owner
 	t.Request.RequireEmpty = v.IsClone() && !v.Making.OwnCopy
 	source, remote := v.Making.Source.Volume(v.Node), v.Making.Source.Remote()
+	snapshot := v.Making.Source.Snapshot
 	if remote {
 		t.receiveFrom(source, wire.Transfer{Kind: wire.Clone})
+		t.Sender.Request.Snapshot = snapshot
 	} else if v.IsClone() {
-		t.Request.Source = source.Dir()
+		t.Request.Source, t.Request.Snapshot = source.Dir(), snapshot
 	}
 	t.add(t.Request.RequireEmpty, Step{Verb: wire.Prepare})
 	t.add(!t.Request.RequireEmpty && patterned(v), Step{Verb: wire.Prepare, Need: SafetyCheck})
-	t.add(v.EnforceSize, Step{Verb: wire.Limit})
-	t.add(true, Step{Script: Setup})
+	t.addSetup()
 	t.add(v.IsClone() && !remote, Step{Verb: wire.Copy})
+	t.add(t.Request.Snapshot && v.EnforceSize, Step{Verb: wire.Relimit})
 	t.add(remote, Step{Verb: wire.Receive})
 	t.add(!v.IsClone() && len(v.Making.Subpaths) > 0, Step{Verb: wire.Subpaths, Need: ForOtherScripts})
 	return t
+}
+
+func (t *Task) addSetup() {
+	t.add(t.Volume.Subvolume, Step{Verb: wire.Subvolume})
+	t.add(t.Volume.EnforceSize, Step{Verb: wire.Limit})
+	t.add(true, Step{Script: Setup})
 }
 
 func (t *Task) receiveFrom(source volume.Volume, transfer wire.Transfer) {
@@ -62,14 +70,43 @@ func (t *Task) receiveFrom(source volume.Volume, transfer wire.Transfer) {
 	t.Sender, t.Request.Transfer = &send, &transfer
 }
 
+// forUnfinished returns a task that makes a directory which must be new, for a copy to fill.
+func forUnfinished(action Action, v volume.Volume, owner volume.Owner, metadata wire.Metadata) Task {
+	t := On(action, v, wire.Prepare)
+	metadata.UnfinishedCopy = true
+	t.Owner, t.Request.RequireEmpty, t.Request.Metadata = owner, true, &metadata
+	t.addSetup()
+	return t
+}
+
 // ForMoveTarget returns the task that makes the directory to which a volume moves.
 func ForMoveTarget(subject string, target volume.Volume, owner volume.Owner, metadata *wire.Metadata) Task {
-	t := On(Move, target, wire.Prepare)
-	t.Subject, t.Owner, t.About = subject, owner, target.Claim.Ref()
-	metadata.UnfinishedCopy = true
-	t.Request.RequireEmpty, t.Request.Metadata = true, metadata
-	t.add(target.EnforceSize, Step{Verb: wire.Limit})
-	t.add(true, Step{Script: Setup})
+	t := forUnfinished(Move, target, owner, *metadata)
+	t.Subject, t.About = subject, target.Claim.Ref()
+	return t
+}
+
+// ForImport returns the task that makes a directory, and fills it from a stream.
+func ForImport(v volume.Volume, owner volume.Owner, metadata *wire.Metadata, stream wire.Stream) Task {
+	t := forUnfinished(Import, v, owner, *metadata)
+	t.Request.Stream = &stream
+	t.add(true, Step{Verb: wire.Import})
+	return t
+}
+
+// ForExport returns the task that serves a volume as a stream.
+func ForExport(v volume.Volume, metadata *wire.Metadata, stream wire.Stream) Task {
+	v.RequireBase = true
+	t := On(Export, v, wire.Export)
+	t.Request.Metadata, t.Request.Stream, t.Request.Snapshot = metadata, &stream, v.IsSubvolume()
+	return t
+}
+
+// ForRecord returns the task that brings a volume's metadata file up to date.
+func ForRecord(v volume.Volume, metadata *wire.Metadata) Task {
+	v.RequireBase = true
+	t := On(Record, v, wire.Record)
+	t.Request.Metadata = metadata
 	return t
 }
 

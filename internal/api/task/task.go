@@ -3,6 +3,7 @@ package task
 
 import (
 	"context"
+	"io"
 	"slices"
 	"time"
 
@@ -31,12 +32,21 @@ type Guard struct {
 	MayBegin func() bool
 	// Progress, if set, hears how far a transfer has come, in place of events.
 	Progress func(wire.Progress)
+	// Stream is for a task that has a Request.Stream.
+	Stream Stream
+}
+
+// Stream is the caller's end of an export or an import.
+type Stream struct {
+	Secret wire.Secret
+	// Use is called once with the connection. If it waits for something else when the task fails, it is left behind.
+	Use func(io.ReadWriter) error
 }
 
 // Action is a kind of task. One subject has at most one task of a kind at a time.
 type Action string
 
-// The controller's actions. Admins' commands name their own.
+// The actions. Admins' commands name some more of their own.
 const (
 	Create   Action = "create"
 	Delete   Action = "delete"
@@ -50,7 +60,14 @@ const (
 	// Move is all work on a move's target, and Send the source's side of any transfer.
 	Move Action = "move"
 	Send Action = "send"
+	// Record is also an admin's, and Export and Import are only that.
+	Record Action = "record"
+	Export Action = "export"
+	Import Action = "import"
 )
+
+// Serves reports whether the action reads a volume for someone else.
+func (a Action) Serves() bool { return a == Send || a == Export }
 
 // Durable reports whether a finished task stays on record until the PV shows its outcome.
 func (a Action) Durable() bool { return a == Create || a == Delete || a == Archive }
@@ -86,8 +103,8 @@ type Task struct {
 // Observes reports whether the task only reads, and returns a Report.
 func (t Task) Observes() bool { return t.Volume.Path == "" }
 
-// ReadsOnly reports whether the task changes nothing, so that it never waits for others and may be ended at any time.
-func (t Task) ReadsOnly() bool { return t.Observes() || t.Action == Send }
+// ReadsOnly reports whether the task changes no volume, so that it never waits for others.
+func (t Task) ReadsOnly() bool { return t.Observes() || t.Action.Serves() }
 
 // Walks reports whether the task only reads, but goes through whole volumes, which can take an hour.
 func (t Task) Walks() bool {
@@ -148,6 +165,9 @@ type Result struct {
 	Report       wire.Report
 	// Sent counts the bytes that a step wire.Receive got.
 	Sent int64
+	// Consistency is that of a clone, and Skipped that of wire.Progress.
+	Consistency wire.Consistency
+	Skipped     int64
 	// Kept is what a rollback said of data that it left in place.
 	Kept string
 }

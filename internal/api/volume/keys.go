@@ -12,9 +12,14 @@ const (
 	AnnRequireRoom = Prefix + "require-room"
 	AnnShareable   = Prefix + "shareable"
 	AnnLimit       = Prefix + "limit"
+	AnnSubvolume   = Prefix + "subvolume"
 	AnnMetadata    = Prefix + "metadata-file"
 	AnnOnDelete    = Prefix + "on-delete"
 	AnnArchiveFor  = Prefix + "archive-for"
+	// AnnCopy is on a clone's PV, and holds its wire.Consistency.
+	AnnCopy = Prefix + "copy"
+	// AnnMetadataOutdated is on a PV from its expansion until its metadata file has the new size.
+	AnnMetadataOutdated = Prefix + "metadata-outdated"
 	// AnnOf is on a PV that only stands for a directory of another volume's, and names that volume's PV.
 	AnnOf = Prefix + "directory-of"
 	// AnnMoveSource is on the record of a move, and holds the JSON Volume that is being moved.

@@ -15,13 +15,19 @@ const maxLabelBytes = 16 << 10
 // Metadata returns the content of the volume's metadata file. The node fills in what only it knows.
 func (v Volume) Metadata(options PVOptions, claim metav1.ObjectMeta) *wire.Metadata {
 	m := &wire.Metadata{
-		PV:           v.PV,
+		Directory: v.Dir(), PV: v.PV,
 		Claim:        wire.ClaimMetadata{Namespace: claim.Namespace, Name: claim.Name, Created: claim.CreationTimestamp.UTC()},
 		StorageClass: v.Class, Size: options.Capacity.String(), ReclaimPolicy: string(options.ReclaimPolicy), VolumeType: string(options.Type),
 		UnfinishedCopy: v.IsClone(),
 	}
 	if len(labels.Set(claim.Labels).String()) <= maxLabelBytes {
 		m.Claim.Labels = claim.Labels
+	}
+	if v.Archive {
+		m.OnDelete = OnDeleteArchive
+	}
+	if v.ArchiveFor > 0 {
+		m.ArchiveFor = v.ArchiveFor.String()
 	}
 	for _, mode := range options.AccessModes {
 		m.AccessModes = append(m.AccessModes, string(mode))

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"local-path-provisioner/internal/api/wire"
 )
 
 // Type is the kind of PV source.
@@ -28,6 +30,14 @@ type PVOptions struct {
 	AccessModes   []corev1.PersistentVolumeAccessMode
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy
 	MountOptions  []string
+}
+
+// OptionsOf returns the options that a PV has.
+func OptionsOf(pv *corev1.PersistentVolume) PVOptions {
+	return PVOptions{
+		Type: TypeOf(pv), Capacity: *pv.Spec.Capacity.Storage(), AccessModes: pv.Spec.AccessModes,
+		ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy, MountOptions: pv.Spec.MountOptions,
+	}
 }
 
 // ToPV returns the volume's PV, without claim reference, class or provisioner.
@@ -60,6 +70,8 @@ func (v Volume) annotations() map[string]string {
 	set(v.RequireRoom, AnnRequireRoom, "true")
 	set(v.Shareable, AnnShareable, "true")
 	set(v.LimitID != "", AnnLimit, v.LimitID)
+	set(v.Subvolume, AnnSubvolume, "true")
+	set(v.Copy != "", AnnCopy, string(v.Copy))
 	set(v.HasMetadata, AnnMetadata, "true")
 	set(v.Of != "", AnnOf, v.Of)
 	set(v.Archive, AnnOnDelete, OnDeleteArchive)
@@ -129,12 +141,14 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 		Bytes:   bytes,
 		LimitID: annotations[AnnLimit],
 		Of:      annotations[AnnOf],
+		Copy:    wire.Consistency(annotations[AnnCopy]),
 
 		HasMetadata: annotations[AnnMetadata] == "true",
 		Choices: Choices{
 			RequireBase: annotations[AnnRequireBase] == "true",
 			RequireRoom: annotations[AnnRequireRoom] == "true",
 			EnforceSize: annotations[AnnLimit] != "",
+			Subvolume:   annotations[AnnSubvolume] == "true",
 			Shareable:   annotations[AnnShareable] == "true",
 			Archive:     annotations[AnnOnDelete] == OnDeleteArchive,
 			ArchiveFor:  archiveFor,

@@ -37,6 +37,9 @@ type Volume struct {
 	// Of is set if the PV only stands for a directory that a move gives to, or takes from, another PV. It is that PV's name.
 	Of string `json:"of,omitempty"`
 
+	// Copy is set for a clone.
+	Copy wire.Consistency `json:"copy,omitempty"`
+
 	// Making is set until the PV is stored.
 	Making Making `json:"making,omitzero"`
 }
@@ -46,6 +49,7 @@ type Choices struct {
 	RequireBase bool          `json:"requireBase,omitempty"`
 	RequireRoom bool          `json:"requireRoom,omitempty"`
 	EnforceSize bool          `json:"enforceSize,omitempty"`
+	Subvolume   bool          `json:"subvolume,omitempty"`
 	Shareable   bool          `json:"shareable,omitempty"`
 	Archive     bool          `json:"archive,omitempty"`
 	ArchiveFor  time.Duration `json:"archiveFor,omitempty"`
@@ -71,6 +75,8 @@ type Source struct {
 	Shared bool   `json:"shared,omitempty"`
 	// Node is set if the source is on the disk of another node than the copy.
 	Node Node `json:"node,omitzero"`
+	// Snapshot says that the source is meant to be a btrfs subvolume.
+	Snapshot bool `json:"snapshot,omitempty"`
 }
 
 // Volume returns the source as far as it is known. copiedOn is the copy's node.
@@ -143,6 +149,9 @@ func (v Volume) SamePlace(other Volume) bool {
 
 // IsClone reports whether the volume is being made as a copy.
 func (v Volume) IsClone() bool { return v.Making.Source.PV != "" }
+
+// IsSubvolume reports whether the directory was made as a btrfs subvolume, which a limit on btrfs also brings.
+func (v Volume) IsSubvolume() bool { return v.Subvolume || strings.HasPrefix(v.LimitID, "qgroup-") }
 
 // IsArchive reports whether the directory lies in its base's archive folder.
 func (v Volume) IsArchive() bool { return path.Base(path.Dir(v.Path)) == wire.ArchiveDir }

@@ -22,9 +22,14 @@ type Metadata struct {
 	AccessModes   []string `json:"accessModes"`
 	ReclaimPolicy string   `json:"reclaimPolicy"`
 	VolumeType    string   `json:"volumeType"`
+	// OnDelete and ArchiveFor are written as the class parameters are.
+	OnDelete   string `json:"onDelete,omitempty"`
+	ArchiveFor string `json:"archiveFor,omitempty"`
 
-	// UnfinishedCopy says that the directory holds a part of a clone or of a moved volume, and nothing that a workload wrote.
+	// UnfinishedCopy says that the directory holds a part of a clone, an import or a moved volume, and nothing that a workload wrote.
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
+	// Copy is set for a clone.
+	Copy Consistency `json:"copy,omitempty"`
 	// Predecessors are the PVs that had a file for this directory, or for one above it, when this volume came.
 	Predecessors []string `json:"predecessors,omitempty"`
 }

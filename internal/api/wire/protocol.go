@@ -35,6 +35,9 @@ const (
 // ArchiveDir is the folder, directly below a base, that holds archives. No volume's path has this element.
 const ArchiveDir = ".archive"
 
+// SnapshotDir is the folder, directly below a base, that holds a snapshot while it is copied. No volume's path has this element.
+const SnapshotDir = ".local-path-snapshots"
+
 // Prefixes of the lines that built-in steps print for the controller.
 const (
 	// ReportPrefix starts the line that holds the JSON Report of Survey and Scan. A short one is in MessageFile too.
@@ -65,6 +68,16 @@ const (
 	// Limit makes Path if need be, sets or raises its hard limit to Bytes, sees that it is enforced,
 	// and writes the limit's ID to MessageFile. Given a LimitID it is an expansion, and Path must exist.
 	Limit Verb = "limit"
+	// Relimit follows a Copy that may have put a snapshot in Path's place. It limits that as Limit does, and finishes the copy.
+	Relimit Verb = "relimit"
+	// Subvolume makes Path a btrfs subvolume.
+	Subvolume Verb = "subvolume"
+	// Export serves Path as a tar, with Metadata in its header, to the command that has the secret of Stream.
+	Export Verb = "export"
+	// Import makes Path hold the tar that this command sends, in at most Bytes. If it fails, it removes what it has.
+	Import Verb = "import"
+	// Record writes Metadata for a directory that exists, and keeps what only the node knows of it.
+	Record Verb = "record"
 	// Unlimit clears LimitID once Path's data is gone, with what is left of its subvolume and qgroup.
 	Unlimit Verb = "unlimit"
 	// Subpaths makes Subpaths in Path, with Path's mode and owner.
@@ -90,6 +103,7 @@ const (
 	// Survey reports the filesystem of each of Bases, the usage of each of its Volumes, and how Others relate to Path.
 	Survey Verb = "survey"
 	// Scan reports the archives of each of Bases, and the topmost directories that neither are nor hold its Volumes.
+	// In place of one that holds directories with metadata files, it reports what is in it.
 	Scan Verb = "scan"
 )
 
@@ -107,8 +121,15 @@ type Request struct {
 	// Source is relative to SourceRoot.
 	Source   string    `json:"source,omitempty"`
 	Transfer *Transfer `json:"transfer,omitempty"`
+	Stream   *Stream   `json:"stream,omitempty"`
+	// Snapshot says that the volume to be read may be a btrfs subvolume, and that its base is mounted so that a snapshot can be made.
+	Snapshot bool `json:"snapshot,omitempty"`
+	// Subvolume says that Path's class asks for one.
+	Subvolume bool `json:"subvolume,omitempty"`
 	// Target lies below Base.
 	Target string `json:"target,omitempty"`
+	// Size, if set, is written by Move to the metadata file, which an expansion has left out of date.
+	Size string `json:"size,omitempty"`
 	// MissingOK has a removal or a move that finds no directory write NothingFound to MessageFile.
 	MissingOK bool `json:"missingOK,omitempty"`
 
@@ -184,6 +205,8 @@ type Found struct {
 	Owners         string `json:"owners,omitempty"`
 	UnfinishedCopy bool   `json:"unfinishedCopy,omitempty"`
 	Empty          bool   `json:"empty,omitempty"`
-	// Metadata is that of the last volume to have the directory. It is reported only for a directory in Base.Only.
+	// Metadata is that of the last volume to have the directory.
 	Metadata *Metadata `json:"metadata,omitempty"`
+	// MetadataError says why one of the directory's files cannot be read.
+	MetadataError string `json:"metadataError,omitempty"`
 }

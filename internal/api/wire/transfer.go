@@ -25,7 +25,7 @@ type Transfer struct {
 type TransferKind string
 
 const (
-	// Clone is one pass over a source that may be in use. It finishes the copy.
+	// Clone reads a source that may be in use, and says with what Consistency. It finishes the copy.
 	Clone TransferKind = "clone"
 	// PreCopy makes passes until little changes, and leaves the copy unfinished.
 	PreCopy TransferKind = "pre-copy"
@@ -50,4 +50,32 @@ type Progress struct {
 	Sent  int64 `json:"sent,omitempty"`
 	// Waiting says what holds the transfer up.
 	Waiting string `json:"waiting,omitempty"`
+
+	// Consistency and Skipped are part of a result. Skipped counts an export's sockets, or an import's files that lost an attribute.
+	Consistency Consistency `json:"consistency,omitempty"`
+	Skipped     int64       `json:"skipped,omitempty"`
+}
+
+// Consistency says whether a copy shows its source as it was at one moment.
+type Consistency string
+
+const (
+	// FromSnapshot is as after a power cut at one moment.
+	FromSnapshot Consistency = "snapshot"
+	// Unchanged was read while no file changed, and so is as good.
+	Unchanged Consistency = "unchanged"
+	// Changed has files from different moments.
+	Changed Consistency = "changed"
+)
+
+// Describe ends a sentence that begins with "the copy".
+func (c Consistency) Describe() string {
+	switch c {
+	case FromSnapshot:
+		return "is consistent: it was read from a snapshot"
+	case Unchanged:
+		return "is consistent: no file changed while it was read"
+	default:
+		return "may be inconsistent: files changed while it was read, so a database may not recover from it"
+	}
 }

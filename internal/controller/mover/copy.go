@@ -83,14 +83,11 @@ func (r *run) setupTask(ctx context.Context, m move.Move, v move.Volume) (task.T
 	if !ok {
 		return task.Task{}, errPVGone
 	}
-	options := volume.PVOptions{
-		Type: volume.TypeOf(pv), Capacity: *pv.Spec.Capacity.Storage(), AccessModes: pv.Spec.AccessModes, ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,
-	}
 	// The copy then gives the directory the source's owner and mode, so a pattern that no longer renders is no reason to fail.
 	class, _ := moving.Class(r.Cache, v.Source)
 	owner, _ := storageclass.Subject{PVName: v.Source.PV, PVC: claim.ObjectMeta}.Owner(class)
 	v.Target.LimitID = ""
-	return task.ForMoveTarget(m.Subject(v), v.Target, owner, v.Target.Metadata(options, claim.ObjectMeta)), nil
+	return task.ForMoveTarget(m.Subject(v), v.Target, owner, v.Target.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)), nil
 }
 
 // preCopy copies while the workload runs, and ends when that may be stopped.

@@ -24,12 +24,12 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/controller/placement"
 	"local-path-provisioner/internal/controller/queue"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/moving"
 	"local-path-provisioner/internal/ownership"
+	"local-path-provisioner/internal/ownership/placement"
 )
 
 // Mover also runs where moves are not allowed: it then refuses requests, and ends the moves that were begun before.

@@ -80,6 +80,9 @@ func (r *run) swapStep(ctx context.Context, i int, want form) (*corev1.Persisten
 	case apierrors.IsNotFound(err) && v.Swapping == nil:
 		return nil, errPVGone
 	case apierrors.IsNotFound(err):
+		if want != fence {
+			r.awaitLost(ctx, v.Source.Claim)
+		}
 		return nil, r.create(ctx, want.of(m, v))
 	case err != nil:
 		return nil, err
@@ -108,6 +111,17 @@ func (r *run) swapStep(ctx context.Context, i int, want form) (*corev1.Persisten
 		return nil, fmt.Errorf("PV %s cannot be replaced: %w", live.Name, err)
 	}
 	return nil, ignoreNotFound(pvs.Delete(ctx, live.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion}}))
+}
+
+// awaitLost keeps the scheduler from placing a waiting pod before its claim is Bound again. Kubernetes marks the claim Lost a moment after
+// its PV went, even if the next is there by then. A kubelet that finds it so gives up on the pod for 10 to 15 s.
+func (r *run) awaitLost(ctx context.Context, ref volume.Claim) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = poll(ctx, func() (bool, error) {
+		claim, ok := r.Cache.Claim(ref)
+		return !ok || claim.Status.Phase == corev1.ClaimLost, nil
+	})
 }
 
 // rebind has Kubernetes see that a claim which was Lost has its PV again. By itself it does so within 15 s, so nothing here needs to succeed.

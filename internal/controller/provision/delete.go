@@ -137,6 +137,9 @@ func (d Deleter) task(pv *corev1.PersistentVolume, v volume.Volume) task.Task {
 	t := task.ForDelete(v)
 	if v.Archive {
 		t = task.ForArchive(v)
+		if pv.Annotations[volume.AnnMetadataOutdated] != "" {
+			t.Request.Size = pv.Spec.Capacity.Storage().String()
+		}
 	}
 	if !v.HasMetadata && slices.ContainsFunc(pv.ManagedFields, createdByProvisioner) {
 		t.Request.OwnerSince = pv.CreationTimestamp.Time
@@ -192,8 +195,8 @@ func (d Deleter) yield(ctx context.Context, pv *corev1.PersistentVolume, v volum
 	case held.Keeper == "":
 		return held
 	}
-	// A PV that we did not make has no metadata file, and neither has any where our binary cannot run.
-	if volume.FromPV(pv).Base != "" {
+	// A PV that we did not make has a metadata file only if an admin recorded it. None has one where our binary cannot run.
+	if volume.FromPV(pv).Base != "" || v.HasMetadata {
 		disown := task.On(task.Disown, v, wire.Disown)
 		disown.About = v.Ref()
 		if _, err := d.Runner.Run(ctx, disown, nil); err != nil && !errors.Is(err, task.ErrNoBinary) {

@@ -11,10 +11,10 @@ import (
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/placement"
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership"
+	"local-path-provisioner/internal/ownership/placement"
 )
 
 // Reserver gives claims their directories.
@@ -186,7 +186,7 @@ func (req Request) volume(node *corev1.Node, base string, source *volume.Volume)
 		v.Node.LabelKey, v.Node.LabelValue = req.Class.NodeAffinityKey, node.Labels[req.Class.NodeAffinityKey]
 	}
 	if source != nil {
-		v.Making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared}
+		v.Making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared, Snapshot: source.IsSubvolume()}
 		if !source.Shared && source.Node.Name != v.Node.Name {
 			v.Making.Source.Node = source.Node
 		}

@@ -128,7 +128,7 @@ func (s *Store) Failed(res volume.Reservation, result task.Result, offered bool)
 // Created records that the directory is complete, and returns the volume as its PV is to describe it.
 func (s *Store) Created(res volume.Reservation, result task.Result) volume.Volume {
 	v := afterTry(res.Volume, result)
-	v.LimitID, v.HasMetadata = result.LimitID, result.Recorded
+	v.LimitID, v.HasMetadata, v.Copy = result.LimitID, result.Recorded, result.Consistency
 	s.set(v, volume.Saving)
 	return v
 }

@@ -17,14 +17,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/controller/placement"
 	"local-path-provisioner/internal/controller/queue"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
+	"local-path-provisioner/internal/ownership/placement"
 )
 
 const workers = 8
@@ -33,6 +34,7 @@ const workers = 8
 type Resizer struct {
 	Client  kubernetes.Interface
 	Cache   *kube.Cache
+	Config  func() *config.Version
 	Placer  *placement.Placer
 	Runner  task.Runner
 	Events  events.Recorder
@@ -142,7 +144,12 @@ func (r Resizer) growDirectory(ctx context.Context, v volume.Volume, bytes int64
 }
 
 func (r Resizer) updateVolume(ctx context.Context, pv *corev1.PersistentVolume, size resource.Quantity) error {
-	patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"spec":{"capacity":{"storage":%q}}}`, pv.ResourceVersion, &size)
+	outdated := "null"
+	if volume.FromPV(pv).HasMetadata {
+		outdated = `"true"`
+	}
+	patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"annotations":{%q:%s}},"spec":{"capacity":{"storage":%q}}}`,
+		pv.ResourceVersion, volume.AnnMetadataOutdated, outdated, &size)
 	_, err := r.Client.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	return err
 }

@@ -180,6 +180,11 @@ func (d *Dir) SyncFilesystem() error {
 	return d.Fail("sync the filesystem of", "", unix.Syncfs(d.fd))
 }
 
+// TryLock locks the directory until it is closed, and reports false if another has. Some network filesystems lock nothing.
+func (d *Dir) TryLock() bool {
+	return !errors.Is(unix.Flock(d.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
+
 // NamesFrom returns the names that lead from an ancestor to d.
 func (d *Dir) NamesFrom(ancestor *Dir) []string {
 	var names []string

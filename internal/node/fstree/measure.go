@@ -22,6 +22,8 @@ type Size struct {
 	Inodes    int64
 	// Changed is the last change of any file's content or metadata.
 	Changed time.Time
+	// Stamp is the sum of all such times. It also shows a change where a file's time is in the future.
+	Stamp uint64
 }
 
 // Measure walks dir, passing over mounts and whatever vanishes meanwhile.
@@ -82,6 +84,7 @@ func (m *meter) Leave(_, dir *Dir) error {
 
 func (m *meter) add(stat *unix.Stat_t) {
 	m.Inodes++
+	m.Stamp += uint64(stat.Ctim.Nano())
 	m.Bytes += stat.Blocks * statBlockBytes
 	if changed := time.Unix(stat.Ctim.Unix()).UTC(); changed.After(m.Changed) {
 		m.Changed = changed

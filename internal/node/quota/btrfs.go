@@ -13,6 +13,7 @@ import (
 // From linux/btrfs.h and linux/btrfs_tree.h.
 const (
 	btrfsIoctl      = 0x94 << 8
+	snapshotCreate  = writes | btrfsIoctl | 1
 	filesystemSync  = noData | btrfsIoctl | 8
 	subvolumeCreate = writes | btrfsIoctl | 14
 	treeSearch      = reads | writes | btrfsIoctl | 17
@@ -20,6 +21,7 @@ const (
 	filesystemInfo  = reads | btrfsIoctl | 31
 	qgroupCreate    = writes | btrfsIoctl | 42
 	qgroupLimit     = reads | btrfsIoctl | 43
+	innerSubvolumes = reads | writes | btrfsIoctl | 61
 
 	rootTree       = 1
 	quotaTree      = 8
@@ -40,8 +42,14 @@ const (
 )
 
 type volumeArgs struct {
-	_    int64
-	name [4088]byte
+	source int64
+	name   [4088]byte
+}
+
+type innerSubvolumesArgs struct {
+	_     [1 + 2*255]uint64
+	count uint8
+	_     [7]byte
 }
 
 type inodeLookupArgs struct {

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package quota puts a hard limit on a volume: a project quota on XFS and ext4, a subvolume's qgroup on btrfs.
-// Setting and clearing one takes CAP_SYS_ADMIN; Find and Used do not.
+// Setting and clearing one takes CAP_SYS_ADMIN; Find and Used do not. It also makes subvolumes and their snapshots.
 package quota
 
 import (

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package transfer makes one directory equal to another, on the same node or over a connection. It keeps owners,
+// Package transfer makes one directory equal to another, on the same node, over a connection or through a tar. It keeps owners,
 // modes, times, extended attributes, links, special files and holes.
 //
 // A sender walks the source in the order of names, and tells a writer what to change. Over a connection, the target is
@@ -14,6 +14,7 @@ package transfer
 import (
 	"errors"
 	"io"
+	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -42,6 +43,18 @@ func Copy(source, target *fstree.Dir, size fstree.Size, count *Counters) error {
 		return err
 	}
 	return target.SyncFilesystem()
+}
+
+// Update makes a copy on the same node equal to its source again, and writes only what differs.
+func Update(source, target *fstree.Dir, count *Counters) error {
+	near, far := net.Pipe()
+	sender, sent := NewSource(near, 0, count), make(chan error, 1)
+	go func() { sent <- sender.End(sender.Pass(source, fstree.Size{})) }()
+	_, err := Receive(target, far)
+	if sendErr := <-sent; sendErr != nil && !errors.Is(sendErr, ErrBroken) {
+		return sendErr
+	}
+	return err
 }
 
 // Discard frees the space of a copy that has failed.
@@ -94,7 +107,7 @@ func (l *localData) copy(from *content) error {
 		l.count.Read.Add(from.size)
 		return nil
 	}
-	if err := checkBytes(l.root, need); err != nil {
+	if err := CheckBytes(l.root, need); err != nil {
 		return err
 	}
 	return from.extents(localChunkBytes, func(offset, length int64) error {

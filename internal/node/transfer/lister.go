@@ -24,7 +24,9 @@ func list(target *fstree.Dir, out *encoder) error {
 	return out.Flush()
 }
 
-func (l *lister) enter(name string) error { return l.out.encode(&message{op: hasDir, name: name}) }
+func (l *lister) enter(dir *fstree.Dir) error {
+	return l.out.encode(&message{op: hasDir, name: dir.Name()})
+}
 
 func (l *lister) leave(*fstree.Dir) error { return l.out.encode(&message{op: hasEnd}) }
 

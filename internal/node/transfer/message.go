@@ -36,7 +36,7 @@ const (
 	// opSpecial makes any other kind of file, and opLink a hard link to the path in its data.
 	opSpecial
 	opLink
-	// opFinish says that the passes are over, and that their result counts.
+	// opFinish says that the passes are over, and that their result counts. Its data is the wire.Consistency.
 	opFinish
 
 	// What the receiver says.
@@ -72,7 +72,7 @@ var fieldsOf = [...]field{
 	opCreate: withName, opOpen: withName, opWrite: withRange | withData, opZero: withRange, opClose: withRange | withMetadata,
 	opSpecial: withName | withMetadata, opLink: withName | withData,
 	hasDir: withName, hasFile: withName | withSum, hasBlock: withRange | withSum, hasSpecial: withName | withSum, hasAlias: withName,
-	opFail: withData,
+	opFinish: withData, opFail: withData,
 }
 
 type message struct {

@@ -4,7 +4,6 @@ package transfer
 
 import (
 	"math"
-	"strings"
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
@@ -32,23 +31,14 @@ type sender struct {
 	// missing counts the levels that the walk is below the last directory that the target has.
 	missing int
 
-	linked map[fstree.FileID]firstLink
+	linked hardLinks
 	// copyData fills the file that was last created or opened, if it is not to go through emit.
 	copyData func(*content) error
 	buffer   []byte
 }
 
-// firstLink is a file whose other hard links are still to come.
-type firstLink struct {
-	dir  *fstree.Dir
-	name string
-	// changed tells the file from a later one that got its inode number.
-	changed int64
-	left    uint32
-}
-
 func newSender(root *fstree.Dir, emit func(*message) error, count *Counters) *sender {
-	return &sender{root: root, emit: emit, count: count, linked: map[fstree.FileID]firstLink{}, buffer: make([]byte, chunkBytes)}
+	return &sender{root: root, emit: emit, count: count, linked: hardLinks{}, buffer: make([]byte, chunkBytes)}
 }
 
 func (s *sender) advance() error {
@@ -96,7 +86,8 @@ func (s *sender) remove() error {
 	return s.emit(&message{op: opRemove, name: name})
 }
 
-func (s *sender) enter(name string) error {
+func (s *sender) enter(dir *fstree.Dir) error {
+	name := dir.Name()
 	found, err := s.seek(name, hasDir)
 	if found {
 		err = s.advance()
@@ -132,7 +123,7 @@ func (s *sender) leave(dir *fstree.Dir) error {
 }
 
 func (s *sender) file(e *entry) error {
-	if path, ok := s.earlierName(e); ok {
+	if path, ok := s.linked.earlierName(s.root, e); ok {
 		if _, err := s.seek(e.name, 0); err != nil {
 			return err
 		}
@@ -155,25 +146,6 @@ func (s *sender) file(e *entry) error {
 		return err
 	}
 	return s.emit(&message{op: opSpecial, name: e.name, metadata: m})
-}
-
-// earlierName returns the path under which this pass has met the file before.
-func (s *sender) earlierName(e *entry) (path string, met bool) {
-	if e.stat.Nlink < 2 {
-		return "", false
-	}
-	id := fstree.IDOf(&e.stat)
-	first, met := s.linked[id]
-	if !met || first.changed != e.stat.Ctim.Nano() {
-		s.linked[id] = firstLink{dir: e.dir, name: e.name, changed: e.stat.Ctim.Nano(), left: uint32(e.stat.Nlink - 1)}
-		return "", false
-	}
-	if first.left--; first.left == 0 {
-		delete(s.linked, id)
-	} else {
-		s.linked[id] = first
-	}
-	return strings.Join(append(first.dir.NamesFrom(s.root), first.name), "/"), true
 }
 
 // regular reads every byte, whatever the file's size and times say: a write through mmap need change neither.

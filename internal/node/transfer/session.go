@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
 )
 
@@ -42,33 +43,35 @@ func (l link) Write(data []byte) (int, error) {
 
 // Source is the sending end of a connection.
 type Source struct {
-	dir   *fstree.Dir
+	// Consistency is what End tells the receiver of its copy.
+	Consistency wire.Consistency
+
 	conn  net.Conn
 	out   *encoder
 	in    *decoder
 	count *Counters
 }
 
-// NewSource sends dir at no more than bandwidth bytes a second, if that is not 0.
-func NewSource(dir *fstree.Dir, conn net.Conn, bandwidth int64, count *Counters) *Source {
+// NewSource sends at no more than bandwidth bytes a second, if that is not 0.
+func NewSource(conn net.Conn, bandwidth int64, count *Counters) *Source {
 	out := link{Conn: conn}
 	if bandwidth > 0 {
 		// The burst must hold a frame.
 		out.limiter = rate.NewLimiter(rate.Limit(bandwidth), 2*chunkBytes)
 	}
-	return &Source{dir: dir, conn: conn, out: newEncoder(out, chunkBytes), in: newDecoder(framed(conn)), count: count}
+	return &Source{conn: conn, out: newEncoder(out, chunkBytes), in: newDecoder(framed(conn)), count: count}
 }
 
 // Pass returns once the target holds what was read of the source, and is synced. Given the source's size, it fails early if that cannot fit.
-func (s *Source) Pass(size fstree.Size) error {
+func (s *Source) Pass(dir *fstree.Dir, size fstree.Size) error {
 	if err := s.out.encodeNow(&message{op: opBegin, offset: size.Inodes, length: size.FileBytes}); err != nil {
 		return err
 	}
-	sender := newSender(s.dir, s.out.encode, s.count)
+	sender := newSender(dir, s.out.encode, s.count)
 	sender.listing = s.in
 	err := sender.advance()
 	if err == nil {
-		err = walk(s.dir, 0, sender)
+		err = walk(dir, 0, sender)
 	}
 	if err == nil {
 		err = s.out.Flush()
@@ -85,7 +88,7 @@ func (s *Source) Pass(size fstree.Size) error {
 // End tells the receiver that its copy counts or, given an error, why it does not. It returns that error.
 func (s *Source) End(err error) error {
 	defer s.conn.Close()
-	last := message{op: opFinish}
+	last := message{op: opFinish, data: []byte(s.Consistency)}
 	if err != nil {
 		last = message{op: opFail, data: []byte(err.Error())}
 	}
@@ -96,9 +99,9 @@ func (s *Source) End(err error) error {
 	return err
 }
 
-// Receive makes target what the Source at the other end sends, and returns the bytes of file content that it got.
+// Receive makes target what the Source at the other end sends, and returns the bytes of file content that it got, and their consistency.
 // It returns no error only after a whole, synced pass that the sender has vouched for. It closes the connection.
-func Receive(target *fstree.Dir, conn net.Conn) (received int64, err error) {
+func Receive(target *fstree.Dir, conn net.Conn) (result wire.Progress, err error) {
 	defer conn.Close()
 	// Small frames let the sender start on a listing early.
 	r := receiver{target: target, conn: conn, in: newDecoder(framed(conn)), out: newEncoder(link{Conn: conn}, blockBytes)}
@@ -106,14 +109,14 @@ func Receive(target *fstree.Dir, conn net.Conn) (received int64, err error) {
 		var m message
 		switch err := r.in.decode(&m); {
 		case err != nil:
-			return r.received, err
+			return result, err
 		case m.op == opFinish && passes > 0:
-			return r.received, nil
+			return wire.Progress{Sent: r.received, Consistency: wire.Consistency(m.data)}, nil
 		case m.op != opBegin:
-			return r.received, malformed("message %d between passes", m.op)
+			return result, malformed("message %d between passes", m.op)
 		}
 		if err := r.pass(fstree.Size{Inodes: m.offset, FileBytes: m.length}); err != nil {
-			return r.received, err
+			return result, err
 		}
 	}
 }
@@ -160,7 +163,7 @@ func (r *receiver) checkSpace(size fstree.Size) error {
 	if err := checkInodes(r.target, fstree.Size{Inodes: max(0, size.Inodes-has.Inodes)}); err != nil {
 		return err
 	}
-	return checkBytes(r.target, max(0, size.FileBytes-has.FileBytes))
+	return CheckBytes(r.target, max(0, size.FileBytes-has.FileBytes))
 }
 
 func (r *receiver) write() error {

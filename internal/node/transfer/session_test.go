@@ -60,11 +60,12 @@ func pass(t *testing.T, root string, size fstree.Size, tamper *tampered) (int64,
 		tamper.Conn, near = near, tamper
 	}
 	var count Counters
-	source, sent := NewSource(open(t, root+"/from"), near, 0, &count), make(chan error)
-	go func() { sent <- source.End(source.Pass(size)) }()
+	source, sent := NewSource(near, 0, &count), make(chan error)
+	from := open(t, root+"/from")
+	go func() { sent <- source.End(source.Pass(from, size)) }()
 	received, err := Receive(open(t, root+"/to"), far)
-	if sendErr := <-sent; err == nil && (sendErr != nil || received != count.Sent.Load()) {
-		t.Errorf("the receiver has finished with %d bytes, and the sender has sent %d: %v", received, count.Sent.Load(), sendErr)
+	if sendErr := <-sent; err == nil && (sendErr != nil || received.Sent != count.Sent.Load()) {
+		t.Errorf("the receiver has finished with %d bytes, and the sender has sent %d: %v", received.Sent, count.Sent.Load(), sendErr)
 	}
 	return count.Sent.Load(), err
 }

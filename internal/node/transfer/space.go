@@ -24,7 +24,8 @@ func checkInodes(target *fstree.Dir, need fstree.Size) error {
 	return nil
 }
 
-func checkBytes(target *fstree.Dir, need int64) error {
+// CheckBytes fails if so many bytes are not free for a copy.
+func CheckBytes(target *fstree.Dir, need int64) error {
 	disk := diskOf(target)
 	if free := disk.Bavail * uint64(disk.Frsize); disk.Blocks > 0 && uint64(need) > free {
 		return fmt.Errorf("the copy needs %s, and %s are free: %w", humanize.IBytes(uint64(need)), humanize.IBytes(free), unix.ENOSPC)

@@ -80,7 +80,7 @@ func (e *Endpoint) Accept(listener net.Listener) (net.Conn, error) {
 			}
 		}
 		go func() {
-			if conn := tls.Server(raw, e.config); greet(conn, sendGreeting) == nil && len(accepted) == 0 {
+			if conn := tls.Server(raw, e.config); Greet(conn, sendGreeting) == nil && len(accepted) == 0 {
 				accepted <- conn
 				_ = listener.Close()
 			}
@@ -107,8 +107,8 @@ func awaitGreeting(conn net.Conn) error {
 	return err
 }
 
-// greet makes the handshake and the first exchange, and closes the connection if they fail.
-func greet(conn net.Conn, exchange func(net.Conn) error) error {
+// Greet makes the handshake and the first exchange, and closes the connection if they fail.
+func Greet(conn net.Conn, exchange func(net.Conn) error) error {
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTime)), exchange(conn), conn.SetDeadline(time.Time{})); err != nil {
 		_ = conn.Close()
 		return err
@@ -130,7 +130,7 @@ func (e *Endpoint) Dial(patience time.Duration) (net.Conn, error) {
 		raw, err := dialer.Dial("tcp", tried.Address)
 		if err == nil {
 			conn := tls.Client(raw, e.config)
-			if err = greet(conn, awaitGreeting); err == nil {
+			if err = Greet(conn, awaitGreeting); err == nil {
 				return conn, nil
 			}
 		}

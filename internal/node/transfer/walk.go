@@ -23,7 +23,7 @@ const (
 
 // visitor is told of a tree's entries in the order of their names. The root is left, but not entered.
 type visitor interface {
-	enter(name string) error
+	enter(dir *fstree.Dir) error
 	leave(dir *fstree.Dir) error
 	file(f *entry) error
 }
@@ -68,7 +68,7 @@ func visit(e *entry, depth int, v visitor) (err error) {
 		return unlessVanished(err)
 	}
 	return e.dir.Within(child, depth, func() error {
-		if err := v.enter(e.name); err != nil {
+		if err := v.enter(child); err != nil {
 			return err
 		}
 		return walk(child, depth+1, v)

@@ -107,10 +107,20 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *fstree.Dir, rel
 	if err != nil {
 		return err
 	}
-	switch holds := s.holders.has(local, &stat); {
-	case s.taken.has(local, &stat) || archive && holds || name == "lost+found" || name == wire.MetadataDir:
+	// A path that cannot be a volume's has no metadata.
+	var seen volumedir.Inspection
+	if s.taken.has(local, &stat) || name == "lost+found" || name == wire.MetadataDir {
 		return nil
-	case !archive && (holds || relative == wire.ArchiveDir || leadsToAsked):
+	} else if place, err := volumedir.AtOrArchived(b.local, local); err == nil {
+		if seen, err = volumedir.Inspect(place); err != nil {
+			return err
+		}
+	}
+	folder := relative == wire.ArchiveDir || relative == wire.SnapshotDir || seen.HoldsVolumes && !slices.Contains(b.Only, relative)
+	switch holds := s.holders.has(local, &stat); {
+	case archive && holds:
+		return nil
+	case !archive && (holds || folder || leadsToAsked):
 		dir, err := parent.ChildOrMount(name)
 		if err != nil {
 			return err
@@ -118,11 +128,18 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *fstree.Dir, rel
 		defer dir.Close()
 		return s.scanDir(ctx, b, dir, relative)
 	}
-	dir, err := parent.Child(name)
+	return b.describeFound(ctx, parent, wire.Found{Dir: relative, Archive: archive}, seen)
+}
+
+func (b *base) describeFound(ctx context.Context, parent *fstree.Dir, found wire.Found, seen volumedir.Inspection) error {
+	dir, err := parent.Child(path.Base(found.Dir))
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
+	if path.Dir(found.Dir) == wire.SnapshotDir && !dir.TryLock() {
+		return nil // A helper is reading it.
+	}
 	size, err := fstree.Measure(ctx, dir)
 	if err != nil {
 		return err
@@ -131,17 +148,10 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *fstree.Dir, rel
 	if err != nil {
 		return err
 	}
-	found := wire.Found{Dir: relative, Archive: archive, Bytes: size.Bytes, Changed: size.Changed, Empty: size.Inodes == 1, LimitID: limit.String()}
-	// A path that cannot be a volume's has no metadata.
-	if place, err := volumedir.AtOrArchived(b.local, local); err == nil {
-		seen, err := volumedir.Inspect(place)
-		if err != nil {
-			return err
-		}
-		found.Owners, found.UnfinishedCopy = seen.Owners, seen.Last != nil && seen.Last.UnfinishedCopy
-		if len(b.Only) > 0 {
-			found.Metadata = seen.Last
-		}
+	found.Bytes, found.Changed, found.Empty, found.LimitID = size.Bytes, size.Changed, size.Inodes == 1, limit.String()
+	found.Owners, found.Metadata, found.UnfinishedCopy = seen.Owners, seen.Last, seen.Last != nil && seen.Last.UnfinishedCopy
+	if seen.Unreadable != nil {
+		found.MetadataError = seen.Unreadable.Error()
 	}
 	b.report.Found = append(b.report.Found, found)
 	return nil

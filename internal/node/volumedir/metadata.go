@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
@@ -97,7 +99,7 @@ func (f metadataFile) read() (wire.Metadata, error) {
 	}
 	file := os.NewFile(uintptr(fd), f.place().String())
 	defer file.Close()
-	err = json.NewDecoder(io.LimitReader(file, maxMetadataBytes)).Decode(&m)
+	err = json.NewDecoder(transform.NewReader(io.LimitReader(file, maxMetadataBytes), unicode.BOMOverride(transform.Nop))).Decode(&m)
 	if err == nil && m.Version != wire.MetadataVersion {
 		err = fmt.Errorf("it has version %d, and this release knows version %d", m.Version, wire.MetadataVersion)
 	}

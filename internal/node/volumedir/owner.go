@@ -109,18 +109,26 @@ type Inspection struct {
 	Owners string
 	// Last is the file of the last volume that came to the directory itself, or nil.
 	Last *wire.Metadata
+	// Unreadable is the failure to read a file of the directory itself.
+	Unreadable error
+	// HoldsVolumes says that the directory has no file, and that one in it has.
+	HoldsVolumes bool
 }
 
 // Inspect reads the metadata of a directory that has no PV. A file that cannot be read counts only by its name.
 func Inspect(p Place) (Inspection, error) {
 	files, err := p.filesWithin()
 	seen := Inspection{Owners: digest(files)}
-	for _, file := range files {
+	own := slices.DeleteFunc(slices.Clone(files), func(file metadataFile) bool { return len(file.dir.names) > len(p.names) })
+	for _, file := range own {
 		m, err := file.read()
-		if err == nil && len(file.dir.names) == len(p.names) && (seen.Last == nil || slices.Contains(m.Predecessors, seen.Last.PV)) {
+		if m.PV = file.pv; err != nil {
+			seen.Unreadable = err
+		} else if seen.Last == nil || slices.Contains(m.Predecessors, seen.Last.PV) {
 			seen.Last = &m
 		}
 	}
+	seen.HoldsVolumes = len(own) == 0 && slices.ContainsFunc(files, func(file metadataFile) bool { return file.dir.mayExist() })
 	return seen, err
 }
 

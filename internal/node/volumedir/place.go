@@ -61,6 +61,9 @@ func reserved(dir string) error {
 
 func (p Place) String() string { return path.Join(p.base, path.Join(p.names...)) }
 
+// Base returns the base directory.
+func (p Place) Base() string { return p.base }
+
 // Name returns the directory's name in its parent.
 func (p Place) Name() string { return p.names[len(p.names)-1] }
 

@@ -125,14 +125,34 @@ func Adopt(p Place, m wire.Metadata) error {
 // Metadata returns the content of the owner's file. The error is fs.ErrNotExist if it has none.
 func Metadata(p Place) (wire.Metadata, error) { return p.ownFile().read() }
 
-// SetUnfinished records whether the owner's copy is unfinished, or complete and on disk.
-func SetUnfinished(p Place, unfinished bool) error {
+// Update changes the owner's metadata file, if it has one.
+func Update(p Place, change func(*wire.Metadata)) error {
 	m, err := Metadata(p)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	change(&m)
+	return p.ownFile().write(m)
+}
+
+// Refresh writes the metadata file of a volume that is in use, whether it has one, a damaged one or none.
+func Refresh(p Place, m wire.Metadata) error {
+	dir, err := p.OpenOrMount()
 	if err != nil {
 		return err
 	}
-	m.UnfinishedCopy = unfinished
-	return p.ownFile().write(m)
+	dir.Close()
+	if own, unreadable := Metadata(p); unreadable != nil {
+		err = Adopt(p, m)
+	} else {
+		m.Predecessors, m.Copy = own.Predecessors, own.Copy
+		err = p.ownFile().write(m)
+	}
+	if err == nil && !p.mayExist() {
+		// The volume was deleted meanwhile.
+		return Disown(p)
+	}
+	return err
 }
 
 // carryMetadata follows the move of a directory. next is its new volume, or nil if that stays the same.

@@ -1,5 +1,5 @@
 {{- $parameters := list "nodePath" "pathPattern" "allowUnsafePathPattern" "userPattern" "groupPattern" "permPattern" "nodeAffinityKey"
-  "requireBasePath" "enforceSize" "requireRoom" "onDelete" "archiveFor" "onNodeLoss" "allowSingleNodeSharing" }}
+  "requireBasePath" "enforceSize" "subvolume" "requireRoom" "onDelete" "archiveFor" "onNodeLoss" "allowSingleNodeSharing" }}
 {{- range $name, $class := include "local-path.classes" . | fromJson }}
 {{- if and (eq (toString $class.enforceSize) "true") (not $.Values.allowQuotas) }}
 {{- fail (printf "class %s has enforceSize, which needs allowQuotas=true" $name) }}

@@ -1,0 +1,230 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/storageclass"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/cli/tarfile"
+	"local-path-provisioner/internal/ownership"
+	"local-path-provisioner/internal/ownership/placement"
+)
+
+type importOptions struct {
+	claimFlags
+	file, node string
+	// namespace is that of -n alone: the context's counts only after the one in the export.
+	namespace string
+	dryRun    bool
+}
+
+func (c *connection) importCommand() *cobra.Command {
+	var o importOptions
+	cmd := &cobra.Command{
+		Use:   "import CLAIM --file FILE",
+		Short: "Make a claim from an export, or from any tar of a directory",
+		Long: `Make a claim from an export, as it was, or from any tar of a directory, which needs --size.
+The claim is made only once all of its data is on the node's disk.`,
+		Example: `  local-path-provisioner import data-db-0 --file db.tar.zst --node worker-2
+  tar -C site -c . | local-path-provisioner import site -n shop --file - --size 5Gi`,
+		Args: cobra.ExactArgs(1),
+	}
+	c.namespaceFlag(cmd, "the claim's namespace (default: as recorded)")
+	fileFlag(cmd, &o.file, "the tar to read, or - for standard input; it may be compressed with zstd or gzip")
+	cmd.Flags().StringVar(&o.node, "node", "", "the node for the volume (default: the one with the most space)")
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would be made, and change nothing")
+	o.define(cmd, policyRecorded)
+	cmd.PreRunE = func(*cobra.Command, []string) error { return o.check() }
+	return c.attach(cmd, func(ctx context.Context, s *session, args []string) error {
+		o.namespace = c.overrides.Context.Namespace
+		return interrupted(o.run(ctx, s, args[0]))
+	})
+}
+
+func (o importOptions) run(ctx context.Context, s *session, name string) error {
+	in, err := tarfile.Open(ctx, o.file, s.in)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	header := cmp.Or(in.Header, &wire.ExportHeader{})
+	b, owner, err := o.plan(ctx, s, name, *header)
+	if err != nil {
+		return err
+	}
+	if err := b.check(ctx, s, "it is never overwritten, so delete it first or import under another name"); err != nil {
+		return err
+	}
+	if o.dryRun {
+		s.say("Would import to %s as %s", printable(b.volume.Where()), b)
+		return nil
+	}
+	if err := s.fill(ctx, &b, owner, in, header.UsedBytes); err != nil {
+		return fmt.Errorf("claim %s was not imported: %w", b.volume.Claim, interrupted(err))
+	}
+	if err := b.bind(ctx, s); err != nil {
+		return err
+	}
+	s.say("Imported to %s as %s", printable(b.volume.Where()), b)
+	return nil
+}
+
+func (o importOptions) plan(ctx context.Context, s *session, name string, header wire.ExportHeader) (b binding, owner volume.Owner, err error) {
+	r, err := o.over(header.Claim)
+	claim := volume.Claim{Namespace: cmp.Or(o.namespace, header.Claim.Claim.Namespace, s.namespace), Name: name}
+	switch {
+	case err != nil:
+		return b, owner, fmt.Errorf("in the export's header, which flags outrank: %w", err)
+	case !volume.ValidClaim(claim.Namespace, claim.Name):
+		return b, owner, fmt.Errorf("%.300q is not a claim's namespace and name", claim)
+	case r.Capacity.IsZero():
+		return b, owner, errors.New("this tar is no export, so give the claim's size with --size")
+	case header.UsedBytes > r.Capacity.Value():
+		return b, owner, fmt.Errorf("the data takes %s, more than the claim's %s; give a larger size with --size", size(header.UsedBytes), &r.Capacity)
+	}
+	classes, err := s.install.Classes(ctx)
+	if err != nil {
+		return b, owner, err
+	}
+	c, err := s.chooseClass(classes, r.Class, func(storagev1.StorageClass) bool { return true })
+	if err != nil {
+		return b, owner, err
+	}
+	subject := storageclass.Subject{PVName: "pvc-" + uuid.NewString(), PVC: metav1.ObjectMeta{Namespace: claim.Namespace, Name: name, Labels: r.Labels}}
+	v, err := o.place(ctx, s, c, subject, r.Capacity.Value())
+	if err != nil {
+		return b, owner, err
+	}
+	// An archive gives the directory its owner and mode, so a pattern that does not render is no reason to fail.
+	owner, _ = subject.Owner(c)
+	b, err = newBinding(v, r, c, s.install.Provisioner)
+	return b, owner, err
+}
+
+// place chooses node, base path and directory as the controller does for a class with Immediate binding.
+func (o importOptions) place(ctx context.Context, s *session, c storageclass.Class, subject storageclass.Subject, bytes int64) (v volume.Volume, err error) {
+	version, err := s.version()
+	if err != nil {
+		return v, err
+	}
+	storage, err := version.Config.Storage(c.Name)
+	if err != nil {
+		return v, err
+	}
+	dir, err := subject.Directory(c.PathPattern, c.Shareable)
+	if err != nil {
+		return v, fmt.Errorf("%w; an export has no annotations, so choose another class with --class", err)
+	}
+	inv, err := s.listVolumes(ctx)
+	if err != nil {
+		return v, err
+	}
+	sites, err := o.sites(inv, c, storage)
+	if err != nil {
+		return v, err
+	}
+	shared := storage.SharedFileSystemPath != ""
+	choice, err := placement.New(inv, s, s.logger()).Place(ctx, placement.Request{Sites: sites, Shared: shared, Bytes: bytes, Choices: c.Choices})
+	if err != nil {
+		return v, err
+	}
+	choice.Done()
+	v = volume.Volume{
+		PV: subject.PVName, Claim: volume.Claim{Namespace: subject.PVC.Namespace, Name: subject.PVC.Name}, Class: c.Name,
+		Shared: shared, Base: choice.Base, Choices: c.Choices, HasMetadata: true,
+	}.On(choice.Node)
+	if !shared {
+		v.Node.LabelKey, v.Node.LabelValue = c.NodeAffinityKey, choice.Node.Labels[c.NodeAffinityKey]
+	}
+	if v.Path, err = volume.Join(v.Base, dir, version.Config.BasePaths()); err != nil {
+		return v, err
+	}
+	return v, s.checkUnused(ctx, v)
+}
+
+func (o importOptions) sites(inv *inventory, c storageclass.Class, storage config.Storage) ([]placement.Site, error) {
+	if err := inv.checkNode(o.node); err != nil {
+		return nil, err
+	}
+	node, named := inv.cache.Nodes.Get(o.node)
+	switch {
+	case storage.SharedFileSystemPath != "":
+		return []placement.Site{{Node: node, Bases: []string{storage.SharedFileSystemPath}}}, nil
+	case !named:
+		return placement.Eligible(inv.cache.Nodes.List(), c, storage)
+	}
+	site, err := placement.SiteOn(node, c, storage)
+	return []placement.Site{site}, err
+}
+
+// Allocated implements placement.Allocations.
+func (inv *inventory) Allocated(node *corev1.Node) (stored, coming []volume.Volume) {
+	for _, v := range inv.cache.OurVolumesOn(node) {
+		if !v.IsArchive() {
+			stored = append(stored, v)
+		}
+	}
+	return stored, nil
+}
+
+// checkUnused also refuses a directory that a new claim could share or take over.
+func (s *session) checkUnused(ctx context.Context, v volume.Volume) error {
+	inv, err := s.listHolders(ctx)
+	if err != nil {
+		return err
+	}
+	d := ownership.Directory{Volume: v}
+	if d, err = ownership.FindAliases(ctx, s, d, inv.owners.Lookalikes(d)); err != nil {
+		return err
+	}
+	if err := inv.owners.Alone(d); err != nil {
+		return fmt.Errorf("%w; import under another name, or to another node", err)
+	}
+	return nil
+}
+
+// fill makes the volume's directory from the archive. If that fails, it removes what there is.
+func (s *session) fill(ctx context.Context, b *binding, owner volume.Owner, archive io.Reader, usedBytes int64) error {
+	secret, key := wire.NewSecret()
+	progress := &meter{}
+	progress.total.Store(usedBytes)
+	guard := &task.Guard{Confirm: func(ctx context.Context) error { return s.checkUnused(ctx, b.volume) }}
+	guard.Stream = task.Stream{Secret: secret, Use: func(conn io.ReadWriter) error {
+		stream := wire.NewStreamWriter(conn)
+		if _, err := io.Copy(progress.counting(stream), archive); err != nil {
+			return err
+		}
+		return stream.Finish(wire.Progress{})
+	}}
+	done := s.busy(func() string { return "importing " + progress.String() })
+	result, err := s.Run(ctx, task.ForImport(b.volume, owner, b.metadata, wire.Stream{Key: key, UsedBytes: usedBytes}), guard)
+	if done(); err == nil && b.volume.EnforceSize && result.LimitID == "" {
+		err = errors.New("the helper did not confirm a limit")
+	}
+	if err != nil && result.Started {
+		if _, left := s.Run(context.WithoutCancel(ctx), task.On(actionRemove, b.volume, wire.Rollback).Within(time.Minute), nil); left != nil {
+			s.note("A part may be left at %s, which `orphans` would list: %v", printable(b.volume.Where()), left)
+		}
+	}
+	if result.LimitID != "" {
+		b.pv.Annotations[volume.AnnLimit] = result.LimitID
+	}
+	if result.Skipped > 0 {
+		s.note("%d files had ACLs in text form, security labels or other attributes that are not kept.", result.Skipped)
+	}
+	return err
+}

@@ -1,0 +1,138 @@
+// Package tarfile is the admin's side of an export: a file or a pipe that holds a tar, compressed or not.
+package tarfile
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/term"
+
+	"local-path-provisioner/internal/api/wire"
+)
+
+// Pipe is the name that stands for standard input or output.
+const Pipe = "-"
+
+const (
+	// bufferBytes holds an export's header many times over.
+	bufferBytes = 256 << 10
+	// maxWindow is the most memory that zstd itself gives a file without being asked.
+	maxWindow = 128 << 20
+)
+
+// Input reads the tar in a file, from its start.
+type Input struct {
+	io.Reader
+	// Header is nil for a tar that is no export.
+	Header *wire.ExportHeader
+	file   *os.File
+}
+
+// Open waits for the start of the tar, and refuses what is none.
+func Open(ctx context.Context, name string, stdin io.Reader) (*Input, error) {
+	in, from := &Input{}, stdin
+	var err error
+	if name == Pipe {
+		if name = "standard input"; isTerminal(stdin) {
+			return nil, errors.New("standard input is a terminal; pipe a tar into this command, or name a file")
+		}
+	} else if in.file, err = os.Open(name); err != nil {
+		return nil, err
+	} else {
+		from = in.file
+	}
+	// A read from a pipe cannot be called off.
+	opened := make(chan error, 1)
+	go func() { opened <- in.start(from, name) }()
+	select {
+	case err = <-opened:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		in.Close()
+		return nil, err
+	}
+	return in, nil
+}
+
+func (in *Input) start(from io.Reader, name string) (err error) {
+	if from, err = decompress(from); err != nil {
+		return unreadable(name, err)
+	}
+	in.Reader, in.Header, err = Inspect(namedReader{from, name})
+	return err
+}
+
+// Close closes the file, if there is one.
+func (in *Input) Close() { _ = in.file.Close() }
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// decompress goes by the first bytes, since a pipe has no name.
+func decompress(from io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReaderSize(from, bufferBytes)
+	switch magic, err := buffered.Peek(4); {
+	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
+		return gzip.NewReader(buffered)
+	case bytes.Equal(magic, []byte("\x28\xb5\x2f\xfd")):
+		return zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+	case errors.Is(err, io.EOF):
+		return buffered, nil
+	default:
+		return buffered, err
+	}
+}
+
+func unreadable(name string, err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%s is cut short", name)
+	}
+	return fmt.Errorf("reading %s: %w", name, err)
+}
+
+type namedReader struct {
+	io.Reader
+	name string
+}
+
+func (r namedReader) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = unreadable(r.name, err)
+	}
+	return n, err
+}
+
+// Inspect returns the whole of a tar, and its header if it is an export.
+func Inspect(from io.Reader) (io.Reader, *wire.ExportHeader, error) {
+	var start bytes.Buffer
+	first, err := tar.NewReader(io.TeeReader(io.LimitReader(from, 16*bufferBytes), &start)).Next()
+	whole := bufio.NewReaderSize(io.MultiReader(&start, from), bufferBytes)
+	switch {
+	case errors.Is(err, io.EOF) && start.Len() == 0:
+		return nil, nil, errors.New("the input is empty")
+	case errors.Is(err, tar.ErrHeader), errors.Is(err, io.ErrUnexpectedEOF):
+		return nil, nil, errors.New("the input is no tar, or is cut short; if it is compressed with anything but zstd or gzip, pipe it through that program")
+	case errors.Is(err, io.EOF):
+		return whole, nil, nil
+	case err != nil:
+		return nil, nil, err
+	}
+	header, isExport, err := wire.ExportHeaderOf(first)
+	if !isExport {
+		return whole, nil, nil
+	}
+	return whole, &header, err
+}

@@ -1,0 +1,57 @@
+package resize
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
+)
+
+// RunMetadata writes the new size to the metadata files of expanded volumes, until ctx ends.
+// It comes after the expansion, which so does not wait for a node that is down or has a full disk.
+func (r Resizer) RunMetadata(ctx context.Context) {
+	queue := queue.New(r.Log)
+	r.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
+		if source, ok := volume.MoveSource(change.Object); ok && change.Gone {
+			queue.Add(source.PV)
+		} else if change.Object.Annotations[volume.AnnMetadataOutdated] != "" {
+			queue.Add(change.Object.Name)
+		}
+	})
+	queue.Run(ctx, workers, func(ctx context.Context, name string) error {
+		pv, ok := r.Cache.OurVolume(name)
+		if _, moving := r.Cache.MoveOf(name); !ok || moving || pv.Annotations[volume.AnnMetadataOutdated] == "" || pv.Status.Phase != corev1.VolumeBound {
+			return nil
+		}
+		err := r.record(ctx, pv)
+		if err != nil && ctx.Err() == nil {
+			r.Events.Warn(pv, events.MetadataOutdated, "the volume's metadata file does not have its new size yet: "+err.Error())
+		}
+		return err
+	})
+}
+
+func (r Resizer) record(ctx context.Context, pv *corev1.PersistentVolume) error {
+	b, err := r.Cache.Bound(ctx, r.Client, r.Config().Config, volume.FromPV(pv).Claim)
+	if err != nil {
+		return err
+	}
+	if _, err := r.Runner.Run(ctx, task.ForRecord(b.Volume, b.Metadata), b.Guard(r.Client)); err != nil {
+		return err
+	}
+	patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"annotations":{%q:null}}}`, pv.ResourceVersion, volume.AnnMetadataOutdated)
+	_, err = r.Client.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	if apierrors.IsConflict(err) {
+		return nil // That change, which may be another expansion, brings the PV back here.
+	}
+	return err
+}

@@ -1,0 +1,106 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"runtime/debug"
+	"time"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/fstree"
+	"local-path-provisioner/internal/node/transfer"
+	"local-path-provisioner/internal/node/volumedir"
+)
+
+// connectWithin ends a helper whose command was killed before it connected.
+const connectWithin = 2 * time.Minute
+
+// accept waits for the admin's command. That comes through the kubelet's port forwarding, so the port is open on loopback only.
+func (s step) accept() (net.Conn, error) {
+	if s.Stream == nil || s.Metadata == nil {
+		return nil, errors.New("the request describes no stream")
+	}
+	debug.SetMemoryLimit(memoryGoal)
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: s.streamPort})
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	if err := listener.SetDeadline(time.Now().Add(connectWithin)); err != nil {
+		return nil, err
+	}
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return nil, fmt.Errorf("waiting for the command to connect: %w", err)
+		}
+		if transfer.Greet(conn, func(conn net.Conn) error { return s.Stream.Admit(conn) }) == nil {
+			return conn, nil
+		}
+	}
+}
+
+func (s step) export(place volumedir.Place) error {
+	dir, err := place.OpenOrMount()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	conn, err := s.accept()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	out := wire.NewStreamWriter(conn)
+	var result wire.Progress
+	result.Consistency, err = s.readWhole(place, dir, 1, func(from *fstree.Dir, size fstree.Size) (err error) {
+		result.Skipped, err = transfer.WriteTar(out, from, wire.ExportHeader{Claim: *s.Metadata, UsedBytes: size.Bytes, Exported: time.Now().UTC()})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if result.Consistency == wire.Changed && s.Stream.RequireConsistent {
+		return errors.New("files changed while they were read; stop the workload first, or keep the volume on btrfs with the class parameter subvolume")
+	}
+	if err := transfer.EndTar(out); err != nil {
+		return err
+	}
+	return out.Finish(result)
+}
+
+// importTar leaves nothing behind if it fails, since its command may be gone. Only a limit takes another step to clear.
+func (s step) importTar(place volumedir.Place) error {
+	target, err := place.OpenOrMount()
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	result, err := s.unpack(place, target)
+	if err == nil {
+		err = finishCopy(place, "")
+	}
+	switch {
+	case err == nil:
+		s.leaveResult(result)
+		return nil
+	case s.Limited:
+		return errors.Join(err, fstree.Clear(target))
+	}
+	return errors.Join(err, volumedir.Delete(place))
+}
+
+func (s step) unpack(place volumedir.Place, target *fstree.Dir) (result wire.Progress, err error) {
+	defer every(progressInterval, func() { volumedir.MarkCopying(place) })()
+	conn, err := s.accept()
+	if err != nil {
+		return result, err
+	}
+	defer conn.Close()
+	if err := transfer.CheckBytes(target, s.Stream.UsedBytes); err != nil {
+		return result, err
+	}
+	result.Skipped, err = transfer.ReadTar(wire.NewStreamReader(conn), target, s.Bytes)
+	return result, err
+}

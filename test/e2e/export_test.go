@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -98,8 +100,13 @@ func TestInterruptedImportMakesNoClaimAndLeavesNothing(t *testing.T) {
 func startExport(e *kit.Env, args ...string) (wait func() kit.Result) {
 	result := make(chan kit.Result, 1)
 	go func() { result <- admin(e, "", append(inNamespace(e, "export", "db"), args...)...) }()
+	var held syscall.Stat_t
+	e.Must(syscall.Stat(e.NodePath(kit.Node2, kit.DirOf(e.AwaitBound("db"))+"/held"), &held))
+	// A node does not see the lease, since its holder is in no namespace of the node's.
+	breaking := regexp.MustCompile(fmt.Sprintf(`BREAKING.*:%d `, held.Ino))
 	e.Await("the export to reach the held file", func() error {
-		return kit.Expect(strings.Contains(e.OnNode(kit.Node2, `grep ":$(stat -c %i "$1") " /proc/locks || true`, kit.DirOf(e.AwaitBound("db"))+"/held"), "BREAKING"), "it has not")
+		locks, err := os.ReadFile("/proc/locks")
+		return kit.Expect(breaking.Match(locks), "it has not: %v", err)
 	})
 	return func() kit.Result { return <-result }
 }

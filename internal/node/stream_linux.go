@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"net"
@@ -15,6 +16,8 @@ import (
 
 // connectWithin ends a helper whose command was killed before it connected.
 const connectWithin = 2 * time.Minute
+
+const exportBufferBytes = 64 << 10
 
 // accept waits for the admin's command. That comes through the kubelet's port forwarding, so the port is open on loopback only.
 func (s step) accept() (net.Conn, error) {
@@ -52,7 +55,9 @@ func (s step) export(place volumedir.Place) error {
 		return err
 	}
 	defer conn.Close()
-	out := wire.NewStreamWriter(conn)
+	stream := wire.NewStreamWriter(conn)
+	// The command would otherwise write each header and each small file with a call of its own.
+	out := bufio.NewWriterSize(stream, exportBufferBytes)
 	var result wire.Progress
 	result.Consistency, err = s.readWhole(place, dir, 1, func(from *fstree.Dir, size fstree.Size) (err error) {
 		result.Skipped, err = transfer.WriteTar(out, from, wire.ExportHeader{Claim: *s.Metadata, UsedBytes: size.Bytes, Exported: time.Now().UTC()})
@@ -64,10 +69,10 @@ func (s step) export(place volumedir.Place) error {
 	if result.Consistency == wire.Changed && s.Stream.RequireConsistent {
 		return errors.New("files changed while they were read; stop the workload first, or keep the volume on btrfs with the class parameter subvolume")
 	}
-	if err := transfer.EndTar(out); err != nil {
+	if err := errors.Join(transfer.EndTar(out), out.Flush()); err != nil {
 		return err
 	}
-	return out.Finish(result)
+	return stream.Finish(result)
 }
 
 // importTar leaves nothing behind if it fails, since its command may be gone. Only a limit takes another step to clear.

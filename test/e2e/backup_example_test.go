@@ -16,11 +16,11 @@ import (
 	"local-path-provisioner/test/kit"
 )
 
-// resticImage stands in for restic's own, which has a shell too.
+// resticImage stands in for restic's own, which has a shell too. ldd omits the loader of a program that needs no library, so that is taken from the machine's shell.
 func resticImage(e *kit.Env) string {
 	root := e.T.TempDir()
 	e.Run("sh", "-ec", `cd "$1"; chmod 755 .; mkdir bin; cp "$2" bin/sh; cp "$3" bin/restic
-		for library in $(ldd bin/restic | grep -o '/[^ ]*'); do cp --parents "$library" .; done`, "sh", root, kit.Tool("busybox"), kit.Tool("restic"))
+		for library in $({ ldd bin/restic; ldd /bin/sh; } | grep -o '/[^ ]*'); do cp --parents "$library" .; done`, "sh", root, kit.Tool("busybox"), kit.Tool("restic"))
 	return e.LoadImage(root)
 }
 

@@ -8,14 +8,16 @@ CLUSTER := test/cluster/cluster
 TOOLS   := test/cluster/tools
 TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench
 # A few tests that cross every part once.
-SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns)$$$$
+SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns|TestCapacityRaceIsRescheduledToTheRightNode)$$$$
+# The tests of provisioning, deletion, scripts and crashes, which run in both helper modes.
+BOTH_MODES = ^($(shell cd test/e2e && sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' provision_test.go deletion_test.go scripts_test.go crash_test.go missing_disk_test.go | paste -sd'|'))$$$$
 SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
 # Tests on the cluster depend on more than Go's cache can see.
 ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 60m
 
 export CGO_ENABLED := 0
 
-.PHONY: help build bin/release image release push generate demo test test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-upgrade soak lint bench bench-move scale cluster-up cluster-down
+.PHONY: help build bin/release image release push generate demo test test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-upgrade soak lint bench bench-move scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -67,6 +69,14 @@ test-arm: ## Run the node's tests, limits included, in emulated arm64 and 32-bit
 
 test-e2e: ## Run the end-to-end tests, or those that match RUN
 	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' $(TESTFLAGS)
+
+test-resident: ## Run the tests of provisioning, deletion, scripts and crashes, and the soak, with resident helpers
+	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e soak RUN='$(BOTH_MODES)'
+
+test-capacity: export CLUSTER_NAME := local-path-three
+test-capacity: export CLUSTER_NODES := node1 node2 node3
+test-capacity: ## Run the tests of capacity scheduling on a cluster of three nodes
+	$(MAKE) test-e2e RUN='^TestCapacity'
 
 test-smoke: ## Run a few end-to-end tests on the oldest supported Kubernetes
 	KUBERNETES=$(firstword $(shell $(TOOLS) releases)) $(MAKE) test-e2e RUN='$(SMOKE)'

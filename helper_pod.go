@@ -17,7 +17,7 @@ import (
 	"local-path-provisioner/internal/kube/events"
 )
 
-// helperPods is the task.Runner that does each task in a pod of its own.
+// helperPods is the task.Runner that does each task in a pod of its own, or hands what that pod would do to a resident helper.
 type helperPods struct{ *helperpod.Client }
 
 // Run starts the task's pod, or adopts the one that an earlier try or an earlier controller started, and waits for its end.
@@ -70,7 +70,7 @@ func adoptOrStart(ctx context.Context, attempt *helperpod.Attempt) (*helperpod.H
 	}
 }
 
-func newHelperPods(p *controller.Process, nodes kube.Nodes) helperPods {
+func newHelperPods(p *controller.Process, cache *kube.Cache) helperPods {
 	install := helperpod.Install{
 		Provisioner: p.Flags.ProvisionerName, Namespace: p.Flags.Namespace, ServiceAccount: p.Flags.ServiceAccount,
 		HelperImage: p.Flags.HelperImage, AllowQuotas: p.Flags.AllowQuotas,
@@ -79,7 +79,12 @@ func newHelperPods(p *controller.Process, nodes kube.Nodes) helperPods {
 		install = install.WithController(p.Self.Spec)
 	}
 	store := helperpod.NewStore(p.Client, p.Log, install.Namespace, install.Provisioner)
-	return helperPods{helperpod.NewClient(store, nodes, install, p.Config.Load, p.Events, p.Flags.HelpersPerNode)}
+	client := helperpod.NewClient(store, cache.Nodes, install, p.Config.Load, p.Events, p.Flags.HelpersPerNode)
+	client.KeepResidents(helperpod.ResidentOptions{
+		Wanted: p.Flags.HelperMode == options.ResidentMode, Idle: p.Flags.HelperIdle, Sole: p.Elected(), Cache: cache,
+		ConfigMaps: p.Client.CoreV1().ConfigMaps(install.Namespace), ConfigMap: p.Flags.ConfigMapName, Log: p.Log,
+	})
+	return helperPods{client}
 }
 
 // newAdminRunner gives an admin's command the controller's way of running helpers, until ctx ends.

@@ -127,7 +127,8 @@ func runController(ctx context.Context, flags options.Start, log logrus.FieldLog
 // lead provisions and deletes volumes for as long as this replica is the leader.
 func lead(ctx context.Context, process *controller.Process) {
 	cache := kube.NewCache(process.Client, process.Log, process.Flags.ProvisionerName)
-	c := controller.New(process, cache, newHelperPods(process, cache.Nodes))
+	cache.CapacityProvisioner = process.Flags.CapacityProvisioner
+	c := controller.New(process, cache, newHelperPods(process, cache))
 	janitor := newJanitor(c)
 	c.Run(ctx, provisioner{c, janitor}, janitor.run)
 }

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,7 +33,7 @@ type provisioner struct {
 // Wants implements dispatch.Provisioner.
 func (p provisioner) Wants(claim *corev1.PersistentVolumeClaim) bool {
 	sc, ok := p.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(claim))
-	if !ok || sc.Provisioner != p.Cache.Provisioner || claim.DeletionTimestamp != nil || provision.ForPopulator(claim) {
+	if !ok || !p.Cache.Serves(sc) || claim.DeletionTimestamp != nil || provision.ForPopulator(claim) {
 		return false
 	}
 	return claim.Annotations[volume.AnnSelectedNode] != "" || !storageclass.Class{StorageClass: sc}.WaitsForPod()
@@ -54,6 +56,8 @@ func (p provisioner) Provision(ctx context.Context, options library.ProvisionOpt
 	if err != nil {
 		return nil, err
 	}
+	// The scheduler reserves nothing, so a claim that it sent by the published figures may have lost a race.
+	req.Class.RequireRoom = req.Class.RequireRoom || options.StorageClass.Provisioner == p.Cache.CapacityProvisioner
 	v, err := p.create(ctx, req, version)
 	if errors.Is(err, task.ErrDeleted) {
 		// Until there is another pod, only our memory knows of the directory. So this does not wait for a retry.
@@ -94,6 +98,10 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 	if err != nil {
 		p.Reserver.Failed(req, res, result)
 		return volume.Volume{}, err
+	}
+	if free := cmp.Or(result.FreeBytes, p.Reserver.Placer.Free(res.Volume)); free != nil && *free < res.Bytes && !res.Making.InUse {
+		p.Events.Warn(res.Claim.Ref(), events.LargerThanFree, fmt.Sprintf("the claim asks for %s, and the disk of %s has only %s free; "+
+			"a class with requireRoom refuses such a claim", humanize.IBytes(uint64(res.Bytes)), res.Where(), humanize.IBytes(uint64(*free))))
 	}
 	return p.Reservations.Created(res, result), nil
 }

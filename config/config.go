@@ -77,6 +77,14 @@ func (c Config) BasePaths() []string {
 	return slices.Compact(paths)
 }
 
+// Storages returns the storage of each class that is listed, or else the one that all classes have.
+func (c Config) Storages() []Storage {
+	if len(c.StorageClassConfigs) == 0 {
+		return []Storage{c.common()}
+	}
+	return slices.Collect(maps.Values(c.StorageClassConfigs))
+}
+
 func (c Config) common() Storage {
 	return Storage{NodePathMap: c.NodePathMap, SharedFileSystemPath: c.SharedFileSystemPath}
 }

@@ -44,7 +44,7 @@ type connection struct {
 
 func (c *connection) commands() []*cobra.Command {
 	return []*cobra.Command{
-		c.volumesCommand(), c.doctorCommand(), c.orphansCommand(), c.moveCommand(), c.evacuateCommand(),
+		c.volumesCommand(), c.disksCommand(), c.doctorCommand(), c.orphansCommand(), c.moveCommand(), c.evacuateCommand(),
 		c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
 	}
 }

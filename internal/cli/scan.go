@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -88,11 +87,7 @@ func basesBySite(cfg config.Config, inv *inventory, provisioner string) map[stri
 			bases[site] = append(bases[site], base)
 		}
 	}
-	storages := slices.Collect(maps.Values(cfg.StorageClassConfigs))
-	if len(storages) == 0 {
-		storages = []config.Storage{{NodePathMap: cfg.NodePathMap, SharedFileSystemPath: cfg.SharedFileSystemPath}}
-	}
-	for _, storage := range storages {
+	for _, storage := range cfg.Storages() {
 		add(sharedSite, storage.SharedFileSystemPath)
 		for _, node := range inv.cache.Nodes.List() {
 			for _, base := range storage.PathsFor(node.Name, node.Labels) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
@@ -29,6 +31,7 @@ type volumeRow struct {
 	Path      string    `json:"path"`
 	SizeBytes int64     `json:"sizeBytes"`
 	UsedBytes *int64    `json:"usedBytes,omitempty"`
+	DiskBytes int64     `json:"diskBytes,omitempty"`
 	State     string    `json:"state"`
 	Volume    string    `json:"volume"`
 	Class     string    `json:"class"`
@@ -72,7 +75,7 @@ func (m *moveRow) String() string {
 
 type volumesOptions struct {
 	allNamespaces, usage bool
-	node                 string
+	node, path, sortBy   string
 	output               *format
 }
 
@@ -81,7 +84,7 @@ func (c *connection) volumesCommand() *cobra.Command {
 		Use:   "volumes",
 		Short: "List volumes with their claim, node, path, size and state",
 		Example: `  local-path-provisioner volumes -n shop
-  local-path-provisioner volumes -A --usage --node worker-1`,
+  local-path-provisioner volumes -A --node worker-1 --path /mnt/ssd --sort-by used`,
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{annWorksUninstalled: "true"},
 	}
@@ -90,7 +93,31 @@ func (c *connection) volumesCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "list the volumes of all namespaces")
 	cmd.Flags().BoolVar(&o.usage, "usage", false, "measure the bytes used, with a read-only helper pod on each node")
 	cmd.Flags().StringVar(&o.node, "node", "", "list only the volumes of this node")
+	cmd.Flags().StringVar(&o.path, "path", "", "list only the volumes in this directory")
+	keys := slices.Sorted(maps.Keys(volumeOrders))
+	cmd.Flags().StringVar(&o.sortBy, "sort-by", "claim", "one of "+strings.Join(keys, ", ")+"; the largest or oldest comes first, and used implies --usage")
+	_ = cmd.RegisterFlagCompletionFunc("sort-by", cobra.FixedCompletions(keys, cobra.ShellCompDirectiveNoFileComp))
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if o.sortBy = strings.ToLower(strings.TrimPrefix(o.sortBy, ".")); volumeOrders[o.sortBy] == nil {
+			return fmt.Errorf("--sort-by must be one of %s", strings.Join(keys, ", "))
+		}
+		if o.path != "" && !path.IsAbs(o.path) {
+			return fmt.Errorf("--path %q is not a directory's full path on its node", o.path)
+		}
+		o.usage = o.usage || o.sortBy == "used"
+		return nil
+	}
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error { return o.run(ctx, s) })
+}
+
+// volumeOrders are the values of --sort-by. Ties go by claim.
+var volumeOrders = map[string]func(a, b *volumeRow) int{
+	"claim": func(_, _ *volumeRow) int { return 0 },
+	"node":  func(a, b *volumeRow) int { return cmp.Compare(a.Node, b.Node) },
+	"path":  func(a, b *volumeRow) int { return cmp.Compare(a.Path, b.Path) },
+	"age":   func(a, b *volumeRow) int { return a.Created.Compare(b.Created) },
+	"size":  func(a, b *volumeRow) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) },
+	"used":  func(a, b *volumeRow) int { return cmp.Compare(ptr.Deref(b.UsedBytes, -1), ptr.Deref(a.UsedBytes, -1)) },
 }
 
 func (o volumesOptions) run(ctx context.Context, s *session) error {
@@ -101,17 +128,17 @@ func (o volumesOptions) run(ctx context.Context, s *session) error {
 	var rows []*volumeRow
 	for _, h := range inv.holders {
 		if _, record := volume.MoveSource(h.pv); !record && volume.MadeBy(h.pv, s.install.Provisioner) && (o.allNamespaces || h.Claim.Namespace == s.namespace) &&
-			(o.node == "" || h.Node.Name == o.node) {
+			(o.node == "" || h.Node.Name == o.node) && volume.Within(path.Clean("/"+o.path), h.Path) {
 			rows = append(rows, describeVolume(inv, h))
 		}
 	}
-	slices.SortFunc(rows, func(a, b *volumeRow) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Volume, b.Volume))
-	})
 	var incomplete error
 	if o.usage && len(rows) > 0 {
 		incomplete = measure(ctx, s, inv, rows)
 	}
+	slices.SortFunc(rows, func(a, b *volumeRow) int {
+		return cmp.Or(volumeOrders[o.sortBy](a, b), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Volume, b.Volume))
+	})
 	none := "No volumes found in namespace " + s.namespace + "."
 	if o.allNamespaces {
 		none = "No volumes found."
@@ -175,28 +202,33 @@ func measure(ctx context.Context, s *session, inv *inventory, rows []*volumeRow)
 		survey.sites[site] = task.Listings(there)
 	}
 	reports, err := s.observe(ctx, inv, survey)
-	used := map[[2]string]*int64{}
+	used, disks := map[[2]string]*int64{}, map[[2]string]int64{}
 	for site, bases := range reports {
 		for _, base := range bases {
+			disks[[2]string{site, base.Path}] = base.TotalBytes
 			for dir, bytes := range base.Used {
 				used[[2]string{site, path.Join(base.Path, dir)}] = &bytes
 			}
 		}
 	}
 	for _, row := range rows {
-		row.UsedBytes = used[[2]string{row.Node, row.Path}]
+		row.UsedBytes, row.DiskBytes = used[[2]string{row.Node, row.Path}], disks[[2]string{row.Node, row.holder.Root()}]
 	}
 	return err
 }
 
+func (r *volumeRow) shares() string {
+	return fmt.Sprintf("%s of request, %.0f%% of disk", bar(*r.UsedBytes, r.SizeBytes), 100*float64(*r.UsedBytes)/float64(max(r.DiskBytes, 1)))
+}
+
 func (o volumesOptions) columns(moving bool) []column[*volumeRow] {
 	wide := o.output.value == formatWide
-	ifMeasured := func(text func(used, of int64) string) func(*volumeRow) string {
+	ifMeasured := func(text func(*volumeRow) string) func(*volumeRow) string {
 		return func(r *volumeRow) string {
 			if r.UsedBytes == nil {
 				return "<unknown>"
 			}
-			return text(*r.UsedBytes, r.SizeBytes)
+			return text(r)
 		}
 	}
 	return []column[*volumeRow]{
@@ -204,8 +236,8 @@ func (o volumesOptions) columns(moving bool) []column[*volumeRow] {
 		{"CLAIM", true, func(r *volumeRow) string { return r.Claim }},
 		{"NODE", true, func(r *volumeRow) string { return siteName(r.Node) }},
 		{"SIZE", true, func(r *volumeRow) string { return r.holder.pv.Spec.Capacity.Storage().String() }},
-		{"USED", o.usage, ifMeasured(func(used, _ int64) string { return size(used) })},
-		{"USAGE", o.usage, ifMeasured(bar)},
+		{"USED", o.usage, ifMeasured(func(r *volumeRow) string { return size(*r.UsedBytes) })},
+		{"USAGE", o.usage, ifMeasured((*volumeRow).shares)},
 		{"STATE", true, func(r *volumeRow) string { return r.State }},
 		{"PATH", true, func(r *volumeRow) string { return r.Path }},
 		{"MOVE", moving, func(r *volumeRow) string { return r.Move.String() }},

@@ -8,12 +8,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/controller/archive"
+	"local-path-provisioner/internal/controller/capacity"
 	"local-path-provisioner/internal/controller/dispatch"
 	"local-path-provisioner/internal/controller/metrics"
 	"local-path-provisioner/internal/controller/mover"
 	"local-path-provisioner/internal/controller/nodeloss"
+	"local-path-provisioner/internal/controller/nodename"
 	"local-path-provisioner/internal/controller/provision"
 	"local-path-provisioner/internal/controller/queue"
 	"local-path-provisioner/internal/controller/reservation"
@@ -32,6 +35,8 @@ type Helpers interface {
 	Informer() cache.SharedIndexInformer
 	// Queued counts the tasks that wait because their node is at its limit.
 	Queued() int
+	// Attend adds the work of resident helpers to the store, and looks after them until ctx ends.
+	Attend(ctx context.Context) (stopped func())
 }
 
 // Controller holds the parts for one stretch of leadership. Nothing in it outlasts that, so each starts from the cluster alone.
@@ -69,7 +74,7 @@ func New(p *Process, cache *kube.Cache, helpers Helpers) *Controller {
 			Events: p.Events, Metrics: p.Metrics, Log: p.Log, Queue: queue.New(p.Log),
 		},
 		Dispatcher: dispatch.New(cache, helpers, dispatch.Limits{
-			Workers: p.Flags.Workers, PerNode: p.Flags.HelpersPerNode,
+			Workers: p.Flags.Workers, PerNode: p.Flags.HelpersPerNode, PerDisk: p.Flags.HelperMode == options.ResidentMode,
 			ProvisionRetries: p.Flags.ProvisionRetries, DeleteRetries: p.Flags.DeleteRetries,
 		}, p.Events, p.Metrics),
 	}
@@ -93,14 +98,28 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	loops := []func(context.Context){
 		c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, resizer.RunMetadata, lost.Run, moves.Run, c.retryOnReload,
 	}
-	collectors := []prometheus.Collector{metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}, moves}
+	backlog := metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}
+	surveyor := &usage.Surveyor{
+		Interval: c.Flags.SurveyInterval, Cache: c.Cache, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log, Surveyed: c.Reserver.Placer.Surveyed,
+	}
+	if c.Cache.CapacityProvisioner != "" {
+		publisher := capacity.New(&capacity.Publisher{
+			Client: c.Client, Namespace: c.Flags.Namespace, Cache: c.Cache, Operations: c.Helpers, Placer: c.Reserver.Placer, Config: c.Config.Load, Log: c.Log,
+		})
+		loops, surveyor.Bases, backlog.Unplaced = append(loops, publisher.Run), publisher.Bases, publisher.Oldest
+	}
+	if c.Flags.WatchPods {
+		loops = append(loops, nodename.Selector{Client: c.Client, Cache: c.Cache, Log: c.Log}.Run)
+	}
+	collectors := []prometheus.Collector{backlog, moves}
 	if c.Flags.SurveyInterval > 0 {
-		surveyor := &usage.Surveyor{Interval: c.Flags.SurveyInterval, Cache: c.Cache, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log}
 		loops, collectors = append(loops, surveyor.Run), append(collectors, surveyor)
 	}
 
 	// The loops run even if ctx ends before the caches are filled, since each stops what was started for it.
-	if c.Cache.Start(ctx, c.Helpers.Informer()) == nil {
+	err := c.Cache.Start(ctx, c.Helpers.Informer())
+	defer c.Helpers.Attend(ctx)()
+	if err == nil {
 		for _, collector := range collectors {
 			c.Metrics.Registry.MustRegister(collector)
 			defer c.Metrics.Registry.Unregister(collector)

@@ -170,3 +170,6 @@ func (p *Process) Lead(ctx context.Context, lease string, lead func(context.Cont
 	p.status.ready()
 	return vote.Run(ctx, lead)
 }
+
+// Elected reports whether this replica leads by a lease, so that no other is at work.
+func (p *Process) Elected() bool { return p.fence.held.Load() != nil }

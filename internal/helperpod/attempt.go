@@ -71,19 +71,23 @@ func (a *Attempt) EnsureEnded(ctx context.Context, old *Helper) (ended bool, err
 	case state.Ended():
 		return true, nil
 	case state == task.Waiting || state == task.Stalled || runs(old, wire.Send) || runs(old, wire.Receive):
-		return false, a.pods.Stop(ctx, old.Pod)
+		return false, a.stop(ctx, old)
 	}
 	return false, a.ready(old.Spec.NodeName)
 }
 
-// Start creates the pod, in place of old if that is not nil. With neither helper nor error, the pod's name is not free yet.
+// Start creates the pod or the job, in place of old if that is not nil. With neither helper nor error, it cannot start yet.
 func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 	version := cmp.Or(a.task.Config, a.config())
 	pod, err := a.install.Build(version, a.task)
 	if err != nil {
 		return nil, err
 	}
-	if err := a.awaitLimit(ctx, pod); err != nil {
+	way, err := a.chooseRoute(ctx, version, pod)
+	if way.wait || err != nil {
+		return nil, err
+	}
+	if err := a.awaitLimit(ctx, pod, way.lane(pod)); err != nil {
 		return nil, err
 	}
 	if a.guard.Confirm != nil {
@@ -91,9 +95,15 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 			return nil, err
 		}
 	}
+	if way.job != nil {
+		return a.startJob(ctx, way, old)
+	}
+	if way.link != nil {
+		a.residents.mark(ctx, way.link, a.residents.unfinished(way.link, a.task, pod.Annotations[AnnTask]))
+	}
 	setPriority(&pod.Spec, a.task, a.nodes.IsUnderPressure(pod.Spec.NodeName))
 	if old != nil {
-		if err := a.pods.MakeWay(ctx, old.Pod, pod); err != nil {
+		if err := a.makeWay(ctx, old, pod); err != nil {
 			return nil, err
 		}
 	}
@@ -108,11 +118,12 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 	if a.Result.Started = true; err != nil {
 		return nil, err
 	}
-	return HelperOf(created), a.awaitCached(ctx, created)
+	started := HelperOf(created)
+	return started, a.awaitCached(ctx, started)
 }
 
-// awaitLimit waits until the pod's node may have another helper.
-func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod) error {
+// awaitLimit waits until the lane may have another helper.
+func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod, lane string) error {
 	node := pod.Spec.NodeName
 	// A helper that only reads does not wait, and the scheduler finds a place for one with no node.
 	if err := a.ready(node); err != nil || a.task.ReadsOnly() || node == "" || a.release != nil {
@@ -121,14 +132,14 @@ func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod) error {
 	kind := kindOf(a.task.Action, a.task.Volume)
 	if a.find(task.Create, a.task.Subject) == nil && (a.task.Touched || a.task.Action == task.Rollback) {
 		// Until this pod exists, a crash would leave the directory behind.
-		defer a.limiter.Prefer(node, pod.Name, kind)()
+		defer a.limiter.Prefer(lane, pod.Name, kind)()
 	}
-	freed, stop := a.limiter.Freed.Listen(node)
+	freed, stop := a.limiter.Freed.Listen(lane)
 	defer stop()
 	a.queued.Add(1)
 	defer a.queued.Add(-1)
 	for waiting := (stage{since: time.Now()}); ; {
-		if a.release = a.limiter.Take(node, pod.Name, kind); a.release != nil {
+		if a.release = a.limiter.Take(lane, pod.Name, kind); a.release != nil {
 			return nil
 		}
 		if waiting.elapsed(15*time.Second, 30*time.Minute) {
@@ -140,16 +151,16 @@ func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod) error {
 	}
 }
 
-func (a *Attempt) awaitCached(ctx context.Context, created *corev1.Pod) error {
+func (a *Attempt) awaitCached(ctx context.Context, created *Helper) error {
 	// A pod that came and went while we did not look would otherwise be awaited for ever.
 	const askAfter = 5 * time.Second
 	for asked := time.Now(); ; {
-		if _, ok := a.current(created); ok {
+		if _, ok := a.current(created.Pod); ok {
 			return nil
 		}
 		if time.Since(asked) > askAfter {
-			if exists, err := a.pods.Exists(ctx, created); err == nil && !exists {
-				return errDeleted(created)
+			if exists, err := a.exists(ctx, created); err == nil && !exists {
+				return errDeleted(created.Pod)
 			}
 			asked = time.Now()
 		}

@@ -83,10 +83,10 @@ func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (e
 	a.Result = status.Result
 	switch {
 	case a.task.Observes() && len(a.Result.Report.Bases) == 0:
-		a.Result.Report, err = a.pods.Report(ctx, helper.Pod, status.Step)
+		a.Result.Report, err = a.report(ctx, helper, status.Step)
 	case a.task.Action == task.Rollback:
 		// The rollback is done whether or not its log can be had.
-		output, _ := a.pods.Tail(ctx, helper.Pod, status.Step)
+		output, _ := a.tail(ctx, helper, status.Step)
 		a.Result.Kept = LastLines(LastWith(output, wire.KeptPrefix))
 	}
 	return err
@@ -167,7 +167,7 @@ func (a *Attempt) obstacle(ctx context.Context, helper *Helper) string {
 func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) error {
 	// A log that cannot be read leaves a message without its last lines, which is no reason to fail.
 	tail := func() string {
-		output, _ := a.pods.Tail(ctx, helper.Pod, now.step)
+		output, _ := a.tail(ctx, helper, now.step)
 		return output
 	}
 	if now.step.Name == string(wire.Copy) {
@@ -185,7 +185,7 @@ func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) 
 		now.step.Name, helper.Spec.NodeName, helper.Volume.Path, now.age(), timeout.Seconds())
 	output := cmp.Or(LastLines(tail()), "no output")
 	if now.step.Name == string(task.Setup) {
-		return errors.Join(fmt.Errorf("%s, and is stopped: %s", late, output), a.pods.Stop(ctx, helper.Pod))
+		return errors.Join(fmt.Errorf("%s, and is stopped: %s", late, output), a.stop(ctx, helper))
 	}
 	a.notify(a.events.Warn, events.HelperSlow, "%s, and is left to finish: %s", late, output)
 	return nil

@@ -57,6 +57,8 @@ func (in Install) Build(version *config.Version, t task.Task) (*corev1.Pod, erro
 		// A script of the user's may call `volume delete` after it has moved the data away itself.
 		b.task.Request.MissingOK = false
 	}
+	// Any other script may fail after `volume create`, and that message would then be quoted in place of its output.
+	b.task.Request.TellFree = b.script() == task.Setup && b.ourScript()
 	if b.OwnImage == "" && t.Request.Stream == nil {
 		// No step of ours is sure to run at the teardown, and remove the file.
 		b.task.Request.Metadata = nil

@@ -24,6 +24,8 @@ type Client struct {
 	nodes   kube.Nodes
 	events  events.Recorder
 	limiter *limiter
+	// residents is nil in an admin's command.
+	residents *residents
 
 	// changes tells, by subject, that a helper has changed.
 	changes signals

@@ -42,25 +42,41 @@ func (b builder) scripted(step task.Step) (corev1.Container, error) {
 		return m.Name == dataVolume || m.Name == scriptVolume
 	}), data, scriptMount())
 
-	dir, size, mode := path.Join(data.MountPath, v.Dir()), strconv.FormatInt(v.Bytes, 10), string(corev1.PersistentVolumeFilesystem)
-	for _, variable := range [][2]string{
-		{wire.EnvDir, dir}, {wire.EnvMode, mode}, {wire.EnvSizeBytes, size},
-		{wire.EnvUser, b.task.Owner.User}, {wire.EnvGroup, b.task.Owner.Group}, {wire.EnvPerm, b.task.Owner.Perm},
-		{wire.EnvBase, data.MountPath}, {wire.EnvSubpaths, strings.Join(v.Making.Subpaths, "\n")},
-	} {
+	call := b.scriptCall(step.Script, data.MountPath)
+	for _, variable := range call.variables {
 		c.Env = setVariable(c.Env, variable[0], variable[1])
 	}
+	c.Command, c.Args = literals(call.program), literals(call.arguments)
+	return c, nil
+}
 
+// scriptCall is the contract with users' scripts.
+type scriptCall struct {
+	program, arguments []string
+	variables          [][2]string
+}
+
+// scriptCall is for a script that finds the volume's base path at base.
+func (b builder) scriptCall(script task.Script, base string) scriptCall {
+	v := b.task.Volume
+	dir, size, mode := path.Join(base, v.Dir()), strconv.FormatInt(v.Bytes, 10), string(corev1.PersistentVolumeFilesystem)
 	program, action := b.version.Config.SetupCommand, task.Create
-	if step.Script == task.Teardown {
+	if script == task.Teardown {
 		program, action = b.version.Config.TeardownCommand, task.Delete
 	}
-	c.Command = []string{"/bin/sh", path.Join(scriptDir, string(step.Script))}
-	if program != "" {
-		c.Command = []string{literal(program)}
+	call := scriptCall{
+		program:   []string{"/bin/sh", path.Join(scriptDir, string(script))},
+		arguments: []string{"-p", dir, "-s", size, "-m", mode, "-a", string(action)},
+		variables: [][2]string{
+			{wire.EnvDir, dir}, {wire.EnvMode, mode}, {wire.EnvSizeBytes, size},
+			{wire.EnvUser, b.task.Owner.User}, {wire.EnvGroup, b.task.Owner.Group}, {wire.EnvPerm, b.task.Owner.Perm},
+			{wire.EnvBase, base}, {wire.EnvSubpaths, strings.Join(v.Making.Subpaths, "\n")},
+		},
 	}
-	c.Args = []string{"-p", literal(dir), "-s", size, "-m", mode, "-a", string(action)}
-	return c, nil
+	if program != "" {
+		call.program = []string{program}
+	}
+	return call
 }
 
 // setVariable lets a template's value stand where we have none.
@@ -74,6 +90,13 @@ func setVariable(env []corev1.EnvVar, name, value string) []corev1.EnvVar {
 
 // literal keeps the kubelet from rewriting $$ and $(NAME).
 func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
+
+func literals(words []string) (escaped []string) {
+	for _, word := range words {
+		escaped = append(escaped, literal(word))
+	}
+	return escaped
+}
 
 func containerOf(verb wire.Verb) string { return "volume-" + string(verb) }
 

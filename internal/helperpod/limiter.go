@@ -2,6 +2,7 @@ package helperpod
 
 import (
 	"maps"
+	"strings"
 	"sync"
 
 	"local-path-provisioner/internal/api/task"
@@ -31,13 +32,14 @@ func kindOf(action task.Action, v volume.Volume) helperKind {
 	return longRunning
 }
 
-// byNode holds, for each node, some pods' names and kinds.
-type byNode map[string]map[string]helperKind
+// byLane holds, for each lane, some helpers' names and kinds. The lane of a pod is its node's name. That of a job is
+// followed by its base path, so that one slow disk holds up no other.
+type byLane map[string]map[string]helperKind
 
 // limiter bounds the helper pods on each node. Some run at system-node-critical, and the kubelet evicts
 // workloads to admit such a pod on a full node. It counts pods, not operations, so that the bound also holds for helpers that an earlier controller started.
 type limiter struct {
-	// Freed tells, by node name, when Take is worth another try.
+	// Freed tells, by lane, when Take is worth another try.
 	Freed signals
 
 	store   *Store
@@ -45,15 +47,16 @@ type limiter struct {
 
 	mu sync.Mutex
 	// starting are the pods that the cache may not show yet, and preferred those that start next.
-	starting, preferred byNode
+	starting, preferred byLane
 }
 
 // newLimiter allows perNode helpers on each node.
 func newLimiter(store *Store, perNode int) *limiter {
-	l := &limiter{store: store, perNode: perNode, starting: byNode{}, preferred: byNode{}}
+	l := &limiter{store: store, perNode: perNode, starting: byLane{}, preferred: byLane{}}
 	store.Watch(func(op task.Operation, forgotten bool) {
 		if forgotten || !op.Occupying {
 			l.Freed.Notify(op.Node)
+			l.Freed.Notify(op.Node + op.Volume.Root())
 		}
 	})
 	return l
@@ -61,23 +64,24 @@ func newLimiter(store *Store, perNode int) *limiter {
 
 // Take counts a pod against its node's limit until release. Call that once the cache shows the pod, or it was not created.
 // It returns nil if the node is at its limit. A pod that is to be replaced by this one does not count.
-func (l *limiter) Take(node, pod string, kind helperKind) (release func()) {
+func (l *limiter) Take(lane, pod string, kind helperKind) (release func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	taken := map[string]helperKind{}
-	maps.Copy(taken, l.starting[node])
-	if _, preferred := l.preferred[node][pod]; !preferred {
-		maps.Copy(taken, l.preferred[node])
+	maps.Copy(taken, l.starting[lane])
+	if _, preferred := l.preferred[lane][pod]; !preferred {
+		maps.Copy(taken, l.preferred[lane])
 	}
+	node, _, _ := strings.Cut(lane, "/")
 	for _, helper := range l.store.helpers(task.Filter{Node: node}) {
-		if helper.Name != pod && !Terminal(helper.Pod) {
+		if helper.lane() == lane && helper.Name != pod && !Terminal(helper.Pod) && helper.unfinished == nil {
 			taken[helper.Name] = kindOf(helper.Action, helper.Volume)
 		}
 	}
 	if !l.fits(kind, taken) {
 		return nil
 	}
-	return l.enter(l.starting, node, pod, kind)
+	return l.enter(l.starting, lane, pod, kind)
 }
 
 // fits always allows one create, unless the limit is 1.
@@ -94,24 +98,31 @@ func (l *limiter) fits(kind helperKind, taken map[string]helperKind) bool {
 }
 
 // Prefer puts the pod ahead of others on its node, until done.
-func (l *limiter) Prefer(node, pod string, kind helperKind) (done func()) {
+func (l *limiter) Prefer(lane, pod string, kind helperKind) (done func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.enter(l.preferred, node, pod, kind)
+	return l.enter(l.preferred, lane, pod, kind)
 }
 
 // enter needs the lock, and leave takes it.
-func (l *limiter) enter(pods byNode, node, pod string, kind helperKind) (leave func()) {
-	if pods[node] == nil {
-		pods[node] = map[string]helperKind{}
+func (l *limiter) enter(pods byLane, lane, pod string, kind helperKind) (leave func()) {
+	if pods[lane] == nil {
+		pods[lane] = map[string]helperKind{}
 	}
-	pods[node][pod] = kind
+	pods[lane][pod] = kind
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if delete(pods[node], pod); len(pods[node]) == 0 {
-			delete(pods, node)
+		if delete(pods[lane], pod); len(pods[lane]) == 0 {
+			delete(pods, lane)
 		}
-		l.Freed.Notify(node)
+		l.Freed.Notify(lane)
 	}
+}
+
+func (h *Helper) lane() string {
+	if h.job != nil {
+		return h.Spec.NodeName + h.Volume.Root()
+	}
+	return h.Spec.NodeName
 }

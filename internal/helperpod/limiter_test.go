@@ -117,7 +117,7 @@ func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
 				return context.Canceled
 			}}
 			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Spec: corev1.PodSpec{NodeName: "n"}}
-			go func() { _ = client.Begin(nil, c.task, guard).awaitLimit(t.Context(), pod) }()
+			go func() { _ = client.Begin(nil, c.task, guard).awaitLimit(t.Context(), pod, "n") }()
 			defer close(resume)
 			<-waiting
 			release()

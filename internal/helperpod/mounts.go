@@ -1,6 +1,7 @@
 package helperpod
 
 import (
+	"maps"
 	"path"
 	"slices"
 
@@ -32,8 +33,7 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	}
 	if b.task.Walks() && !b.task.PrivateMounts {
 		// A disk that is unmounted on the node then leaves this pod too. Kubernetes does not allow that together with RecursiveReadOnly.
-		root := corev1.VolumeMount{Name: dataVolume, MountPath: wire.HostRoot, ReadOnly: true, MountPropagation: new(corev1.MountPropagationHostToContainer)}
-		return []corev1.VolumeMount{scriptMount(), root}
+		return []corev1.VolumeMount{scriptMount(), following(dataVolume, wire.HostRoot, true)}
 	}
 	if b.task.Observes() {
 		return []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, wire.HostRoot)}
@@ -89,25 +89,28 @@ func hostPath(name, dir string, kind corev1.HostPathType) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir, Type: &kind}}}
 }
 
-// files puts the scripts and the request in annotations, and returns the volume that shows them as files.
-// Unlike a ConfigMap they cannot change under the pod, and unlike arguments the kubelet does not rewrite them.
+// files returns the volume that holds the task's scripts and request.
 func (b builder) files(annotations map[string]string) corev1.Volume {
+	files := map[string]string{path.Base(wire.RequestFile): encode(b.task.Request)}
+	if b.script() != "" {
+		files[string(task.Setup)], files[string(task.Teardown)] = b.version.Setup, b.version.Teardown
+	}
+	if b.task.Request.Transfer != nil {
+		files[path.Base(wire.PeerFile)] = ""
+	}
+	return scriptFiles(annotations, files)
+}
+
+// scriptFiles puts files in annotations, and returns the volume that shows them.
+// Unlike a ConfigMap they change only if we patch the pod, and unlike arguments the kubelet does not rewrite them.
+func scriptFiles(annotations, files map[string]string) corev1.Volume {
 	source := &corev1.DownwardAPIVolumeSource{DefaultMode: new(int32(0o555))}
-	add := func(name, content string) {
-		annotations[annFile+name] = content
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		annotations[annFile+name] = files[name]
 		source.Items = append(source.Items, corev1.DownwardAPIVolumeFile{
 			Path: name, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + annFile + name + "']"},
 		})
 	}
-	if b.script() != "" {
-		add(string(task.Setup), b.version.Setup)
-		add(string(task.Teardown), b.version.Teardown)
-	}
-	if b.task.Request.Transfer != nil {
-		// This one does change under the pod.
-		add(path.Base(wire.PeerFile), "")
-	}
-	add(path.Base(wire.RequestFile), encode(b.task.Request))
 	return corev1.Volume{Name: scriptVolume, VolumeSource: corev1.VolumeSource{DownwardAPI: source}}
 }
 

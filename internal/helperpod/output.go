@@ -2,7 +2,6 @@ package helperpod
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-
-	"local-path-provisioner/internal/api/wire"
 )
 
 // logTimeout bounds a read that goes through the API server to a kubelet that may not answer.
@@ -21,19 +18,6 @@ const logTimeout = 10 * time.Second
 // Tail returns the last lines that a step has printed.
 func (p Pods) Tail(ctx context.Context, pod *corev1.Pod, step Step) (string, error) {
 	return p.log(ctx, pod, &corev1.PodLogOptions{Container: step.Container, TailLines: new(int64(5))})
-}
-
-// Report returns the report that a step has printed.
-func (p Pods) Report(ctx context.Context, pod *corev1.Pod, step Step) (wire.Report, error) {
-	var report wire.Report
-	output, err := p.log(ctx, pod, &corev1.PodLogOptions{Container: step.Container})
-	if err != nil {
-		return report, err
-	}
-	if err := json.Unmarshal([]byte(LastWith(output, wire.ReportPrefix)), &report); err != nil {
-		return report, fmt.Errorf("helper pod %s printed no report: %w", pod.Name, err)
-	}
-	return report, nil
 }
 
 func (p Pods) log(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) (string, error) {

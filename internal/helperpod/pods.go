@@ -32,12 +32,12 @@ func (p Pods) Start(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	return p.create(ctx, pod, metav1.CreateOptions{})
 }
 
-// MakeWay removes a helper that has ended, but only if the next would be admitted: it is the one lasting record of its task.
-func (p Pods) MakeWay(ctx context.Context, old, next *corev1.Pod) error {
-	if _, err := p.create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+// Admit returns the error that Start would, once the pod's name is free.
+func (p Pods) Admit(ctx context.Context, pod *corev1.Pod) error {
+	if _, err := p.create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	return p.Remove(ctx, old)
+	return nil
 }
 
 func (p Pods) create(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {

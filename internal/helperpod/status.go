@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -85,6 +86,11 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 			return s
 		}
 		s.Result.NothingFound = s.Result.NothingFound || state.Terminated.Message == wire.NothingFound
+		if text, ok := strings.CutPrefix(state.Terminated.Message, wire.FreePrefix); ok {
+			if free, err := strconv.ParseInt(text, 10, 64); err == nil {
+				s.Result.FreeBytes = &free
+			}
+		}
 		switch wire.Verb(s.Step.Name) { //nolint:exhaustive // Only these leave a result.
 		case wire.Survey:
 			// Where the message is no report, the log has it.

@@ -3,6 +3,7 @@ package helperpod
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
@@ -26,43 +27,62 @@ const (
 type Helper struct {
 	*corev1.Pod
 	Metadata
+
+	// resident is set for the pod of a resident helper, which has no task. job and unfinished are set where the pod is only a stand-in.
+	resident   *residentSpec
+	job        *hosted
+	unfinished *marked
 }
 
 // HelperOf reads a pod's task.
 func HelperOf(pod *corev1.Pod) *Helper {
 	metadata, _ := MetadataOf(pod)
-	return &Helper{Pod: pod, Metadata: metadata}
+	return &Helper{Pod: pod, Metadata: metadata, resident: residentSpecOf(pod)}
 }
 
 // Progress says how the helper's task stands.
-func (h *Helper) Progress() Status { return StatusOf(h.Pod, h.Metadata) }
+func (h *Helper) Progress() Status {
+	if h.unfinished != nil {
+		// For all that a mark says, every step may have run.
+		return Status{State: task.Failed, Err: task.ErrDeleted, Result: task.Result{Started: true}, Completed: true}
+	}
+	return StatusOf(h.Pod, h.Metadata)
+}
 
 // Operation describes the helper for those who need not know that it is a pod.
 func (h *Helper) Operation() task.Operation {
 	status := h.Progress()
 	return task.Operation{
 		Name: h.Name, ID: string(h.UID), Action: h.Action, Subject: h.Subject, Volume: h.Volume, Node: h.Spec.NodeName, Limit: h.Limit,
-		State: status.State, Result: status.Result, Completed: status.Completed, Occupying: !Terminal(h.Pod),
+		State: status.State, Result: status.Result, Completed: status.Completed, Occupying: !Terminal(h.Pod) && h.unfinished == nil,
 	}
 }
 
-// Store is the task.Store whose operations are the pods that have one provisioner's labels.
+// Store is the task.Store whose operations are the pods that have one provisioner's labels, and the jobs and marks of its resident helpers.
 type Store struct {
 	cache     kube.Watched[*Helper]
 	pods      Pods
 	namespace string
+
+	// standIns holds the jobs and the marks. Its informer never runs.
+	standIns kube.Watched[*Helper]
+	mu       sync.Mutex
+	handlers []func(task.Operation, bool)
 }
 
 // NewStore returns a store that is filled once its Informer runs.
 func NewStore(client kubernetes.Interface, log logrus.FieldLogger, namespace, provisioner string) *Store {
-	informer := coreinformers.NewFilteredPodInformer(client, namespace, 0, cache.Indexers{
-		indexNode:    kube.IndexBy(func(h *Helper) []string { return []string{h.Spec.NodeName} }),
-		indexSubject: kube.IndexBy(func(h *Helper) []string { return []string{h.Subject} }),
-		indexAction:  kube.IndexBy(func(h *Helper) []string { return []string{string(h.Action)} }),
-	}, func(options *metav1.ListOptions) { options.LabelSelector = Selector(provisioner).String() })
-	kube.IndexByDirectory(informer, func(h *Helper) []string { return []string{h.Volume.Path, h.Volume.Making.Source.Path} })
-
-	return &Store{pods: In(client, namespace), namespace: namespace, cache: kube.Watch(log, informer, func(pod *corev1.Pod) *Helper {
+	newInformer := func() cache.SharedIndexInformer {
+		informer := coreinformers.NewFilteredPodInformer(client, namespace, 0, cache.Indexers{
+			indexNode:    kube.IndexBy(func(h *Helper) []string { return []string{h.Spec.NodeName} }),
+			indexSubject: kube.IndexBy(func(h *Helper) []string { return []string{h.Subject} }),
+			indexAction:  kube.IndexBy(func(h *Helper) []string { return []string{string(h.Action)} }),
+		}, func(options *metav1.ListOptions) { options.LabelSelector = Selector(provisioner).String() })
+		kube.IndexByDirectory(informer, func(h *Helper) []string { return []string{h.Volume.Path, h.Volume.Making.Source.Path} })
+		return informer
+	}
+	standIns := kube.Watched[*Helper]{Informer: newInformer()}
+	return &Store{pods: In(client, namespace), namespace: namespace, standIns: standIns, cache: kube.Watch(log, newInformer(), func(pod *corev1.Pod) *Helper {
 		helper := HelperOf(pod)
 		pod.Annotations, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName, ActiveDeadlineSeconds: pod.Spec.ActiveDeadlineSeconds}
 		return helper
@@ -95,20 +115,25 @@ func (s *Store) List(filter task.Filter) (operations []task.Operation) {
 	return operations
 }
 
-func (s *Store) helpers(filter task.Filter) (found []*Helper) {
+// helpers leaves out the mark of a volume that has a pod or a job.
+func (s *Store) helpers(filter task.Filter) []*Helper {
+	return slices.DeleteFunc(append(filtered(s.cache, filter), filtered(s.standIns, filter)...), func(helper *Helper) bool {
+		return len(helper.Steps) == 0 || helper.unfinished != nil && s.find(task.Create, helper.Subject) != helper
+	})
+}
+
+func filtered(helpers kube.Watched[*Helper], filter task.Filter) []*Helper {
 	switch {
 	case filter.Subject != "":
-		found = s.cache.ByIndex(indexSubject, filter.Subject)
+		return helpers.ByIndex(indexSubject, filter.Subject)
 	case filter.Action != "":
-		found = s.cache.ByIndex(indexAction, string(filter.Action))
+		return helpers.ByIndex(indexAction, string(filter.Action))
 	case filter.Node != "":
-		found = s.cache.ByIndex(indexNode, filter.Node)
+		return helpers.ByIndex(indexNode, filter.Node)
 	case filter.Overlaps != "":
-		found = s.cache.Overlapping(filter.Overlaps)
-	default:
-		found = s.cache.List()
+		return helpers.Overlapping(filter.Overlaps)
 	}
-	return slices.DeleteFunc(found, func(helper *Helper) bool { return len(helper.Steps) == 0 })
+	return helpers.List()
 }
 
 // Get implements task.Store.
@@ -120,19 +145,63 @@ func (s *Store) Get(action task.Action, subject string) (task.Operation, bool) {
 }
 
 // find returns the subject's helper for an action, whatever the template was called when it was made, or nil.
-func (s *Store) find(action task.Action, subject string) *Helper {
-	for _, helper := range s.cache.ByIndex(indexSubject, subject) {
-		if helper.Action == action {
+func (s *Store) find(action task.Action, subject string) (mark *Helper) {
+	for _, helper := range append(s.cache.ByIndex(indexSubject, subject), s.standIns.ByIndex(indexSubject, subject)...) {
+		switch {
+		case helper.Action != action:
+		case helper.unfinished == nil:
 			return helper
+		case mark == nil || helper.Name < mark.Name:
+			mark = helper
 		}
 	}
-	return nil
+	return mark
 }
 
-// current returns the cache's view of that very pod.
+// current returns the store's view of that very pod or stand-in.
 func (s *Store) current(pod *corev1.Pod) (*Helper, bool) {
-	now, ok := s.cache.Get(pod.Namespace + "/" + pod.Name)
+	key := pod.Namespace + "/" + pod.Name
+	if now, ok := s.standIns.Get(key); ok && now.UID == pod.UID {
+		return now, true
+	}
+	now, ok := s.cache.Get(key)
 	return now, ok && now.UID == pod.UID
+}
+
+// residentOn returns the pod of a node's resident helper, or nil.
+func (s *Store) residentOn(node string) (found *Helper) {
+	for _, helper := range s.cache.ByIndex(indexNode, node) {
+		if helper.resident != nil && (found == nil || helper.Name < found.Name) {
+			found = helper
+		}
+	}
+	return found
+}
+
+func (s *Store) jobsOn(node string) []*Helper {
+	return slices.DeleteFunc(s.standIns.ByIndex(indexNode, node), func(helper *Helper) bool { return helper.job == nil })
+}
+
+// put adds or updates a stand-in, in place of any other that has its name.
+func (s *Store) put(helper *Helper) {
+	if old, ok := s.standIns.Get(helper.Namespace + "/" + helper.Name); ok && old.UID != helper.UID {
+		defer s.announce(old, true)
+	}
+	_ = s.standIns.Informer.GetStore().Update(helper) // It fails only for an object without a name.
+	s.announce(helper, false)
+}
+
+func (s *Store) drop(helper *Helper) {
+	_ = s.standIns.Informer.GetStore().Delete(helper)
+	s.announce(helper, true)
+}
+
+func (s *Store) announce(helper *Helper, forgotten bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, handle := range s.handlers {
+		handle(helper.Operation(), forgotten)
+	}
 }
 
 func (s *Store) podOf(op task.Operation) *corev1.Pod {
@@ -151,6 +220,12 @@ func (s *Store) Forget(ctx context.Context, op task.Operation) error {
 
 // Watch implements task.Store.
 func (s *Store) Watch(handle func(op task.Operation, forgotten bool)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.handlers = append(s.handlers, handle)
+	for _, helper := range s.standIns.List() {
+		handle(helper.Operation(), false)
+	}
 	s.cache.OnChange(func(change kube.Change[*Helper]) {
 		if len(change.Object.Steps) > 0 {
 			handle(change.Object.Operation(), change.Gone)

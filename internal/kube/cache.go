@@ -16,6 +16,8 @@ import (
 // Cache holds all that one provisioner watches.
 type Cache struct {
 	Provisioner string
+	// CapacityProvisioner, if set, is a second name by which classes may ask for it. All PVs have the first.
+	CapacityProvisioner string
 
 	Claims  Claims
 	Classes Watched[*storagev1.StorageClass]
@@ -37,6 +39,11 @@ func NewCache(client kubernetes.Interface, log logrus.FieldLogger, provisioner s
 // Start fills the caches, and any others, and keeps them current until ctx ends.
 func (c *Cache) Start(ctx context.Context, others ...cache.SharedIndexInformer) error {
 	return Start(ctx, append(others, c.Claims.Informer, c.Classes.Informer, c.Volumes.Informer, c.Nodes.Informer)...)
+}
+
+// Serves reports whether a class names this provisioner.
+func (c *Cache) Serves(sc *storagev1.StorageClass) bool {
+	return sc.Provisioner == c.Provisioner || c.CapacityProvisioner != "" && sc.Provisioner == c.CapacityProvisioner
 }
 
 // Claim returns the very claim, and not a later one with its name.

@@ -23,7 +23,25 @@ func LivePods(ctx context.Context, client kubernetes.Interface, namespace string
 
 // Uses reports whether a pod has the claim, by name or as an ephemeral volume.
 func Uses(pod *corev1.Pod, claim volume.Claim) bool {
-	return pod.Namespace == claim.Namespace && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name || v.Ephemeral != nil && pod.Name+"-"+v.Name == claim.Name
-	})
+	return slices.Contains(ClaimsOf(pod), claim.String())
+}
+
+// ClaimsOf returns the namespace/name of each claim that a pod has.
+func ClaimsOf(pod *corev1.Pod) (keys []string) {
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			keys = append(keys, pod.Namespace+"/"+v.PersistentVolumeClaim.ClaimName)
+		} else if v.Ephemeral != nil {
+			keys = append(keys, pod.Namespace+"/"+pod.Name+"-"+v.Name)
+		}
+	}
+	return keys
+}
+
+// PendingOnANode selects the pods that have a node and do not run yet.
+const PendingOnANode = "status.phase=Pending,spec.nodeName!="
+
+// AwaitsNode reports whether a claim has neither a volume nor a node for one.
+func AwaitsNode(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil && claim.Annotations[volume.AnnSelectedNode] == ""
 }

@@ -2,6 +2,8 @@
 package node
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -38,6 +40,7 @@ func Command() *cobra.Command {
 	} {
 		cmd.AddCommand(stepCommand(verb))
 	}
+	cmd.AddCommand(serveCommand())
 	return cmd
 }
 
@@ -48,11 +51,16 @@ type step struct {
 	peerFile, nodeProc, listen                     string
 	streamPort                                     int
 	out                                            io.Writer
+	// ctx ends a step that runs inside the resident helper, and getenv has its variables.
+	ctx    context.Context
+	getenv func(string) string
 }
 
+func newStep() step { return step{ctx: context.Background(), getenv: os.Getenv} }
+
 func (s *step) defineFiles(flags *pflag.FlagSet) {
-	flags.StringVar(&s.requestFile, "request", wire.RequestFile, "file that holds the controller's request")
-	flags.StringVar(&s.messageFile, "message-file", wire.MessageFile, "file that gets the result for the controller")
+	flags.StringVar(&s.requestFile, "request", cmp.Or(os.Getenv(wire.EnvRequestFile), wire.RequestFile), "file that holds the controller's request")
+	flags.StringVar(&s.messageFile, "message-file", cmp.Or(os.Getenv(wire.EnvMessageFile), wire.MessageFile), "file that gets the result for the controller")
 }
 
 func (s *step) readRequest() error {
@@ -67,7 +75,7 @@ func (s *step) readRequest() error {
 }
 
 func stepCommand(verb wire.Verb) *cobra.Command {
-	var s step
+	s := newStep()
 	cmd := &cobra.Command{
 		Use:          string(verb),
 		Short:        "Run a built-in step of a helper pod",
@@ -90,5 +98,19 @@ func stepCommand(verb wire.Verb) *cobra.Command {
 	flags.StringVar(&s.nodeProc, "node-proc", wire.NodeProc, "the node's /proc")
 	flags.StringVar(&s.listen, "listen", fmt.Sprint(":", wire.TransferPort), "where a transfer's sender listens")
 	flags.IntVar(&s.streamPort, "stream-port", wire.TransferPort, "where an export or an import listens, on loopback")
+	return cmd
+}
+
+func serveCommand() *cobra.Command {
+	var bases []string
+	cmd := &cobra.Command{
+		Use:          "serve",
+		Short:        "Run a node's resident helper",
+		Hidden:       true,
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE:         func(cmd *cobra.Command, _ []string) error { return serve(bases, cmd.OutOrStdout()) },
+	}
+	cmd.Flags().StringArrayVar(&bases, "base", nil, "a base path that is mounted under its own name")
 	return cmd
 }

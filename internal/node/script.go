@@ -33,7 +33,7 @@ Variables:
 
 // scriptCommand builds a command that can stand in for a setup or teardown script, so it takes their arguments.
 func scriptCommand(action, short, long string, run func(step) error) *cobra.Command {
-	var s step
+	s := newStep()
 	var dir, mode, askedAction string
 	cmd := &cobra.Command{
 		Use:          action,
@@ -82,7 +82,7 @@ func (s *step) aimAt(base, dir string) error {
 	asked := wire.Request{Base: base, Path: dir}
 	if slices.Equal(below(base, dir), below(s.Base, s.Path)) {
 		asked.Owner, asked.Metadata, asked.MissingOK = s.Owner, s.Metadata, s.MissingOK
-		asked.OwnerSince, asked.InUse, asked.Shared = s.OwnerSince, s.InUse, s.Shared
+		asked.OwnerSince, asked.InUse, asked.Shared, asked.TellFree = s.OwnerSince, s.InUse, s.Shared, s.TellFree
 	}
 	s.Request = asked
 	return nil

@@ -7,18 +7,19 @@ import (
 	"strings"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/usage"
 	"local-path-provisioner/internal/node/volumedir"
 )
 
 func (s step) create() error {
 	place, placeErr := volumedir.At(s.Base, s.Path)
 	access := volumedir.DefaultAccess()
-	subpaths := strings.FieldsFunc(os.Getenv(wire.EnvSubpaths), func(r rune) bool { return r == '\n' || r == '\r' })
+	subpaths := strings.FieldsFunc(s.getenv(wire.EnvSubpaths), func(r rune) bool { return r == '\n' || r == '\r' })
 	err := errors.Join(
 		placeErr,
-		parseVariable(wire.EnvUser, wire.ParseID, &access.User),
-		parseVariable(wire.EnvGroup, wire.ParseID, &access.Group),
-		parseVariable(wire.EnvPerm, wire.ParsePerm, &access.Perm),
+		parseVariable(s.getenv, wire.EnvUser, wire.ParseID, &access.User),
+		parseVariable(s.getenv, wire.EnvGroup, wire.ParseID, &access.Group),
+		parseVariable(s.getenv, wire.EnvPerm, wire.ParsePerm, &access.Perm),
 		volumedir.CheckSubpaths(subpaths),
 	)
 	if err != nil {
@@ -30,12 +31,18 @@ func (s step) create() error {
 	if err := volumedir.Create(place, access); err != nil {
 		return withAdvice(err)
 	}
-	return withAdvice(volumedir.MakeSubpaths(place, subpaths))
+	if err := volumedir.MakeSubpaths(place, subpaths); err != nil {
+		return withAdvice(err)
+	}
+	if s.TellFree {
+		_ = os.WriteFile(s.messageFile, []byte(usage.FreeMessage(s.Base)), 0o600) // It is only for a warning.
+	}
+	return nil
 }
 
 // parseVariable leaves value as it is if the variable is blank.
-func parseVariable[T any](name string, parse func(string) (T, error), value *T) error {
-	text := strings.TrimSpace(os.Getenv(name))
+func parseVariable[T any](getenv func(string) string, name string, parse func(string) (T, error), value *T) error {
+	text := strings.TrimSpace(getenv(name))
 	if text == "" {
 		return nil
 	}

@@ -19,7 +19,7 @@ func (s step) run(verb wire.Verb) error {
 	case wire.Survey:
 		return s.survey()
 	case wire.Scan:
-		return s.report(usage.Scan(context.Background(), s.hostRoot, s.Bases))
+		return s.report(usage.Scan(s.ctx, s.hostRoot, s.Bases))
 	case wire.Check:
 		return s.at(volumedir.AtOrArchived, check)
 	case wire.Prepare:
@@ -66,7 +66,7 @@ func (s step) at(locate func(base, dir string) (volumedir.Place, error), work fu
 	if err != nil {
 		return err
 	}
-	place = place.For(volumedir.Owner{PV: s.Owner, Since: s.OwnerSince, Orphan: s.Orphan, Seen: s.SeenOwners})
+	place = place.For(volumedir.Owner{PV: s.Owner, Since: s.OwnerSince, Orphan: s.Orphan, Seen: s.SeenOwners}).Until(s.ctx.Done())
 	err = work(place)
 	if errors.Is(err, volumedir.ErrOtherVolume) {
 		// The volume gives up the directory, and its file would stand in the other's way.
@@ -164,7 +164,7 @@ func (s step) move(from volumedir.Place) error {
 }
 
 func (s step) survey() error {
-	ctx := context.Background()
+	ctx := s.ctx
 	if s.Budget > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, s.Budget)

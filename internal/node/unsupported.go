@@ -4,6 +4,7 @@ package node
 
 import (
 	"errors"
+	"io"
 
 	"local-path-provisioner/internal/api/wire"
 )
@@ -15,3 +16,5 @@ func (step) create() error { return errNeedsLinux }
 func (step) delete() error { return errNeedsLinux }
 
 func (step) run(wire.Verb) error { return errNeedsLinux }
+
+func serve([]string, io.Writer) error { return errNeedsLinux }

@@ -32,6 +32,8 @@ type Directory struct {
 	volume.Volume
 	// Orphan says that it has no volume. PV and Claim are then whose it was, as far as that is known.
 	Orphan bool
+	// Stray is the ID of a create that has left it behind, and so does not hold it.
+	Stray string
 	// Aliases come from FindAliases. Without them, paths are compared only as text.
 	Aliases Aliases
 }
@@ -143,7 +145,7 @@ func (s State) waitingClones(d Directory) (clones []*corev1.PersistentVolumeClai
 	for _, clone := range s.Cache.Claims.ClonesOf(d.Claim) {
 		class, ok := s.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(clone))
 		switch {
-		case !ok || class.Provisioner != s.Cache.Provisioner:
+		case !ok || !s.Cache.Serves(class):
 		case d.Orphan && !replaced,
 			!d.Orphan && stored && volume.AskedInTime(clone, pv) && !s.wipeBegun(pv) &&
 				clone.Spec.Resources.Requests.Storage().Cmp(*pv.Spec.Capacity.Storage()) >= 0:

@@ -51,7 +51,7 @@ func (s State) holders(d Directory) []holder {
 		ops, pvs = append(ops, s.Operations.List(task.Filter{Overlaps: name})...), append(pvs, s.Cache.Volumes.Overlapping(name)...)
 	}
 	for _, op := range ops {
-		if op.Action == task.Create {
+		if op.Action == task.Create && (d.Stray == "" || op.ID != d.Stray) {
 			add(op.Subject, holder{Volume: op.Volume, making: true, operation: op.Name})
 		}
 	}

@@ -46,4 +46,31 @@ tests:
           - exp_labels: {severity: warning, node: "n", path: /p}
             exp_annotations:
               summary: /p on n has 10% free.
-              description: "`kubectl local-path volumes -A --usage` and `kubectl local-path orphans` show what fills it."
+              description: "`kubectl local-path disks` shows what fills it."
+
+  - name: only a disk that keeps filling is said to be full within a day
+    interval: 5m
+    input_series:
+      # Empty after 25 hours, and after 83.
+      - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/quick"}', values: 3000-10x100}
+      - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/slow"}', values: 3000-3x100}
+      - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/one-write"}', values: 3000+0x30 1000+0x70}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing", alertname="LocalPathDiskFullWithinADay"}', eval_time: 1h, exp_samples: []}
+    alert_rule_test:
+      - alertname: LocalPathDiskFullWithinADay
+        eval_time: 4h
+        exp_alerts:
+          - exp_labels: {severity: warning, node: "n", path: /quick}
+            exp_annotations:
+              summary: /quick on n will be full within a day.
+              description: "`kubectl local-path disks` shows what fills it."
+
+  - name: a claim that is rescheduled again and again keeps its age, and so fires
+    interval: 1m
+    input_series:
+      - {series: 'local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="create"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname="LocalPathProvisioningStuck"})
+        eval_time: 17m
+        exp_samples: [{labels: '{}', value: 1}]

@@ -65,6 +65,7 @@ func TestEveryChartValueTakesEffect(t *testing.T) {
 			`"replicas":3`, `"my.example.test/my-repository:my-tag"`, `"Never"`, `"--debug","start"`, "--worker-threads=7",
 			"--provisioning-retry-count=0", "--deletion-retry-count=9", `GRACE","value":"11m"`, `PER_NODE","value":"5"`,
 			`INTERVAL","value":"12m"`, `QUOTAS","value":"true"`, `RECREATE","value":"true"`, `FORMAT","value":"json"`,
+			`MODE","value":"resident"`, `IDLE","value":"13m"`, `WATCH_PODS","value":"true"`, `NAME","value":"provisioner.my.example.test"`,
 			`PORT","value":"9090"`, `"periodSeconds":41`, `"fsGroup":42`, `"runAsUser":43`, `"hostUsers":false`, "44Mi",
 		},
 		"StorageClass": {
@@ -73,6 +74,7 @@ func TestEveryChartValueTakesEffect(t *testing.T) {
 			`"requireBasePath":"true"`, `"enforceSize":"true"`, `"requireRoom":"true"`, `"onDelete":"archive"`,
 			`"archiveFor":"168h"`, `"onNodeLoss":"recreate"`, `"allowSingleNodeSharing":"true"`,
 		},
+		"CSIDriver":           {"provisioner.my.example.test", `"storageCapacity":true`},
 		"ConfigMap":           {"my.example.test/my-helper-repository:my-helper-tag", "33Mi", `Seconds\": 77`},
 		"ServiceAccount":      {"my-pull-secret", "my-registry-secret"},
 		"Secret":              {base64.StdEncoding.EncodeToString([]byte(login))},

@@ -39,7 +39,7 @@ func TestJanitorRollsBackOrphansAndTouchesNothingElse(t *testing.T) {
 	used := e.CreateClaim("used", kit.On(kit.Node2))
 	awaitFile(e, e.Base+"/a/b/"+pvNameOf(running)+"/x/y")
 	awaitFile(e, usualDir(e, used)+"/f")
-	model := e.AwaitHelper("create", corev1.PodRunning)
+	model := e.AwaitCreator()
 	e.KillController()
 
 	bystanders := map[string]map[string]string{"unlabelled": nil, "another": maps.Clone(model.Labels)}
@@ -98,12 +98,16 @@ func TestFailedHelperStaysAsTheRecordWhileNoOtherCanStart(t *testing.T) {
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	e.AwaitEvent("db", "setup failed")
 	setPodSecurity(e, "baseline")
+	e.Kubectl("-n", e.System, "delete", "pod", "-l", kit.ResidentLabel)
 	e.AwaitEvent("db", "refused by Pod Security")
 	e.KillController()
 	e.DeleteClaim("db")
 	e.AwaitClaimGone("db")
 	setPodSecurity(e, "privileged")
+	e.WriteConfig(map[string]string{"setup": createLine})
 	e.StartController()
+	// Without a resident helper, only new work on the node brings its marks to light.
+	e.Provision("other", kit.Node2)
 	e.AwaitRemoved(kit.Node2, usualDir(e, claim))
 	e.AwaitNoHelpers()
 }
@@ -114,7 +118,7 @@ func TestDeletedHelperLeaksNothing(t *testing.T) {
 	awaitFile(e, usualDir(e, claim))
 	e.DeleteClaim("db")
 	e.AwaitClaimGone("db")
-	e.Kubectl("-n", e.System, "delete", "pod", e.AwaitHelper("create", "").Name, "--wait=false")
+	e.Kubectl("-n", e.System, "delete", "pod", e.AwaitCreator().Name, "--wait=false")
 	e.AwaitRemoved(kit.Node2, usualDir(e, claim))
 	e.AwaitNoHelpers()
 }
@@ -124,10 +128,10 @@ func TestDeletedHelperIsReplacedBeforeOtherWork(t *testing.T) {
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	awaitFile(e, usualDir(e, claim))
 	e.CreateClaim("next", kit.On(kit.Node2))
-	deleted := e.AwaitHelper("create", "")
+	deleted := e.AwaitCreator()
 	e.Kubectl("-n", e.System, "delete", "pod", deleted.Name, "--wait=false")
 	e.Await("another helper", func() error {
-		return kit.Expect(slices.ContainsFunc(e.Helpers(), func(pod corev1.Pod) bool { return pod.UID != deleted.UID }), "there is none")
+		return kit.Expect(slices.ContainsFunc(append(e.Helpers(), e.Residents()...), func(pod corev1.Pod) bool { return pod.UID != deleted.UID }), "there is none")
 	})
 
 	e.KillController()

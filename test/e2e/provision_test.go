@@ -104,7 +104,7 @@ func TestHelpersPerNodeAreBounded(t *testing.T) {
 	}
 	awaitMetric(e, 2, "local_path_helpers", "state=running")
 	awaitMetric(e, 4, "local_path_helpers", "state=waiting")
-	if helpers := e.Helpers(); len(helpers) != 2 {
+	if helpers := e.Helpers(); len(helpers) != map[bool]int{false: 2, true: 0}[kit.Resident()] {
 		t.Fatalf("%d helpers exist", len(helpers))
 	}
 

@@ -71,6 +71,7 @@ func removeObjects(text string) (int, error) {
 		admissionv1.SchemeGroupVersion.WithResource("validatingadmissionpolicybindings"),
 		admissionv1.SchemeGroupVersion.WithResource("validatingadmissionpolicies"),
 		storagev1.SchemeGroupVersion.WithResource("storageclasses"),
+		storagev1.SchemeGroupVersion.WithResource("csidrivers"),
 		corev1.SchemeGroupVersion.WithResource("namespaces"),
 	} {
 		list, err := cluster.metadata.Resource(resource).List(context.Background(), metav1.ListOptions{})

@@ -44,6 +44,7 @@ func (e *Env) AwaitNoHelpers() {
 		if len(pods) > 0 {
 			return fmt.Errorf("%d are left, such as %s (%s)", len(pods), pods[0].Name, pods[0].Status.Phase)
 		}
-		return nil
+		marks := e.Marks()
+		return Expect(len(marks) == 0, "creates are marked as unfinished: %q", marks)
 	})
 }

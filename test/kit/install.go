@@ -93,6 +93,9 @@ func (e *Env) localized(manifest string, options []Option) []runtime.Object {
 		WithEnv("PROVISIONER_NAME", e.Provisioner),
 		ControllerOn(Node1),
 	}, options...)
+	if Resident() {
+		options = append([]Option{WithResident()}, options...)
+	}
 	objects := e.Decode(e.Localize(manifest))
 	for _, object := range objects {
 		for _, option := range options {

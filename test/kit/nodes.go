@@ -27,6 +27,9 @@ func machineOf(node string) string {
 	return node
 }
 
+// Nodes returns the names of all nodes, of which CLUSTER_NODES may have asked for more than two.
+func Nodes() []string { return machines() }
+
 func machines() []string {
 	folders, _ := filepath.Glob(filepath.Join(cluster.state, "nodes", "*"))
 	for i, folder := range folders {

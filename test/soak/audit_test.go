@@ -30,6 +30,9 @@ func (s *soak) audit() {
 	s.T.Logf("%d volumes, %d faults, %d changes of leader, %d repeated restores: checked %d live volumes, %d kept archives and %d purged ones",
 		*volumes, *faults, len(s.history.allHandovers()), retries, live, archives, purged)
 	s.T.Logf("excused %d empty directories and %d metadata files", len(excusedDirs), excusedFiles)
+	if kit.Resident() && len(excusedDirs)+excusedFiles > 0 {
+		s.T.Error("with resident helpers nothing is excused")
+	}
 	if !s.T.Failed() {
 		s.T.Log("no data is lost, and nothing else is left over")
 	}
@@ -82,6 +85,9 @@ func (s *soak) compareObjects() error {
 	pods, err := s.Client.CoreV1().Pods(s.System).List(s.Ctx, metav1.ListOptions{LabelSelector: kit.ActionLabel})
 	if err != nil {
 		return err
+	}
+	for _, mark := range s.Marks() {
+		problems = append(problems, fmt.Errorf("the mark %s is left over", mark))
 	}
 	for _, pod := range pods.Items {
 		problems = append(problems, s.lifeOf(pod.Name).blame(fmt.Errorf("helper pod %s is left over, and is %s", pod.Name, pod.Status.Phase)))

@@ -78,6 +78,13 @@ func deleteHelpers(s *soak, random *rand.Rand) string {
 			return err
 		})
 	}
+	if kit.Resident() {
+		node := metav1.ListOptions{LabelSelector: kit.ResidentLabel, FieldSelector: "spec.nodeName=" + pick(random, nodes...)}
+		s.persist("deleting a resident helper", func() error {
+			return s.Client.CoreV1().Pods(s.System).DeleteCollection(s.Ctx, metav1.DeleteOptions{}, node)
+		})
+		return fmt.Sprintf("deleted %d helper pods and a resident helper", count)
+	}
 	return fmt.Sprintf("deleted %d helper pods", count)
 }
 

@@ -111,6 +111,10 @@ leaderElect: true
 # How long a Node object must stay gone before its volumes are given up, such as 10m.
 nodeGoneGrace: null
 helpersPerNode: null
+# pod starts a helper pod for each operation. resident keeps one on each node that has work, which is much quicker.
+helperMode: null
+# How long a resident helper stays without work, such as 1h. Null: for ever.
+helperIdle: null
 # How often to measure volumes, such as 30m. Null: never.
 surveyInterval: null
 # Lets the step that sets a size limit (enforceSize) run with SYS_ADMIN.
@@ -119,6 +123,10 @@ allowQuotas: false
 allowRecreate: false
 # For `kubectl local-path move` and `evacuate`. Lets the controller list and evict pods in every namespace.
 allowMove: false
+# Tells the scheduler each node's available space, for classes that are made from now on. A claim that fits nowhere stays Pending.
+capacityScheduling: false
+# Makes the volumes of pods that have a spec.nodeName. Lets the controller read pods in every namespace.
+watchPods: false
 workerThreads: null
 provisioningRetryCount: null
 deletionRetryCount: null

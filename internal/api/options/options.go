@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Start holds the flags of the `start` command.
@@ -24,12 +25,28 @@ type Start struct {
 	Workers, HelpersPerNode         int
 	ProvisionRetries, DeleteRetries int
 
+	CapacityProvisioner string
+	WatchPods           bool
+
+	HelperMode HelperMode
+	HelperIdle time.Duration
+
 	HealthPort int
 	LogFormat  string
 
 	LeaderElect, AllowQuotas, AllowRecreate, AllowMove bool
 	NodeGoneGrace, SurveyInterval                      time.Duration
 }
+
+// HelperMode says how work gets to a node.
+type HelperMode string
+
+const (
+	// PodMode starts a helper pod for each operation.
+	PodMode HelperMode = "pod"
+	// ResidentMode keeps one helper on each node that has work.
+	ResidentMode HelperMode = "resident"
+)
 
 // DefaultProvisionerName is the Rancher provisioner's, so that its classes and volumes keep working.
 const DefaultProvisionerName = "rancher.io/local-path"
@@ -46,6 +63,8 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.StringVar(&o.HelperPodFile, "helper-pod-file", "", "helper pod template file (default: key helperPod.yaml of the ConfigMap)")
 	flags.BoolVar(&o.AllowUnsafeTemplate, "allow-unsafe-helper-pod-template", false, "accept a template with volumes, privileges or more containers")
 	flags.StringVar(&o.ProvisionerName, "provisioner-name", DefaultProvisionerName, "name by which StorageClasses ask for this provisioner")
+	flags.StringVar(&o.CapacityProvisioner, "capacity-provisioner-name", "", "second name, that of a CSIDriver, for classes whose free space the scheduler is told")
+	flags.BoolVar(&o.WatchPods, "watch-pods", false, "make the volumes of pods that have a spec.nodeName")
 	flags.StringVar(&o.Namespace, "namespace", "local-path-storage", "namespace of the ConfigMap, the helper pods and the lease")
 	flags.StringVar(&o.ServiceAccount, "service-account-name", "local-path-provisioner-service-account", "service account of the helper pods")
 	flags.StringVar(&o.HelperImage, "helper-image", "", "image for scripts if the template names none (default: the controller's own)")
@@ -54,6 +73,8 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.IntVar(&o.Burst, "kube-client-burst", 400, "API requests in a burst")
 	flags.IntVar(&o.Workers, "worker-threads", 128, "creates at once, and deletes at once")
 	flags.IntVar(&o.HelpersPerNode, "helpers-per-node", DefaultHelpersPerNode, "helper pods at once on one node")
+	flags.StringVar((*string)(&o.HelperMode), "helper-mode", string(PodMode), "pod for a helper pod for each operation, or resident for one that stays on each node")
+	flags.DurationVar(&o.HelperIdle, "helper-idle", 0, "how long a resident helper stays without work; 0 means for ever")
 	flags.IntVar(&o.ProvisionRetries, "provisioning-retry-count", 0, "quick retries of a failed create; 0 means for ever")
 	flags.IntVar(&o.DeleteRetries, "deletion-retry-count", 0, "quick retries of a failed delete; 0 means for ever")
 	flags.IntVar(&o.HealthPort, "health-port", 8080, "port of /health, /ready and /metrics; 0 serves none")
@@ -68,10 +89,14 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	for flag, variable := range map[string]string{
 		"allow-unsafe-helper-pod-template": "ALLOW_UNSAFE_HELPER_POD_TEMPLATE",
 		"provisioner-name":                 "PROVISIONER_NAME",
+		"capacity-provisioner-name":        "CAPACITY_PROVISIONER_NAME",
+		"watch-pods":                       "WATCH_PODS",
 		"namespace":                        "POD_NAMESPACE",
 		"service-account-name":             "SERVICE_ACCOUNT_NAME",
 		"helper-image":                     "HELPER_IMAGE",
 		"helpers-per-node":                 "HELPERS_PER_NODE",
+		"helper-mode":                      "HELPER_MODE",
+		"helper-idle":                      "HELPER_IDLE",
 		"health-port":                      "HEALTH_PORT",
 		"log-format":                       "LOG_FORMAT",
 		"leader-elect":                     "LEADER_ELECT",
@@ -111,10 +136,14 @@ func (o *Start) Validate() (err error) {
 		}
 	}
 	check(o.ProvisionerName != "", "--provisioner-name is empty")
+	check(o.CapacityProvisioner == "" || len(o.CapacityProvisioner) <= validation.LabelValueMaxLength && len(validation.IsDNS1123Subdomain(o.CapacityProvisioner)) == 0,
+		"--capacity-provisioner-name must be a name such as local-path.example.com, of at most 63 characters and without a slash")
 	check(o.Namespace != "", "--namespace is empty")
 	check(o.ConfigMapName != "", "--configmap-name is empty")
 	check(o.Workers > 0, "--worker-threads must be at least 1")
 	check(o.HelpersPerNode > 0, "--helpers-per-node must be at least 1")
+	check(o.HelperMode == PodMode || o.HelperMode == ResidentMode, "--helper-mode must be pod or resident")
+	check(o.HelperIdle == 0 || o.HelperIdle >= time.Second, "--helper-idle must be 0 or at least 1s")
 	check(o.ProvisionRetries >= 0, "--provisioning-retry-count is negative")
 	check(o.DeleteRetries >= 0, "--deletion-retry-count is negative")
 	check(o.Burst >= 0, "--kube-client-burst is negative")

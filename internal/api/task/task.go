@@ -163,6 +163,8 @@ type Result struct {
 	NothingFound bool
 	LimitID      string
 	Report       wire.Report
+	// FreeBytes is what a setup saw of its disk, or nil.
+	FreeBytes *int64
 	// Sent counts the bytes that a step wire.Receive got.
 	Sent int64
 	// Consistency is that of a clone, and Skipped that of wire.Progress.

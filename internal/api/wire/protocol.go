@@ -52,6 +52,8 @@ const (
 const (
 	// NothingFound is the termination message of a removal or a move that found no directory.
 	NothingFound = "nothing found"
+	// FreePrefix starts the termination message of a setup, and is followed by the free bytes of its disk.
+	FreePrefix = "free: "
 	// OtherVolume is in the error of a step that leaves a directory alone because of its metadata files.
 	OtherVolume = "belongs to another volume"
 )
@@ -132,6 +134,8 @@ type Request struct {
 	Size string `json:"size,omitempty"`
 	// MissingOK has a removal or a move that finds no directory write NothingFound to MessageFile.
 	MissingOK bool `json:"missingOK,omitempty"`
+	// TellFree has `volume create` write FreePrefix to MessageFile.
+	TellFree bool `json:"tellFree,omitempty"`
 
 	// Owner is the PV for which Path is removed or moved. The step fails if the metadata names a later volume.
 	Owner string `json:"owner,omitempty"`

@@ -28,7 +28,7 @@ func (e Exam) checkStrayClasses(ctx context.Context) {
 		return
 	}
 	for _, sc := range classes.Items {
-		served := slices.ContainsFunc(installs, func(in install.Install) bool { return in.Provisioner == sc.Provisioner })
+		served := slices.ContainsFunc(installs, func(in install.Install) bool { return in.Serves(sc.Provisioner) })
 		if !served && strings.Contains(sc.Provisioner, "local-path") && (e.Class == "" || e.Class == sc.Name) {
 			e.tell(Warning, "class "+sc.Name, "no Deployment serves its provisioner "+sc.Provisioner+", so its claims stay Pending",
 				"delete the class, and make it again with `provisioner: "+e.Install.Provisioner+"`")

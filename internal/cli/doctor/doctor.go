@@ -60,6 +60,7 @@ func (e Exam) Run(ctx context.Context) {
 	}
 	e.checkStrayClasses(ctx)
 	classes := e.checkClasses(ctx, version.Config)
+	e.checkPinnedPods(ctx, classes)
 	if !e.checkAdmission(ctx, version) || !sound || len(classes) == 0 {
 		e.tell(Skipped, "volumes", "nodes are tried once the above is fixed", "")
 		return

@@ -44,6 +44,7 @@ func (e Exam) tryNodes(ctx context.Context, classes []soundClass) {
 		group.Go(func() error {
 			if ctx.Err() == nil && e.checkNode(ctx, &nodes[i], allBases(classes, &nodes[i])) {
 				e.tryClasses(ctx, &nodes[i], toTry)
+				e.tellMode(ctx, nodes[i].Name)
 			}
 			return nil
 		})
@@ -82,7 +83,7 @@ func (e Exam) checkNode(ctx context.Context, node *corev1.Node, bases []string) 
 		case base.Error != "":
 			e.tell(Failed, check, base.Path+": "+base.Error, "make it a directory, or configure another path")
 		case base.FreeBytes < base.TotalBytes/10:
-			e.tell(Warning, check, space, "`volumes -A --usage` and `orphans` show what takes the space")
+			e.tell(Warning, check, space, "`disks` shows what takes the space")
 		default:
 			e.tell(OK, check, space, "")
 		}

@@ -38,6 +38,14 @@ func (e Exam) permissions() (all []permission) {
 		add("delete", "persistentvolumeclaims", "", lost)
 		add("list delete", "pods", "", lost)
 	}
+	if e.Install.WatchPods {
+		add("list watch", "pods", "", "pods with spec.nodeName get no volumes")
+	}
+	if e.Install.CapacityProvisioner != "" {
+		const lost = "the scheduler finds no node for classes of that second name"
+		add("list watch create patch delete", "csistoragecapacities.storage.k8s.io", own, lost)
+		add("get", "csidrivers.storage.k8s.io", "", lost)
+	}
 	if e.Install.AllowMove {
 		for _, needed := range kube.MovePermissions() {
 			all = append(all, permission{needed, "volumes cannot be moved"})

@@ -29,10 +29,19 @@ type Install struct {
 	LeaderElect   bool
 	AllowRecreate bool
 	AllowMove     bool
+	Resident      bool
+	WatchPods     bool
+	// CapacityProvisioner is its second name, or empty.
+	CapacityProvisioner string
 }
 
 // Name is the Deployment's namespace and name.
 func (in Install) Name() string { return in.Deployment.Namespace + "/" + in.Deployment.Name }
+
+// Serves reports whether a class may name the install so.
+func (in Install) Serves(provisioner string) bool {
+	return provisioner == in.Provisioner || provisioner != "" && provisioner == in.CapacityProvisioner
+}
 
 // All returns every install in the cluster, whether it came by manifest, chart, k3s or kind.
 func All(ctx context.Context, client kubernetes.Interface) ([]Install, error) {
@@ -55,7 +64,7 @@ func Choose(all []Install, provisioner string) (Install, error) {
 	if len(all) == 0 {
 		return Install{}, ErrNone
 	}
-	chosen := slices.DeleteFunc(slices.Clone(all), func(in Install) bool { return provisioner != "" && in.Provisioner != provisioner })
+	chosen := slices.DeleteFunc(slices.Clone(all), func(in Install) bool { return provisioner != "" && !in.Serves(provisioner) })
 	if running := slices.DeleteFunc(slices.Clone(chosen), scaledDown); len(running) > 0 {
 		chosen = running
 	}
@@ -86,5 +95,5 @@ func (in Install) Classes(ctx context.Context) ([]storagev1.StorageClass, error)
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(all.Items, func(sc storagev1.StorageClass) bool { return sc.Provisioner != in.Provisioner }), nil
+	return slices.DeleteFunc(all.Items, func(sc storagev1.StorageClass) bool { return !in.Serves(sc.Provisioner) }), nil
 }

@@ -61,6 +61,7 @@ func describe(deployment *appsv1.Deployment, start options.Start, env map[string
 			Self: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace}, Spec: spec},
 		},
 		Deployment: deployment, LeaderElect: start.LeaderElect, AllowRecreate: start.AllowRecreate, AllowMove: start.AllowMove,
+		Resident: start.HelperMode == options.ResidentMode, WatchPods: start.WatchPods, CapacityProvisioner: start.CapacityProvisioner,
 	}
 }
 

@@ -20,6 +20,9 @@ const libraryEventAllowance = 10
 // afterGivingUp is how often an operation is still tried once its retries are used up, as the library's resync would.
 const afterGivingUp = controller.DefaultResyncPeriod
 
+// comesBackWithin is longer than the five minutes after which the scheduler tries any pod again.
+const comesBackWithin = 6 * time.Minute
+
 // backlog holds the unfinished operations of one kind, by their objects' keys.
 //
 // The backoff is kept here, since the library forgets its own whenever an operation is skipped.
@@ -136,6 +139,17 @@ func (b *backlog) hurry(key string) {
 	}
 	b.mu.Unlock()
 	b.wake(key)
+}
+
+// setAside is drop for an operation that may come back. One that has failed keeps its age for a while, so that a claim
+// which goes to and fro between us and the scheduler counts as stuck.
+func (b *backlog) setAside(key string) {
+	b.mu.Lock()
+	if e := b.entries[key]; e != nil && time.Since(e.failedAt) > comesBackWithin {
+		delete(b.entries, key)
+	}
+	b.mu.Unlock()
+	b.queues.withdraw(key)
 }
 
 func (b *backlog) drop(key string) {

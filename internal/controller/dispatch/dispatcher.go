@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
@@ -37,6 +38,8 @@ const (
 type Limits struct {
 	Workers, PerNode                int
 	ProvisionRetries, DeleteRetries int
+	// PerDisk says that PerNode holds for each base path of a node, as it does in a resident helper.
+	PerDisk bool
 }
 
 // Dispatcher stands between the library and a Provisioner.
@@ -85,6 +88,10 @@ func (d *Dispatcher) claimRoute(claim *corev1.PersistentVolumeClaim) route {
 		}
 		return d.route("copy", node, 1)
 	}
+	if d.limits.PerDisk {
+		// The base path is not chosen yet, so each class has a queue, with room for several disks.
+		return d.route("create/"+util.GetPersistentVolumeClaimClass(claim), node, 24)
+	}
 	return d.route("create", node, 8)
 }
 
@@ -103,8 +110,12 @@ func (d *Dispatcher) claimTicket(claim *corev1.PersistentVolumeClaim) ticket {
 }
 
 func (d *Dispatcher) volumeTicket(pv *corev1.PersistentVolume) ticket {
+	v, kind := volume.FromPV(pv), "delete"
+	if d.limits.PerDisk {
+		kind += v.Root()
+	}
 	return ticket{
-		key: pv.Name, route: d.route("delete", volume.FromPV(pv).Node.String(), 6), made: pv.CreationTimestamp.Time,
+		key: pv.Name, route: d.route(kind, v.Node.String(), 6), made: pv.CreationTimestamp.Time,
 		object: pv, ahead: "other volumes of its node to be deleted", quietFor: quietFor,
 	}
 }
@@ -116,7 +127,7 @@ func claimKey(claim *corev1.PersistentVolumeClaim) string {
 // ShouldProvision implements controller.Qualifier. The library asks it of every unbound claim, before it raises any event.
 func (d *Dispatcher) ShouldProvision(ctx context.Context, claim *corev1.PersistentVolumeClaim) bool {
 	if ctx.Err() != nil || !d.provisioner.Wants(claim) {
-		d.creates.drop(claimKey(claim))
+		d.creates.setAside(claimKey(claim))
 		return false
 	}
 	// The library skips these, so they must not hold up a queue.

@@ -27,7 +27,12 @@ const longestSaveDelay = 10 * time.Second
 func (d *Dispatcher) Prepare(ctx context.Context, client kubernetes.Interface, provisioner Provisioner) func(context.Context) {
 	d.provisioner = provisioner
 	save := func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) { return d.save(ctx, client, pv) }
+	var otherNames []string
+	if d.cache.CapacityProvisioner != "" {
+		otherNames = []string{d.cache.CapacityProvisioner}
+	}
 	library := controller.NewProvisionController(klog.FromContext(ctx), savingClient{client, save}, d.cache.Provisioner, d,
+		controller.AdditionalProvisionerNames(otherNames),
 		controller.LeaderElection(false),
 		controller.AddFinalizer(true),
 		controller.ResyncPeriod(0),

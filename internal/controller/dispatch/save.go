@@ -51,6 +51,8 @@ func (d *Dispatcher) save(ctx context.Context, client kubernetes.Interface, pv *
 		return nil, ctx.Err()
 	}
 	defer d.workers.Done()
+	// Under one name, a volume can be deleted also after its class's name is no longer served.
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnProvisionedBy, d.cache.Provisioner)
 	stored, err := client.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
 	if err == nil || apierrors.IsAlreadyExists(err) {
 		return stored, err

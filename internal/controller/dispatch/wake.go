@@ -104,7 +104,7 @@ func (d *Dispatcher) nodeChanged(change kube.Change[*corev1.Node]) {
 }
 
 func (d *Dispatcher) classChanged(change kube.Change[*storagev1.StorageClass]) {
-	if change.Object.Provisioner != d.cache.Provisioner {
+	if !d.cache.Serves(change.Object) {
 		return
 	}
 	for _, claim := range d.cache.Claims.List() {

@@ -19,6 +19,8 @@ var (
 type Backlog struct {
 	Helpers func() (waiting, running int)
 	Oldest  func(task.Action) time.Duration
+	// Unplaced, if set, is the age of the oldest claim that never comes to us because it fits on no node.
+	Unplaced func() time.Duration
 }
 
 // Describe implements prometheus.Collector.
@@ -33,6 +35,10 @@ func (b Backlog) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(helpersDesc, prometheus.GaugeValue, float64(waiting), "waiting")
 	out <- prometheus.MustNewConstMetric(helpersDesc, prometheus.GaugeValue, float64(running), "running")
 	for _, action := range []task.Action{task.Create, task.Delete} {
-		out <- prometheus.MustNewConstMetric(oldestDesc, prometheus.GaugeValue, b.Oldest(action).Seconds(), string(action))
+		oldest := b.Oldest(action)
+		if action == task.Create && b.Unplaced != nil {
+			oldest = max(oldest, b.Unplaced())
+		}
+		out <- prometheus.MustNewConstMetric(oldestDesc, prometheus.GaugeValue, oldest.Seconds(), string(action))
 	}
 }

@@ -70,7 +70,7 @@ func ofCreate(op task.Operation, facts Facts) Reason {
 	// A claim that names the PV shows that it was stored, even if someone has removed it since.
 	stored := facts.PV != nil || facts.Claim != nil && facts.Claim.Spec.VolumeName == op.Subject
 	switch {
-	case !stored:
+	case !stored || isStray(op, facts):
 		return Keep
 	case op.State.Ended():
 		return Finished

@@ -46,7 +46,8 @@ type Controller struct {
 
 // Consider queues the PV if the cache says that its reservation is unwanted. A rollback that failed keeps to its backoff.
 func (c *Controller) Consider(pv string) {
-	if _, reason := c.status(pv); reason != Keep && c.Queue.NumRequeues(pv) == 0 {
+	_, stray := c.stray(pv)
+	if _, reason := c.status(pv); (stray || reason != Keep) && c.Queue.NumRequeues(pv) == 0 {
 		c.Queue.Add(pv)
 	}
 }
@@ -73,6 +74,9 @@ func (c *Controller) status(pv string) (volume.Reservation, Reason) {
 
 // Reconcile takes a PV's rollback as far as it can go now. It returns the claim that may now be provisioned again, if there is one.
 func (c *Controller) Reconcile(ctx context.Context, pv string) (freed *volume.Claim, err error) {
+	if op, ok := c.stray(pv); ok {
+		return nil, c.rollBackStray(ctx, op)
+	}
 	was, reason := c.status(pv)
 	if reason == Keep {
 		c.progress.reset(pv)

@@ -41,6 +41,10 @@ type Surveyor struct {
 	Events   events.Recorder
 	Metrics  *metrics.Metrics
 	Log      logrus.FieldLogger
+	// Bases, if set, returns base paths of a node that are surveyed even without volumes.
+	Bases func(node string) []string
+	// Surveyed, if set, hears of each survey that has succeeded.
+	Surveyed func(node string, began time.Time, reports []wire.BaseReport, volumes []volume.Volume)
 
 	mu sync.Mutex
 	// found holds the last survey of each node.
@@ -92,18 +96,25 @@ func untilNext(node string, interval time.Duration, now time.Time) time.Duration
 }
 
 func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Volume) (*findings, error) {
-	if len(volumes) == 0 {
+	var empty []string
+	if s.Bases != nil {
+		empty = s.Bases(node)
+	}
+	if len(volumes)+len(empty) == 0 {
 		return nil, nil //nolint:nilnil // A node without volumes has nothing to show.
 	}
 	found := &findings{bases: map[string]wire.BaseReport{}, used: map[string]int64{}, warned: map[string]time.Time{}}
 	used := map[[2]string]int64{}
-	for _, bases := range task.Listings(volumes) {
+	var reports []wire.BaseReport
+	began := time.Now()
+	for _, bases := range task.Listings(volumes, empty...) {
 		start := time.Now()
 		result, err := s.Runner.Run(ctx, task.Observe(task.Survey, wire.Survey, node, bases, 0).Within(max(s.Interval, patience)), nil)
 		s.Metrics.Observe(task.Survey, "", start, err)
 		if err != nil {
 			return nil, err
 		}
+		reports = append(reports, result.Report.Bases...)
 		for _, base := range result.Report.Bases {
 			if base.Error != "" {
 				s.Log.WithFields(logrus.Fields{"node": node, "path": base.Path, "error": base.Error}).Warn("Survey could not read a base path")
@@ -115,6 +126,9 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 				found.bases[base.Path] = base
 			}
 		}
+	}
+	if s.Surveyed != nil {
+		s.Surveyed(node, began, reports, volumes)
 	}
 	for _, v := range volumes {
 		if bytes, ok := used[[2]string{v.Root(), v.Dir()}]; ok {

@@ -3,6 +3,7 @@
 package fstree
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,10 +22,13 @@ const (
 )
 
 // Clear removes everything in root. It stops at the first mount point, and touches nothing beyond it.
-func Clear(root *Dir) error {
+func Clear(root *Dir) error { return ClearUntil(nil, root) }
+
+// ClearUntil is Clear that gives up, with context.Canceled, once stop is closed.
+func ClearUntil(stop <-chan struct{}, root *Dir) error {
 	makeWritable(root)
 	for range clearPasses {
-		if err := Walk(root, remover{}); err != nil && !errors.Is(err, ErrMoved) {
+		if err := Walk(root, remover{stop}); err != nil && !errors.Is(err, ErrMoved) {
 			return err
 		}
 		if empty, err := root.Empty(); empty || err != nil {
@@ -99,21 +103,33 @@ func (d *Dir) unlink(name string, flags int) error {
 }
 
 // remover leaves what changed its type or got new entries to the next pass.
-type remover struct{}
+type remover struct{ stop <-chan struct{} }
 
-func (remover) Files(dir *Dir, names []string) error {
+func (r remover) stopped() error {
+	select {
+	case <-r.stop:
+		return context.Canceled
+	default:
+		return nil
+	}
+}
+
+func (r remover) Files(dir *Dir, names []string) error {
 	if len(names) <= minWorkerUnlink {
-		return unlinkFiles(dir, names)
+		return r.unlinkFiles(dir, names)
 	}
 	var workers errgroup.Group
 	for share := range slices.Chunk(names, max(minWorkerUnlink, len(names)/unlinkWorkers+1)) {
-		workers.Go(func() error { return unlinkFiles(dir, share) })
+		workers.Go(func() error { return r.unlinkFiles(dir, share) })
 	}
 	return workers.Wait()
 }
 
-func unlinkFiles(dir *Dir, names []string) error {
+func (r remover) unlinkFiles(dir *Dir, names []string) error {
 	for _, name := range names {
+		if err := r.stopped(); err != nil {
+			return err
+		}
 		if err := dir.Unlink(name); err != nil && !errors.Is(err, unix.EISDIR) {
 			return err
 		}
@@ -121,7 +137,10 @@ func unlinkFiles(dir *Dir, names []string) error {
 	return nil
 }
 
-func (remover) Enter(parent *Dir, name string) (*Dir, error) {
+func (r remover) Enter(parent *Dir, name string) (*Dir, error) {
+	if err := r.stopped(); err != nil {
+		return nil, err
+	}
 	dir, err := parent.ChildToClear(name)
 	if err == nil {
 		makeWritable(dir)

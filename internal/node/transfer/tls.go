@@ -4,11 +4,7 @@ package transfer
 
 import (
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -25,9 +21,6 @@ const (
 	greeting = "local-path transfer 1\n"
 )
 
-// A node that has lost its power or its network is noticed within half a minute.
-var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
-
 // Endpoint is one end of a connection over mutual TLS. It has a key of its own, and accepts only its peer's.
 type Endpoint struct {
 	// Key is what the other end must be told.
@@ -39,31 +32,8 @@ type Endpoint struct {
 
 // NewEndpoint makes a key that lives as long as the process.
 func NewEndpoint(peer func() wire.Peer) (*Endpoint, error) {
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	certificate, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
-	if err != nil {
-		return nil, err
-	}
-	e := &Endpoint{Key: fingerprint(public), peer: peer}
-	e.config = &tls.Config{
-		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
-		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
-		// The key is pinned, so no authority, name or clock takes part.
-		InsecureSkipVerify: true, ClientAuth: tls.RequireAnyClientCert, VerifyConnection: e.verify,
-	}
-	return e, nil
-}
-
-func fingerprint(key ed25519.PublicKey) string { return fmt.Sprintf("%x", sha256.Sum256(key)) }
-
-func (e *Endpoint) verify(state tls.ConnectionState) error {
-	if key, ok := state.PeerCertificates[0].PublicKey.(ed25519.PublicKey); !ok || fingerprint(key) != e.peer().Key {
-		return errors.New("the other end does not have the key of this transfer")
-	}
-	return nil
+	identity, err := wire.NewIdentity()
+	return &Endpoint{Key: identity.Key, peer: peer, config: identity.TLS(func(key string) bool { return key == peer().Key })}, err
 }
 
 // Accept returns the peer's connection, and closes the listener. Others who connect hold nothing up.
@@ -90,7 +60,7 @@ func (e *Endpoint) Accept(listener net.Listener) (net.Conn, error) {
 
 // Listen opens the port for Accept.
 func Listen(address string) (net.Listener, error) {
-	return (&net.ListenConfig{KeepAliveConfig: keepAlive}).Listen(context.Background(), "tcp", address)
+	return (&net.ListenConfig{KeepAliveConfig: wire.KeepAlive}).Listen(context.Background(), "tcp", address)
 }
 
 func sendGreeting(conn net.Conn) error {
@@ -118,7 +88,7 @@ func Greet(conn net.Conn, exchange func(net.Conn) error) error {
 
 // Dial waits for as long as it has no peer. It gives up once it has tried one peer for that long.
 func (e *Endpoint) Dial(patience time.Duration) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: handshakeTime, KeepAliveConfig: keepAlive}
+	dialer := net.Dialer{Timeout: handshakeTime, KeepAliveConfig: wire.KeepAlive}
 	var tried wire.Peer
 	for since := time.Now(); ; time.Sleep(redialEvery) {
 		if peer := e.peer(); peer != tried {

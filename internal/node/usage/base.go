@@ -76,6 +76,15 @@ func (b *base) describe(hostRoot string) (err error) {
 	return err
 }
 
+// FreeMessage returns the termination message that tells the free bytes of a directory's disk, or "" if they are unknown.
+func FreeMessage(dir string) string {
+	b := base{Base: wire.Base{Path: dir}}
+	if b.describe("/") != nil || b.report.TotalBytes == 0 {
+		return ""
+	}
+	return fmt.Sprint(wire.FreePrefix, b.report.FreeBytes)
+}
+
 func filesystemOf(dir *fstree.Dir) (string, error) {
 	if id, err := quota.BtrfsUUID(dir); err == nil {
 		return id.String(), nil

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -20,6 +21,9 @@ import (
 	"local-path-provisioner/internal/node/volumedir"
 )
 
+// beingMadeFor is how long after its last try an unfinished volume is no orphan.
+const beingMadeFor = time.Hour
+
 // Scan reports the archives of each base, and the topmost directories that neither are nor hold a volume or a base.
 func Scan(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Report {
 	bases := describeBases(hostRoot, wanted)
@@ -27,6 +31,11 @@ func Scan(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Report 
 	s := scanner{taken: newPlaces(), holders: newPlaces()}
 	for _, b := range bases {
 		s.add(b.local)
+		// No pod tells the admin's commands of what a resident helper is making. A failure to read shows in the scan itself.
+		unfinished, _ := volumedir.ListUnfinished(b.local, time.Now().Add(-beingMadeFor))
+		for _, u := range unfinished {
+			s.add(path.Join(b.local, u.Directory))
+		}
 		for _, v := range b.Volumes {
 			s.add(path.Join(b.local, v.Dir))
 			if target, err := securejoin.SecureJoin(hostRoot, path.Join(b.Path, v.Dir)); err == nil {

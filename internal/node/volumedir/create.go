@@ -5,6 +5,7 @@ package volumedir
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
@@ -123,7 +124,9 @@ func (p Place) tryWithParent(fill func(parent *fstree.Dir) error) error {
 		return err
 	}
 	defer base.Close()
-	tighten(base)
+	if !p.isUnfinishedFile() {
+		tighten(base)
+	}
 	return p.makeAlong(base, p.parents(), fill)
 }
 
@@ -172,7 +175,17 @@ func tighten(base *fstree.Dir) {
 	if err != nil || stat.Uid != 0 || stat.Mode&permBits == privateMode {
 		return
 	}
-	if empty, _ := base.Empty(); empty {
+	if holdsOnlyMetadata(base) {
 		_ = unix.Fchmod(base.FD(), privateMode)
 	}
+}
+
+func holdsOnlyMetadata(base *fstree.Dir) bool {
+	dir, err := os.Open(fstree.FDPath(base.FD()))
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(2)
+	return errors.Is(err, io.EOF) || len(names) == 1 && names[0] == wire.MetadataDir
 }

@@ -11,7 +11,13 @@ import (
 
 // Delete removes the directory with everything in it, and then its empty parents and its metadata files.
 func Delete(p Place) error {
-	return p.remove(fstree.Clear)
+	return p.remove(func(dir *fstree.Dir) error { return fstree.ClearUntil(p.stop, dir) })
+}
+
+// Until returns the place, whose removal is given up once stop is closed.
+func (p Place) Until(stop <-chan struct{}) Place {
+	p.stop = stop
+	return p
 }
 
 // remove has empty clear the directory, then removes it and its empty parents.

@@ -23,6 +23,7 @@ type Place struct {
 	base  string
 	names []string
 	owner Owner
+	stop  <-chan struct{}
 }
 
 // At returns the place of a volume, which is never in the archive.

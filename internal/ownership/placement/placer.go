@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/sirupsen/logrus"
@@ -71,7 +72,7 @@ type Choice struct {
 	Done func()
 }
 
-// Place chooses the base with the most space available.
+// Place chooses the base that suits the request best.
 func (p *Placer) Place(ctx context.Context, r Request) (Choice, error) {
 	if only := r.Sites[0]; len(r.Sites) == 1 && len(only.Bases) == 1 && !r.RequireRoom {
 		return Choice{Node: only.Node, Base: only.Bases[0], Done: func() {}}, nil
@@ -88,6 +89,7 @@ func (p *Placer) Place(ctx context.Context, r Request) (Choice, error) {
 			return Choice{Node: best.site.Node, Base: best.base, Done: p.mu.Unlock}, nil
 		}
 		p.mu.Unlock()
+		p.prober.announce(best.site.key(r.Shared), true)
 	}
 	return Choice{}, refusal
 }
@@ -121,7 +123,7 @@ func (p *Placer) Forget(node string) { p.prober.forget(node) }
 func (p *Placer) seenFirst(sites []Site) []Site {
 	var seen, unseen []Site
 	for _, i := range rand.Perm(len(sites)) {
-		if _, ok := p.prober.fresh(sites[i].nodeName()); ok {
+		if _, ok := p.prober.since(sites[i].nodeName(), time.Now().Add(-statsLife)); ok {
 			seen = append(seen, sites[i])
 		} else {
 			unseen = append(unseen, sites[i])
@@ -142,17 +144,22 @@ func (p *Placer) lookAt(ctx context.Context, sites []Site, shared bool) []diskSt
 	var probes sync.WaitGroup
 	for i, site := range sites {
 		probes.Go(func() {
-			// Other classes' bases may be on the same filesystem.
-			stored, coming := p.allocated(site, shared)
-			bases := slices.Clone(site.Bases)
-			for _, v := range slices.Concat(stored, coming) {
-				bases = append(bases, v.Root())
-			}
-			stats[i] = p.prober.look(ctx, site.nodeName(), bases, stored)
+			stats[i] = p.look(ctx, site, shared, time.Now().Add(-statsLife))
 		})
 	}
 	probes.Wait()
 	return stats
+}
+
+// look returns stats that were taken after a time.
+func (p *Placer) look(ctx context.Context, site Site, shared bool, after time.Time) diskStats {
+	// Other classes' bases may be on the same filesystem.
+	stored, coming := p.allocated(site, shared)
+	site.Bases = slices.Clone(site.Bases)
+	for _, v := range slices.Concat(stored, coming) {
+		site.Bases = append(site.Bases, v.Root())
+	}
+	return p.prober.look(ctx, site.key(shared), site, stored, after)
 }
 
 // option is one base of one site.
@@ -160,6 +167,8 @@ type option struct {
 	site      Site
 	base      string
 	available float64
+	// free and total are the filesystem's bytes, and allocated is the sum of its volumes' sizes.
+	free, total, allocated float64
 	// unknown says why available is only the negative of what is allocated.
 	unknown error
 	// missing is a base that must exist and does not.
@@ -180,14 +189,27 @@ func (p *Placer) best(r Request, sites []Site, stats []diskStats) option {
 				o.unknown = fmt.Errorf("cannot learn the free space of %s: %s", o.where(), report.Error)
 			}
 			if o.available = -allocatedIn(base, volumes); o.unknown == nil {
-				o.available = stats[i].available(base, volumes)
+				o.available, o.allocated = stats[i].available(base, volumes), stats[i].allocated(base, volumes)
+				o.free, o.total = float64(report.FreeBytes), float64(report.TotalBytes)
 			}
 			options = append(options, o)
 		}
 	}
 	return slices.MaxFunc(options, func(a, b option) int {
-		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.available, b.available))
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), slices.Compare(a.merit(r), b.merit(r)))
 	})
+}
+
+// merit prefers a disk that holds the request beside all that is allocated. Where requests are overcommitted, it prefers
+// one whose free bytes hold the request, and of those the least allocated for its size. Failing that, the most free bytes win.
+func (o option) merit(r Request) []float64 {
+	switch bytes := float64(r.Bytes); {
+	case r.RequireRoom || o.unknown != nil || o.available >= bytes:
+		return []float64{2, o.available}
+	case o.free >= bytes:
+		return []float64{1, -o.allocated / max(o.total, 1), o.free}
+	}
+	return []float64{0, o.free}
 }
 
 func (o option) rank() int {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -31,13 +29,14 @@ type prober struct {
 	mu      sync.Mutex
 	probing map[string]*sync.Mutex
 	stats   map[string]diskStats
+	listen  func(node string, refused bool)
 }
 
-func (p *prober) fresh(node string) (diskStats, bool) {
+func (p *prober) since(node string, after time.Time) (diskStats, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	seen, ok := p.stats[node]
-	return seen, ok && time.Since(seen.at) < statsLife
+	return seen, ok && seen.at.After(after)
 }
 
 func (p *prober) lockOf(node string) *sync.Mutex {
@@ -56,41 +55,55 @@ func (p *prober) forget(node string) {
 	delete(p.stats, node)
 }
 
-// look returns fresh stats that cover the bases, measuring the stored volumes if it has to probe.
-func (p *prober) look(ctx context.Context, node string, bases []string, stored []volume.Volume) diskStats {
-	lock := p.lockOf(node)
+// look returns stats from after a time that cover the site's bases, measuring the stored volumes if it has to probe.
+func (p *prober) look(ctx context.Context, key string, site Site, stored []volume.Volume, after time.Time) diskStats {
+	lock := p.lockOf(key)
 	lock.Lock()
 	defer lock.Unlock()
-
-	seen, ok := p.fresh(node)
-	if ok && (seen.err != nil || sets.KeySet(seen.bases).HasAll(bases...)) {
+	seen, fresh := p.since(key, after)
+	if fresh && (seen.err != nil || sets.KeySet(seen.bases).HasAll(site.Bases...)) {
 		return seen
 	}
-	if ok {
-		// Classes with other paths would otherwise probe again and again.
-		bases = slices.AppendSeq(slices.Clone(bases), maps.Keys(seen.bases))
+	// Classes with other paths would otherwise probe again and again.
+	for base, report := range seen.bases {
+		if fresh || p.listened() && report.Error == "" {
+			site.Bases = append(site.Bases, base)
+		}
 	}
-	seen = p.probe(ctx, node, bases, stored)
-	if _, passing := errors.AsType[*task.BlockedError](seen.err); !passing && ctx.Err() == nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.stats[node] = seen
+	probe := task.Observe(task.Probe, wire.Survey, site.nodeName(), task.Listings(stored, site.Bases...)[0], walkBudget)
+	result, err := p.runner.Run(ctx, probe.Within(probeTimeout), nil)
+	if seen = statsOf(time.Now(), result.Report.Bases, stored); err != nil {
+		seen = diskStats{at: time.Now(), err: fmt.Errorf("cannot learn the free space: %w", err)}
+	}
+	if _, passing := errors.AsType[*task.BlockedError](err); !passing && ctx.Err() == nil {
+		p.keep(key, seen)
 	}
 	return seen
 }
 
-func (p *prober) probe(ctx context.Context, node string, bases []string, stored []volume.Volume) diskStats {
-	probe := task.Observe(task.Probe, wire.Survey, node, task.Listings(stored, bases...)[0], walkBudget)
-	result, err := p.runner.Run(ctx, probe.Within(probeTimeout), nil)
-	if err != nil {
-		return diskStats{at: time.Now(), err: fmt.Errorf("cannot learn the free space: %w", err)}
+// keep stores stats, unless there are later ones.
+func (p *prober) keep(key string, seen diskStats) {
+	p.mu.Lock()
+	if !p.stats[key].at.After(seen.at) {
+		p.stats[key] = seen
 	}
-	seen := diskStats{at: time.Now(), bases: map[string]wire.BaseReport{}, asked: sets.New[string]()}
-	for _, base := range result.Report.Bases {
-		seen.bases[base.Path] = base
+	p.mu.Unlock()
+	if seen.err == nil {
+		p.announce(key, false)
 	}
-	for _, v := range stored {
-		seen.asked.Insert(v.PV)
+}
+
+func (p *prober) listened() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.listen != nil
+}
+
+func (p *prober) announce(key string, refused bool) {
+	p.mu.Lock()
+	listen := p.listen
+	p.mu.Unlock()
+	if listen != nil {
+		listen(key, refused)
 	}
-	return seen
 }

@@ -27,6 +27,14 @@ func (s Site) nodeName() string {
 	return s.Node.Name
 }
 
+// key names the disks that the site stands for: its node's or, as "", the shared filesystems.
+func (s Site) key(shared bool) string {
+	if shared {
+		return ""
+	}
+	return s.nodeName()
+}
+
 // SiteOn returns what the class may use of a node's own disks, or why it can use none.
 func SiteOn(node *corev1.Node, c storageclass.Class, storage config.Storage) (Site, error) {
 	bases, err := c.BasesOn(node, storage)

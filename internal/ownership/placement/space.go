@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"maps"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,7 +16,40 @@ type diskStats struct {
 	bases map[string]wire.BaseReport
 	// asked are the PVs that the probe was to measure.
 	asked sets.Set[string]
-	err   error
+	// filled are those of them whose removal may free a noticeable part of the disk.
+	filled []string
+	err    error
+}
+
+func statsOf(at time.Time, reports []wire.BaseReport, stored []volume.Volume) diskStats {
+	const noticeable = 1 << 20
+	seen := diskStats{at: at, bases: map[string]wire.BaseReport{}, asked: sets.New[string]()}
+	for _, base := range reports {
+		// A long list of volumes is surveyed in parts.
+		if earlier, ok := seen.bases[base.Path]; ok && earlier.Used != nil {
+			maps.Copy(earlier.Used, base.Used)
+		} else {
+			base.Used = maps.Clone(base.Used)
+			seen.bases[base.Path] = base
+		}
+	}
+	for _, v := range stored {
+		seen.asked.Insert(v.PV)
+		if used, known := seen.bases[v.Root()].Used[v.Dir()]; !known || used >= noticeable {
+			seen.filled = append(seen.filled, v.PV)
+		}
+	}
+	return seen
+}
+
+// allocated returns the sum of the sizes of the volumes on base's filesystem.
+func (s diskStats) allocated(base string, volumes []volume.Volume) (bytes float64) {
+	for _, v := range volumes {
+		if report, ok := s.bases[v.Root()]; ok && report.Filesystem == s.bases[base].Filesystem {
+			bytes += float64(v.Bytes)
+		}
+	}
+	return bytes
 }
 
 // available returns the bytes that are free on base's filesystem once every volume there has grown to its allocated size.

@@ -53,10 +53,14 @@ teardownCommand: /my-teardown-command
 cmdTimeoutSeconds: 77
 nodeGoneGrace: 11m
 helpersPerNode: 5
+helperMode: resident
+helperIdle: 13m
 surveyInterval: 12m
 allowQuotas: true
 allowRecreate: true
 allowMove: true
+watchPods: true
+capacityScheduling: true
 workerThreads: 7
 provisioningRetryCount: 0
 deletionRetryCount: 9

@@ -48,4 +48,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.path }} on {{ $labels.node }} has {{ $value | humanizePercentage }} free."
-          description: "`kubectl local-path volumes -A --usage` and `kubectl local-path orphans` show what fills it."
+          description: "`kubectl local-path disks` shows what fills it."
+      # Both trends must agree, so that one large write that has ended does not fire it for hours.
+      - alert: LocalPathDiskFullWithinADay
+        expr: >-
+          max by (node, path) (
+            predict_linear(local_path_base_free_bytes{job="local-path-provisioner-metrics"}[6h], 86400) < 0
+            and predict_linear(local_path_base_free_bytes{job="local-path-provisioner-metrics"}[1h], 86400) < 0
+          )
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.path }} on {{ $labels.node }} will be full within a day."
+          description: "`kubectl local-path disks` shows what fills it."

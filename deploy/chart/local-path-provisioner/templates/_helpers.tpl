@@ -29,6 +29,15 @@ installs from a manifest have, which cannot change in place.
 {{ (.Values.storageClass).provisionerName | default (printf "cluster.local/%s" (include "local-path.fullname" .)) }}
 {{- end }}
 
+{{/* The provisioner's second name, which a CSIDriver can have: rancher.io/local-path becomes local-path.rancher.io. */}}
+{{- define "local-path.driver" -}}
+{{- $name := include "local-path.provisioner" . }}
+{{- $driver := ternary (splitList "/" $name | reverse | join ".") (print "capacity." $name) (contains "/" $name) | lower }}
+{{- if and (le (len $driver) 63) (regexMatch "^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$" $driver) }}{{ $driver }}
+{{- else }}local-path-{{ sha256sum $name | trunc 12 }}.cluster.local
+{{- end }}
+{{- end }}
+
 {{- define "local-path.configmap" -}}
 {{ (.Values.configmap).name | default "local-path-config" }}
 {{- end }}

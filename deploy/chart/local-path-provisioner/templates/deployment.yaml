@@ -22,10 +22,14 @@
   "LEADER_ELECT" $elect
   "NODE_GONE_GRACE" .Values.nodeGoneGrace
   "HELPERS_PER_NODE" .Values.helpersPerNode
+  "HELPER_MODE" .Values.helperMode
+  "HELPER_IDLE" .Values.helperIdle
   "SURVEY_INTERVAL" .Values.surveyInterval
   "ALLOW_QUOTAS" (.Values.allowQuotas | default nil)
   "ALLOW_RECREATE" (.Values.allowRecreate | default nil)
   "ALLOW_MOVE" (.Values.allowMove | default nil)
+  "WATCH_PODS" (.Values.watchPods | default nil)
+  "CAPACITY_PROVISIONER_NAME" (ternary (include "local-path.driver" .) nil (not (not .Values.capacityScheduling)))
   "LOG_FORMAT" .Values.logFormat }}
 {{- $flags := dict
   "worker-threads" (.Values.workerThreads | default nil)

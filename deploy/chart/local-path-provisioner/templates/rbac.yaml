@@ -44,6 +44,17 @@ rules:
     resources: [persistentvolumeclaims]
     verbs: [patch]
   {{- end }}
+  {{- if .Values.watchPods }}
+  # For pods with spec.nodeName.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.capacityScheduling }}
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    verbs: [get]
+  {{- end }}
   {{- if .Values.allowRecreate }}
   # For onNodeLoss: recreate.
   - apiGroups: [""]
@@ -72,6 +83,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  {{- if .Values.capacityScheduling }}
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, patch, delete]
+  {{- end }}
   {{- if ne (toString .Values.leaderElect) "false" }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

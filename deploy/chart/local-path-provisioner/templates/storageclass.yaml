@@ -18,10 +18,14 @@
 {{- if $class.defaultClass }}{{ $_ := set $annotations "storageclass.kubernetes.io/is-default-class" "true" }}{{ end }}
 {{- with $class.defaultVolumeType }}{{ $_ := set $annotations "defaultVolumeType" . }}{{ end }}
 {{- range $key, $value := $class.annotations }}{{ $_ := set $annotations $key (include "local-path.text" $value) }}{{ end }}
-{{- /* The mode cannot change in place, so a class that names none keeps the one it has. */}}
+{{- /* The mode cannot change in place, so a class that names none keeps the one it has. Nor can the provisioner. */}}
 {{- $mode := $class.volumeBindingMode }}
 {{- if not $mode }}
 {{- $mode = (lookup "storage.k8s.io/v1" "StorageClass" "" $name).volumeBindingMode | default "WaitForFirstConsumer" }}
+{{- end }}
+{{- $provisioner := include "local-path.provisioner" $ }}
+{{- if and $.Values.capacityScheduling (ne (toString (lookup "storage.k8s.io/v1" "StorageClass" "" $name).provisioner) $provisioner) }}
+{{- $provisioner = include "local-path.driver" $ }}
 {{- end }}
 ---
 apiVersion: storage.k8s.io/v1
@@ -34,7 +38,7 @@ metadata:
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-provisioner: {{ include "local-path.provisioner" $ | toYaml }}
+provisioner: {{ toYaml $provisioner }}
 volumeBindingMode: {{ $mode }}
 reclaimPolicy: {{ $class.reclaimPolicy | default "Delete" }}
 allowVolumeExpansion: {{ ne (toString $class.allowVolumeExpansion) "false" }}

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+const largestShown = 3
+
+// diskRow is one filesystem of one node.
+type diskRow struct {
+	// Node is empty for a shared filesystem.
+	Node      string   `json:"node,omitempty"`
+	Paths     []string `json:"paths"`
+	SizeBytes int64    `json:"sizeBytes"`
+	UsedBytes int64    `json:"usedBytes"`
+	FreeBytes int64    `json:"freeBytes"`
+	// AllocatedBytes is the sum of the volumes' sizes. The four after it say what the used bytes are.
+	AllocatedBytes int64 `json:"allocatedBytes"`
+	VolumeBytes    int64 `json:"volumeBytes"`
+	ArchiveBytes   int64 `json:"archiveBytes"`
+	OrphanBytes    int64 `json:"orphanBytes"`
+	OtherBytes     int64 `json:"otherBytes"`
+	// Volumes has the largest first.
+	Volumes []diskVolume `json:"volumes"`
+}
+
+type diskVolume struct {
+	Namespace string `json:"namespace"`
+	Claim     string `json:"claim"`
+	Path      string `json:"path"`
+	UsedBytes int64  `json:"usedBytes"`
+}
+
+func (c *connection) disksCommand() *cobra.Command {
+	var node string
+	cmd := &cobra.Command{
+		Use:   "disks",
+		Short: "Show how full each node's disks are, and what fills them",
+		Long: `Show each filesystem that holds a base path: its size, its used, free and allocated bytes, what volumes, archives,
+orphans and other files take, and its largest volumes. It only reads, with helper pods on each node.`,
+		Example: `  local-path-provisioner disks
+  local-path-provisioner disks --node worker-1 -o json`,
+		Args: cobra.NoArgs,
+	}
+	output := outputFlag(cmd, formatJSON, formatYAML)
+	cmd.Flags().StringVar(&node, "node", "", "look only at this node")
+	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
+		rows, incomplete := s.disks(ctx, node)
+		if len(rows) == 0 && incomplete != nil {
+			return incomplete
+		}
+		return errors.Join(list(s.console, output, rows, diskColumns(), "No node has a base path."), incomplete)
+	})
+}
+
+// disks returns what the other nodes have along with the error, if some fail.
+func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
+	version, err := s.version()
+	if err != nil {
+		return nil, err
+	}
+	inv, err := s.listVolumes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := inv.checkNode(node); err != nil {
+		return nil, err
+	}
+	volumes := map[string][]volume.Volume{}
+	for _, h := range inv.holders {
+		// The source of a move is listed a second time, under the move's record.
+		if h.lost == nil && h.PV == h.pv.Name && volume.MadeBy(h.pv, s.install.Provisioner) && !h.IsArchive() {
+			volumes[h.Node.Name] = append(volumes[h.Node.Name], h.Volume)
+		}
+	}
+	bases := basesBySite(version.Config, inv, s.install.Provisioner)
+	survey := observation{action: actionUsage, verb: wire.Survey, doing: "measuring nodes", sites: map[string][][]wire.Base{}}
+	for _, site := range slices.Concat(slices.Collect(maps.Keys(bases)), slices.Collect(maps.Keys(volumes))) {
+		if node == "" || site == node {
+			survey.sites[site] = task.Listings(volumes[site], bases[site]...)
+		}
+	}
+	reports, unmeasured := s.observe(ctx, inv, survey)
+	orphans, unscanned := s.scan(ctx, scope{node: node}, nil)
+	var rows []*diskRow
+	for _, site := range slices.Sorted(maps.Keys(reports)) {
+		rows = append(rows, disksOf(site, reports[site], volumes[site], orphans)...)
+	}
+	return rows, cmp.Or(unmeasured, unscanned)
+}
+
+func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, orphans []orphan) (rows []*diskRow) {
+	byFilesystem, byBase, used := map[string]*diskRow{}, map[string]*diskRow{}, map[string]int64{}
+	for _, base := range reports {
+		if base.Error != "" {
+			continue
+		}
+		row := byFilesystem[base.Filesystem]
+		if row == nil {
+			row = &diskRow{Node: site, SizeBytes: base.TotalBytes, FreeBytes: base.FreeBytes, UsedBytes: base.TotalBytes - base.FreeBytes, Volumes: []diskVolume{}}
+			byFilesystem[base.Filesystem], rows = row, append(rows, row)
+		}
+		if byBase[base.Path] == nil {
+			byBase[base.Path], row.Paths = row, append(row.Paths, base.Path)
+		}
+		for dir, bytes := range base.Used {
+			used[path.Join(base.Path, dir)] = bytes
+		}
+	}
+	for _, v := range volumes {
+		if row := byBase[v.Root()]; row != nil {
+			row.addVolume(v, used[v.Path])
+			// Volumes that share a directory take its bytes once.
+			delete(used, v.Path)
+		}
+	}
+	for _, o := range orphans {
+		switch row := byBase[o.Base]; {
+		case row == nil || o.Node != site:
+		case o.Archive:
+			row.ArchiveBytes += o.Bytes
+		default:
+			row.OrphanBytes += o.Bytes
+		}
+	}
+	for _, row := range rows {
+		row.OtherBytes = max(0, row.UsedBytes-row.VolumeBytes-row.ArchiveBytes-row.OrphanBytes)
+		slices.SortFunc(row.Volumes, func(a, b diskVolume) int {
+			return cmp.Or(cmp.Compare(b.UsedBytes, a.UsedBytes), cmp.Compare(a.Path, b.Path))
+		})
+	}
+	return rows
+}
+
+func (r *diskRow) addVolume(v volume.Volume, used int64) {
+	// A claim may ask for nearly all of an int64.
+	r.AllocatedBytes += min(v.Bytes, math.MaxInt64-r.AllocatedBytes)
+	r.VolumeBytes += used
+	r.Volumes = append(r.Volumes, diskVolume{Namespace: v.Claim.Namespace, Claim: v.Claim.Name, Path: v.Path, UsedBytes: used})
+}
+
+func (r *diskRow) largest() string {
+	var names []string
+	for _, v := range r.Volumes[:min(len(r.Volumes), largestShown)] {
+		names = append(names, cmp.Or(path.Join(v.Namespace, v.Claim), v.Path)+"="+size(v.UsedBytes))
+	}
+	return strings.Join(names, ",")
+}
+
+func diskColumns() []column[*diskRow] {
+	return []column[*diskRow]{
+		{"NODE", true, func(r *diskRow) string { return siteName(r.Node) }},
+		{"PATHS", true, func(r *diskRow) string { return strings.Join(r.Paths, ",") }},
+		{"SIZE", true, func(r *diskRow) string { return size(r.SizeBytes) }},
+		{"USED", true, func(r *diskRow) string { return size(r.UsedBytes) }},
+		{"FREE", true, func(r *diskRow) string { return size(r.FreeBytes) }},
+		{"ALLOCATED", true, func(r *diskRow) string { return size(r.AllocatedBytes) }},
+		{"FULL", true, func(r *diskRow) string { return bar(r.UsedBytes, r.SizeBytes) }},
+		{"VOLUMES", true, func(r *diskRow) string { return size(r.VolumeBytes) }},
+		{"ARCHIVES", true, func(r *diskRow) string { return size(r.ArchiveBytes) }},
+		{"ORPHANS", true, func(r *diskRow) string { return size(r.OrphanBytes) }},
+		{"OTHER", true, func(r *diskRow) string { return size(r.OtherBytes) }},
+		{"LARGEST", true, (*diskRow).largest},
+	}
+}

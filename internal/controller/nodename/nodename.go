@@ -1,0 +1,94 @@
+// Package nodename sends a claim to the node of a pod that has a spec.nodeName. The scheduler, which would do that, never sees such a pod.
+package nodename
+
+import (
+	"context"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
+
+	"local-path-provisioner/internal/api/storageclass"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/kube"
+)
+
+const indexClaim = "claim"
+
+// Selector gives claims their selected node.
+type Selector struct {
+	Client kubernetes.Interface
+	Cache  *kube.Cache
+	Log    logrus.FieldLogger
+}
+
+// Run works until ctx ends.
+func (s Selector) Run(ctx context.Context) {
+	informer := coreinformers.NewFilteredPodInformer(s.Client, metav1.NamespaceAll, 0, cache.Indexers{indexClaim: kube.IndexBy(kube.ClaimsOf)},
+		func(options *metav1.ListOptions) { options.FieldSelector = kube.PendingOnANode })
+	pods := kube.Watch(s.Log, informer, func(pod *corev1.Pod) *corev1.Pod {
+		pod.Annotations, pod.Status, pod.Spec = nil, corev1.PodStatus{}, corev1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}
+		return pod
+	})
+	claims, handedBack := queue.New(s.Log), queue.Backoff[string]()
+	pods.OnChange(func(change kube.Change[*corev1.Pod]) {
+		if change.Old == nil || change.Old.UID != change.Object.UID {
+			for _, key := range kube.ClaimsOf(change.Object) {
+				claims.Add(key)
+			}
+		}
+	})
+	s.Cache.Claims.OnChange(func(change kube.Change[*corev1.PersistentVolumeClaim]) {
+		switch key := cache.MetaObjectToName(change.Object).String(); {
+		case change.Gone || change.Object.Spec.VolumeName != "":
+			handedBack.Forget(key)
+		case change.Old != nil && change.Old.Annotations[volume.AnnSelectedNode] != "" && change.Object.Annotations[volume.AnnSelectedNode] == "":
+			// The node has refused it, and the pod can go nowhere else.
+			claims.AddAfter(key, handedBack.When(key))
+		default:
+			claims.Add(key)
+		}
+	})
+	s.Cache.Classes.OnChange(func(kube.Change[*storagev1.StorageClass]) {
+		for _, key := range informer.GetIndexer().ListIndexFuncValues(indexClaim) {
+			claims.Add(key)
+		}
+	})
+	_ = kube.Start(ctx, informer) // It fails only when ctx ends, and so does the queue.
+	claims.Run(ctx, 1, func(ctx context.Context, key string) error {
+		return s.selectNode(ctx, key, pods.ByIndex(indexClaim, key))
+	})
+}
+
+func (s Selector) selectNode(ctx context.Context, key string, users []*corev1.Pod) error {
+	claim, ok := s.Cache.Claims.Get(key)
+	if !ok || !kube.AwaitsNode(claim) {
+		return nil
+	}
+	if sc, ok := s.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(claim)); !ok || !s.Cache.Serves(sc) || !(storageclass.Class{StorageClass: sc}).WaitsForPod() {
+		return nil
+	}
+	var first *corev1.Pod
+	for _, pod := range users {
+		if pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && (first == nil || pod.CreationTimestamp.Before(&first.CreationTimestamp)) {
+			first = pod
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	claim = claim.DeepCopy()
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volume.AnnSelectedNode, first.Spec.NodeName)
+	_, err := s.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil // That change brings the claim back here.
+	}
+	return err
+}

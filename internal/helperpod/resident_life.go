@@ -1,0 +1,388 @@
+package helperpod
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
+)
+
+const (
+	// A helper is given up if its pod does not run within startWithin, or then cannot be reached within reachWithin.
+	startWithin = time.Minute
+	reachWithin = 20 * time.Second
+	redialEvery = 250 * time.Millisecond
+	// It is also given up if so many in a row have ended before they were settledAfter old.
+	mostStrikes  = 3
+	settledAfter = time.Minute
+	// The next try comes after firstRetry, doubling up to longestRetry.
+	firstRetry   = 15 * time.Second
+	longestRetry = 10 * time.Minute
+	// mostControllers may give work at once where none is elected.
+	mostControllers = 4
+)
+
+// life is that of one pod, by our clock.
+type life struct {
+	pod  types.UID
+	seen time.Time
+	// trying is since when it has run without a connection.
+	trying time.Time
+	// removed says that we have deleted it, which the cache may not show yet.
+	removed bool
+}
+
+// reconcile takes a node's helper one step on: it starts, connects to, replaces or removes it.
+func (r *residents) reconcile(ctx context.Context, name string) {
+	pod := r.store.residentOn(name)
+	node, exists := r.Cache.Nodes.Get(name)
+	n, now := r.observe(name, pod)
+	var err error
+	switch {
+	case pod != nil && now.removed, pod != nil && pod.DeletionTimestamp != nil && exists && !hasEnded(pod):
+	case pod != nil && (!exists || hasEnded(pod)):
+		err = r.clearAway(ctx, n, pod)
+	case !kube.Ready(node):
+	case pod == nil:
+		err = r.start(ctx, n, node)
+	case r.linkOf(name) == nil:
+		err = r.connect(ctx, n, pod)
+	default:
+		err = r.review(ctx, n, pod)
+	}
+	if err != nil && ctx.Err() == nil {
+		r.Log.WithError(err).WithField("node", name).Debug("Will look at the resident helper again")
+		r.queue.AddAfter(name, time.Second)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for subject := range n.waiting {
+		r.changes.Notify(subject)
+	}
+	if n.waiting.Clear(); !exists && pod == nil {
+		delete(r.nodes, name)
+	}
+}
+
+func hasEnded(pod *Helper) bool { return Terminal(pod.Pod) || exitOf(pod) != nil }
+
+func exitOf(pod *Helper) *corev1.ContainerStateTerminated {
+	if statuses := pod.Status.ContainerStatuses; len(statuses) > 0 {
+		return statuses[0].State.Terminated
+	}
+	return nil
+}
+
+// observe notices that a helper has gone, and with it the jobs that it was running. Those that had ended keep their results.
+func (r *residents) observe(name string, pod *Helper) (*resident, life) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := r.node(name)
+	var alive types.UID
+	if pod != nil {
+		if pod.UID != n.life.pod {
+			n.life = life{pod: pod.UID, seen: time.Now()}
+		}
+		if !hasEnded(pod) {
+			alive = pod.UID
+		}
+	}
+	if n.link != nil && n.link.pod != alive {
+		// We did not see it off, so what it has said of the node's base paths may be out of date.
+		n.link.close()
+		n.link, n.present = nil, nil
+	}
+	for _, helper := range r.store.jobsOn(name) {
+		if helper.job.pod != alive && !helper.job.Ended {
+			r.store.drop(helper)
+		}
+	}
+	return n, n.life
+}
+
+func (r *residents) clearAway(ctx context.Context, n *resident, pod *Helper) error {
+	if err := r.remove(ctx, n, pod, r.pods.Remove); err != nil || pod.DeletionTimestamp != nil {
+		return err
+	}
+	cause, exit := podFailure(pod.Pod), exitOf(pod)
+	if exit != nil && pod.Status.Reason == "" {
+		cause = fmt.Sprintf("exit %d, %s: %s", exit.ExitCode, exit.Reason, LastLines(exit.Message))
+	}
+	r.Log.WithField("pod", pod.Name).WithField("cause", cause).Info("A resident helper has ended")
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(n.life.seen) > settledAfter && (exit == nil || exit.Reason != "OOMKilled") {
+		n.strikes, n.failures = 0, 0
+	}
+	// An exit with 0 follows a change of mounts, and is no fault unless nobody ever reached the helper.
+	if exit == nil || exit.ExitCode != 0 || pod.resident.key == "" {
+		n.strikes++
+	}
+	if n.strikes >= mostStrikes {
+		r.fail(n, fmt.Errorf("the resident helper keeps ending: %s", cause))
+	}
+	return nil
+}
+
+func (r *residents) remove(ctx context.Context, n *resident, pod *Helper, how func(context.Context, *corev1.Pod) error) error {
+	if err := how(ctx, pod.Pod); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n.link.close()
+	n.link, n.life.removed = nil, true
+	return nil
+}
+
+// fail sends the node's tasks to helper pods. It needs the lock.
+func (r *residents) fail(n *resident, cause error) {
+	if n.failure == nil {
+		r.Log.WithError(cause).WithField("node", n.node).Warn("Falling back to a helper pod for each operation")
+	}
+	delay := min(firstRetry<<min(n.failures, 10), longestRetry)
+	n.failure, n.failures, n.retryAt, n.present = cause, n.failures+1, time.Now().Add(delay), nil
+	n.toMake.Clear()
+	r.queue.AddAfter(n.node, delay)
+}
+
+// giveUp leaves the pod its name until its node has stopped it, since it may be running jobs.
+func (r *residents) giveUp(ctx context.Context, n *resident, pod *Helper, cause error) error {
+	if err := r.pods.Dismiss(ctx, pod.Pod); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fail(n, cause)
+	return nil
+}
+
+// needed reports whether a node without a helper is to get one. It needs the lock.
+func (r *residents) needed(n *resident, node *corev1.Node) bool {
+	if !r.Wanted || r.plan(r.config()).Unusable != nil || time.Now().Before(n.retryAt) {
+		return false
+	}
+	// A node that is being drained gets one only for work.
+	stays := r.Idle == 0 && !node.Spec.Unschedulable && (n.life.pod != "" || len(r.Cache.OurVolumesOn(node)) > 0)
+	return stays || !n.called.IsZero()
+}
+
+// mounts returns the base paths that a new helper would get. It makes only those that a task's own pod would have made. It needs the lock.
+func (n *resident) mounts() map[string]corev1.HostPathType {
+	mounts := map[string]corev1.HostPathType{}
+	for _, base := range n.present {
+		mounts[base] = corev1.HostPathDirectory
+	}
+	for base := range n.toMake {
+		mounts[base] = corev1.HostPathDirectoryOrCreate
+	}
+	return mounts
+}
+
+func (r *residents) start(ctx context.Context, n *resident, node *corev1.Node) error {
+	r.mu.Lock()
+	needed, plan, mounts := r.needed(n, node), r.plan(r.config()), n.mounts()
+	r.mu.Unlock()
+	if !needed {
+		return nil
+	}
+	identity, err := r.identity()
+	if err != nil {
+		return err
+	}
+	var owners []metav1.OwnerReference
+	if owner, err := r.ConfigMaps.Get(ctx, r.ConfigMap, metav1.GetOptions{}); err == nil {
+		// `kubectl drain` refuses to evict a pod that has no controller.
+		owners = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID, Controller: new(true)}}
+	} else if !apierrors.IsNotFound(err) {
+		return err
+	}
+	pod := r.install.residentPod(plan, node.Name, mounts, identity.Key, owners)
+	// It frees space, so it has the priority of a delete.
+	setPriority(&pod.Spec, task.Task{Action: task.Delete, Volume: anyDirectory}, kube.UnderPressure(node))
+	_, err = r.pods.Start(ctx, pod)
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.fail(n, fmt.Errorf("the resident helper cannot start: %w", err))
+		return nil
+	}
+	return err
+}
+
+func (r *residents) connect(ctx context.Context, n *resident, pod *Helper) error {
+	statuses := pod.Status.ContainerStatuses
+	running := len(statuses) > 0 && statuses[0].State.Running != nil && pod.Status.PodIP != ""
+	r.mu.Lock()
+	if running && n.life.trying.IsZero() {
+		n.life.trying = time.Now()
+	}
+	now := n.life
+	r.mu.Unlock()
+
+	if !running {
+		cause := obstacle(pod.Pod, statuses)
+		if cause == nil && time.Since(now.seen) < startWithin {
+			r.queue.AddAfter(n.node, startWithin-time.Since(now.seen))
+			return nil
+		} else if cause == nil {
+			complaint, _ := r.pods.Complaint(ctx, pod.Pod) // It only adds to the message.
+			cause = errors.New(cmp.Or(complaint, "its pod has not run after "+startWithin.String()))
+		}
+		return r.giveUp(ctx, n, pod, fmt.Errorf("the resident helper cannot start: %w", cause))
+	}
+	err := r.link(ctx, n, pod)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	if !apierrors.IsForbidden(err) && time.Since(now.trying) < reachWithin {
+		r.queue.AddAfter(n.node, redialEvery)
+		return nil
+	}
+	return r.giveUp(ctx, n, pod, fmt.Errorf("the resident helper cannot be reached: %w; the controller needs its log, and its TCP port %d", err, r.port))
+}
+
+// link fills the store with a helper's jobs and marks before any task can use it.
+func (r *residents) link(ctx context.Context, n *resident, pod *Helper) error {
+	identity, err := r.identity()
+	if err != nil {
+		return err
+	}
+	key, err := r.introduce(ctx, pod, identity.Key)
+	if err != nil {
+		return err
+	}
+	l, err := dial(ctx, identity, pod, key, r.port)
+	if err != nil {
+		return err
+	}
+	jobs, err := call[wire.Jobs](ctx, l, wire.WatchJobs, 0)
+	if err == nil {
+		r.mu.Lock()
+		r.show(l, jobs)
+		r.mu.Unlock()
+		// A base path that has left the config may have marks too.
+		_, err = r.look(ctx, l, sets.List(sets.New(r.basesOf(n.node)...).Insert(l.Bases...)))
+	}
+	if err != nil {
+		l.close()
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n.link, n.life.trying, n.failure = l, time.Time{}, nil
+	n.toMake.Delete(l.Bases...)
+	n.told.Clear()
+	r.running.Go(func() {
+		defer context.AfterFunc(ctx, l.close)()
+		l.follow(jobs.Revision, func(jobs wire.Jobs) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if n.link == l {
+				r.show(l, jobs)
+				n.lastWork = time.Now()
+				r.lookAgainIfLeaving(n)
+			}
+		})
+		r.queue.Add(n.node)
+	})
+	r.queue.Add(n.node)
+	return nil
+}
+
+// introduce returns the helper's key, and tells it ours. Both go through the API server, so whoever may not patch the pod cannot give it work.
+func (r *residents) introduce(ctx context.Context, pod *Helper, ours string) (key string, err error) {
+	if key = pod.resident.key; key == "" {
+		log, err := r.pods.log(ctx, pod.Pod, &corev1.PodLogOptions{LimitBytes: new(int64(256))})
+		if err != nil {
+			return "", err
+		}
+		line, _, whole := strings.Cut(log, "\n")
+		if key, _ = strings.CutPrefix(line, wire.KeyPrefix); !whole || key == line {
+			return "", errors.New("it has printed no key")
+		}
+	}
+	controllers := pod.resident.controllers
+	if r.Sole {
+		controllers = []string{ours}
+	} else if !slices.Contains(controllers, ours) {
+		controllers = slices.Concat(controllers[max(0, len(controllers)-mostControllers+1):], []string{ours})
+	}
+	if key == pod.resident.key && slices.Equal(controllers, pod.resident.controllers) {
+		return key, nil
+	}
+	patch := encode(map[string]any{"metadata": map[string]any{
+		"resourceVersion": pod.ResourceVersion, "annotations": map[string]string{annResidentKey: key, annControllers: strings.Join(controllers, " ")},
+	}})
+	_, err = r.pods.Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	return key, err
+}
+
+// review removes a helper that is outdated or no longer wanted, once its work has ended.
+func (r *residents) review(ctx context.Context, n *resident, pod *Helper) error {
+	bases := r.basesOf(n.node)
+	r.mu.Lock()
+	l, looked := n.link, n.looked
+	r.mu.Unlock()
+	if !slices.Equal(bases, looked) {
+		if _, err := r.look(ctx, l, bases); err != nil {
+			return err
+		}
+	}
+	r.mu.Lock()
+	idleIn := r.Idle - time.Since(n.lastWork)
+	outdated, unwanted := r.Wanted && r.outdated(n), !r.Wanted || r.Idle > 0 && idleIn <= 0
+	// The marks of creates that are under way can only be removed by a helper.
+	marks := slices.ContainsFunc(r.store.standIns.ByIndex(indexNode, n.node), func(h *Helper) bool { return h.unfinished != nil })
+	n.leaving = outdated || unwanted
+	leaves := (outdated || unwanted && !marks) && !r.busy(n)
+	if leaves {
+		// No task may begin to use it from here on.
+		l.close()
+	} else if !n.leaving {
+		n.called = time.Time{}
+	}
+	r.mu.Unlock()
+	if !leaves {
+		if idleIn > 0 {
+			r.queue.AddAfter(n.node, idleIn)
+		}
+		return nil
+	}
+	r.Log.WithField("pod", pod.Name).WithField("outdated", outdated).Info("Removing a resident helper")
+	return r.remove(ctx, n, pod, r.pods.Remove)
+}
+
+// outdated needs the lock, and a link.
+func (r *residents) outdated(n *resident) bool {
+	return n.link.Digest != r.plan(r.config()).digest || !slices.Equal(n.link.Bases, slices.Sorted(maps.Keys(n.mounts())))
+}
+
+// busy needs the lock.
+func (r *residents) busy(n *resident) bool {
+	// Whoever waits for a job that reads has still to fetch its report.
+	return n.unmarking > 0 || slices.ContainsFunc(r.store.jobsOn(n.node), func(h *Helper) bool {
+		return !h.job.Ended || !h.Action.Durable() && h.job.pod == n.life.pod
+	})
+}
+
+// lookAgainIfLeaving needs the lock.
+func (r *residents) lookAgainIfLeaving(n *resident) {
+	if n.leaving {
+		r.queue.Add(n.node)
+	}
+}

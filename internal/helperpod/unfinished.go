@@ -1,0 +1,114 @@
+package helperpod
+
+import (
+	"context"
+	"slices"
+
+	"github.com/google/uuid"
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+// A resident helper marks each create as unfinished on the disk. While the volume has neither a pod nor a job, the store
+// shows that mark as a create that has failed, so the volume is finished or rolled back like any other.
+
+// marked is a mark, and the node whose helper wrote or found it.
+type marked struct {
+	wire.Unfinished
+	node string
+}
+
+// marksOf returns the marks of that very directory.
+func (s *Store) marksOf(v volume.Volume) []*Helper {
+	return slices.DeleteFunc(s.standIns.ByIndex(indexSubject, v.PV), func(h *Helper) bool { return h.unfinished == nil || !h.Volume.SamePlace(v) })
+}
+
+// unfinished returns the mark that a task is to have, or nil.
+func (r *residents) unfinished(l *link, t task.Task, metadata string) *wire.Unfinished {
+	node, exists := r.Cache.Nodes.Get(l.node)
+	if t.Action != task.Create || !exists {
+		return nil
+	}
+	if marks := r.store.marksOf(t.Volume); len(marks) > 0 {
+		return &marks[0].unfinished.Unfinished
+	}
+	return &wire.Unfinished{
+		Base: t.Volume.Root(), ID: uuid.NewString(), Directory: t.Volume.Dir(), Task: metadata,
+		Provisioner: r.install.Provisioner, NodeUID: string(node.UID),
+	}
+}
+
+// mark writes the mark of a create that runs in a pod. If that fails, the pod is still a record.
+func (r *residents) mark(ctx context.Context, l *link, u *wire.Unfinished) {
+	if u != nil && !refused(l.tell(ctx, wire.MarkUnfinished, u)) {
+		r.remember(l, u)
+	}
+}
+
+// remember puts a mark in the store, unless it is there.
+func (r *residents) remember(l *link, u *wire.Unfinished) {
+	if u == nil {
+		return
+	}
+	helper := standIn(r.store.namespace, "unfinished-"+u.ID, u.ID, u.Task)
+	helper.unfinished = &marked{Unfinished: *u, node: l.node}
+	if !helper.Volume.Shared {
+		helper.Spec.NodeName = helper.Volume.Node.Name
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, known := r.store.current(helper.Pod); !known {
+		r.store.put(helper)
+	}
+}
+
+// found takes in the marks that a helper has listed. They come from a disk, so each must describe a create in its own base.
+func (r *residents) found(ctx context.Context, l *link, marks []wire.Unfinished) {
+	for _, u := range marks {
+		described := standIn("", "", "", u.Task)
+		v := described.Volume
+		switch {
+		case u.Task == "":
+			r.unmark(ctx, marked{u, l.node}, false)
+		case u.Provisioner != r.install.Provisioner || described.Action != task.Create || described.Subject != v.PV || v.Base != u.Base:
+		case slices.ContainsFunc(r.Cache.Nodes.List(), func(node *corev1.Node) bool { return string(node.UID) == u.NodeUID }):
+			r.remember(l, &u)
+		}
+	}
+}
+
+// finish takes a create's marks out of the store at once, and off the disk soon.
+func (r *residents) finish(ctx context.Context, v volume.Volume) {
+	for _, helper := range r.store.marksOf(v) {
+		r.unmark(ctx, *helper.unfinished, v.Shared)
+		r.mu.Lock()
+		r.store.drop(helper)
+		r.lookAgainIfLeaving(r.node(helper.unfinished.node))
+		r.mu.Unlock()
+	}
+}
+
+// unmark does not wait, since the disk may hang. A mark that stays is found again by the next helper, which does no harm.
+func (r *residents) unmark(ctx context.Context, m marked, shared bool) {
+	l := r.linkOf(m.node)
+	if l == nil && shared {
+		l = r.linkWith(m.Base)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if l == nil || ctx.Err() != nil {
+		return
+	}
+	n := r.node(l.node)
+	n.unmarking++
+	go func() {
+		_ = l.tell(ctx, wire.UnmarkUnfinished, m.Unfinished)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		n.unmarking--
+		r.lookAgainIfLeaving(n)
+	}()
+}

@@ -1,0 +1,149 @@
+//go:build linux
+
+package resident
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/usage"
+)
+
+const (
+	// tailBytes is as much of a failed step's output as the kubelet would quote, and messageBytes as much as it reads of a message.
+	tailBytes    = 2 << 10
+	messageBytes = 4 << 10
+	// strayOutputFor is how long the processes that a script leaves behind may keep its output open.
+	strayOutputFor = 100 * time.Millisecond
+)
+
+// runner runs a step as a container would.
+type runner struct {
+	Settings
+	disks *disks
+}
+
+// step returns the error that its exit stands for, if any.
+func (r runner) step(ctx context.Context, job wire.Job, index int, output *tail) (wire.Exit, error) {
+	step := job.Steps[index]
+	// A survey's report is its whole output.
+	output.reset(step.Verb == wire.Survey)
+	var message string
+	err := r.prepare(ctx, job, index == 0)
+	if err == nil {
+		message, err = r.run(ctx, job, step, output)
+	}
+	if err == nil {
+		if message == "" && job.Unfinished != nil && step.Command != nil {
+			message = usage.FreeMessage(job.Base)
+		}
+		return wire.Exit{Message: message}, nil
+	}
+	code := 1
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok {
+		_, _ = fmt.Fprintln(output, err)
+	} else if code = exit.ExitCode(); code < 0 {
+		code = 128 + int(exit.Sys().(syscall.WaitStatus).Signal())
+	}
+	return wire.Exit{Code: int32(code), Message: cmp.Or(message, output.String())}, err
+}
+
+func (r runner) prepare(ctx context.Context, job wire.Job, first bool) error {
+	var err error
+	switch {
+	case first && job.Unfinished != nil:
+		err = r.disks.mark(*job.Unfinished)
+	case job.Base != "":
+		err = r.disks.check(job.Base)
+	}
+	return cmp.Or(err, ctx.Err())
+}
+
+// run returns what the step wrote to its message file.
+func (r runner) run(ctx context.Context, job wire.Job, step wire.JobStep, output io.Writer) (string, error) {
+	scratch, err := os.MkdirTemp(r.Scratch, "job-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(scratch)
+	env := map[string]string{wire.EnvRequestFile: path.Join(scratch, "request"), wire.EnvMessageFile: path.Join(scratch, "message")}
+	maps.Copy(env, step.Env)
+	if err := os.WriteFile(env[wire.EnvRequestFile], []byte(job.Request), 0o644); err != nil {
+		return "", err
+	}
+	getenv := func(name string) string { return cmp.Or(env[name], os.Getenv(name)) }
+	if step.Command == nil {
+		err = r.Builtin(ctx, step.Verb, getenv, output)
+	} else {
+		variables := os.Environ()
+		for name := range env {
+			variables = append(variables, name+"="+getenv(name))
+		}
+		err = runCommand(ctx, step.Command, variables, io.MultiWriter(output, r.Log))
+	}
+	message, _ := os.ReadFile(env[wire.EnvMessageFile])
+	return string(message[:min(len(message), messageBytes)]), err
+}
+
+// runCommand ends the command's children with it, as the end of a container would.
+func runCommand(ctx context.Context, words, variables []string, output io.Writer) error {
+	command := exec.CommandContext(ctx, words[0], words[1:]...)
+	command.Env, command.Stdout, command.Stderr = variables, output, output
+	command.SysProcAttr, command.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, strayOutputFor
+	killGroup := func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+	command.Cancel = killGroup
+	if err := command.Start(); err != nil {
+		return err
+	}
+	err := command.Wait()
+	if killGroup() == nil {
+		// As its container's first process, the helper inherits them.
+		for reaped := error(nil); reaped == nil || errors.Is(reaped, syscall.EINTR); {
+			_, reaped = syscall.Wait4(-command.Process.Pid, nil, 0, nil)
+		}
+	}
+	if errors.Is(err, exec.ErrWaitDelay) {
+		return nil
+	}
+	return err
+}
+
+// tail keeps the end of a step's output, or all of it.
+type tail struct {
+	mu    sync.Mutex
+	text  []byte
+	whole bool
+}
+
+func (t *tail) reset(whole bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.text, t.whole = nil, whole
+}
+
+func (t *tail) Write(data []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.text = append(t.text, data...); !t.whole && len(t.text) > tailBytes {
+		t.text = append(t.text[:0], t.text[len(t.text)-tailBytes:]...)
+	}
+	return len(data), nil
+}
+
+func (t *tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.ToValidUTF8(string(t.text), "?")
+}

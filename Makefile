@@ -2,6 +2,7 @@ NAME    := local-path-provisioner
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 IMAGE   ?= $(NAME):dev
 CLASS   ?= local-path
+MODES   ?= pod resident
 LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
@@ -97,12 +98,13 @@ soak: ## Churn VOLUMES volumes under FAULTS faults chosen by SEED, then check th
 
 # Only a KUBECONFIG on make's command line counts, so that an exported one never puts this load on a real cluster.
 ifeq ($(origin KUBECONFIG),command line)
-bench: ## Time provisioning against bare pods; KUBECONFIG=FILE CLASS=NAME measures a cluster of yours
+bench: ## Time provisioning in each of MODES against its floor; KUBECONFIG=FILE CLASS=NAME measures a cluster of yours
 	go run ./test/bench -class $(CLASS) $(BENCHFLAGS)
 else
 bench: image
 	go build -o dist/bench ./test/bench
-	$(CLUSTER) with $(CLUSTER) run sh -c 'test/demo/install && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS)'
+	$(CLUSTER) with $(CLUSTER) run sh -c 'for mode in $(MODES); do \
+		test/demo/install $$mode && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS) || status=1; done; exit $${status:-0}'
 	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move)
 endif
 
@@ -113,8 +115,8 @@ bench-move: ## Time the copy between nodes against rsync, and a move's downtime;
 scale: export CLUSTER_NAME := local-path-scale
 scale: export CLUSTER_NODES := node1
 scale: export CLUSTER_NODE_GRACE := 24h
-scale: ## Measure the controller with VOLUMES (10000) volumes on NODES (1000) simulated nodes
-	$(ON_CLUSTER) -tags scale ./test/scale -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(NODES),-nodes $(NODES))
+scale: ## Measure the controller with VOLUMES (10000) volumes on NODES (1000) simulated nodes; RESIDENT=1 and CAPACITY=1 turn those on
+	$(ON_CLUSTER) -tags scale ./test/scale -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(NODES),-nodes $(NODES)) $(if $(RESIDENT),-resident) $(if $(CAPACITY),-capacity)
 
 # The linter's cache holds file paths, so one that two checkouts share would report on the wrong files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache

@@ -37,6 +37,8 @@ type fakeCluster struct {
 	client *fake.Clientset
 	// stop ends the controller, and start begins another with no memory.
 	stop func()
+	// flags, if set, edits those of the next controller.
+	flags func(*options.Start)
 }
 
 func TestMain(m *testing.M) {
@@ -83,6 +85,9 @@ func (c *fakeCluster) start() {
 		Self:  &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "ours", Command: []string{task.Binary, "start"}}}}},
 		Log:   kubetest.Log(), Client: c.client, Metrics: metrics.New("test"), Events: events.Start(ctx, c.client, kubetest.Provisioner, kubetest.Log()),
 	}
+	if c.flags != nil {
+		c.flags(&process.Flags)
+	}
 	process.Config.Store(kubetest.Version(c.T, nil))
 	var running sync.WaitGroup
 	running.Go(func() { lead(ctx, process) })
@@ -91,6 +96,12 @@ func (c *fakeCluster) start() {
 		running.Wait()
 	}
 	c.pass(time.Second)
+}
+
+func (c *fakeCluster) restartWith(flags func(*options.Start)) {
+	c.stop()
+	c.flags = flags
+	c.start()
 }
 
 // pass moves the fake clock on, and returns when the controller has nothing left to do.

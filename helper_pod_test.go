@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -9,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/kube/kubetest"
 )
 
@@ -96,5 +100,50 @@ func TestProbeThatNeverEndsIsGivenUp(t *testing.T) {
 		c.play(c.helper(task.Probe), kubetest.Running)
 		c.pass(31 * time.Second)
 		c.wantEvent("the probe pod has not finished after 30s")
+	})
+}
+
+// resident returns the pod of the resident helper, and fails the test if there is none.
+func (c *fakeCluster) resident() *corev1.Pod {
+	c.Helper()
+	return c.helper("").Pod
+}
+
+func residentMode(flags *options.Start) { flags.HelperMode = options.ResidentMode }
+
+func TestResidentHasNoTokenAndCanWriteOnlyToItsBasePath(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		if c.restartWith(residentMode); len(c.helpers()) > 0 {
+			c.Fatal("a helper was started before there was work")
+		}
+		c.claim("db")
+		spec := c.resident().Spec
+		if len(c.helpers()) != 1 || *spec.AutomountServiceAccountToken {
+			c.Errorf("there are %d helpers, and this one has a token: %t", len(c.helpers()), *spec.AutomountServiceAccountToken)
+		}
+		for _, mount := range spec.Containers[0].VolumeMounts {
+			if !mount.ReadOnly && mount.MountPath != kubetest.Base {
+				c.Errorf("it may write to %s", mount.MountPath)
+			}
+		}
+	})
+}
+
+func TestResidentThatNeverRunsIsFallenBackFromAndTriedAgain(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.restartWith(residentMode)
+		c.claim("first")
+		first := c.resident()
+		first.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}
+		c.did(c.client.CoreV1().Pods(kubetest.System).UpdateStatus(c.Context(), first, metav1.UpdateOptions{}))
+		c.bind("first")
+		c.bound("second")
+		told := slices.DeleteFunc(c.events(), func(text string) bool { return !strings.HasPrefix(text, events.HelperFallback) })
+		if len(told) != 1 || !strings.Contains(told[0], "cannot pull") {
+			c.Errorf("the events are %q", told)
+		}
+		if c.pass(time.Minute); c.resident().UID == first.UID {
+			c.Error("no other helper was tried")
+		}
 	})
 }

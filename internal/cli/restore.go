@@ -45,7 +45,7 @@ say otherwise. Without that file, the directory's name tells the claim, and the 
 	flags.BoolVar(&o.all, "all", false, "restore every orphan whose claim is known; not archives")
 	o.where.define(cmd, "look only at this node")
 	flags.StringVar(&o.claim, "claim", "", "the new claim's name")
-	o.claimFlags.define(cmd, string(corev1.PersistentVolumeReclaimRetain))
+	o.define(cmd, string(corev1.PersistentVolumeReclaimRetain))
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the PVs and claims, and change nothing")
 	cmd.Args = func(_ *cobra.Command, paths []string) error {
 		switch {

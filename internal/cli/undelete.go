@@ -35,7 +35,7 @@ If an older archive holds more than the latest, the choices are listed instead.`
 	cmd.Flags().StringVar(&o.claim, "claim", "", "bring it back under this name")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "print the PV and the claim, and change nothing")
 	// Only a volume with this policy is ever archived.
-	o.claimFlags.define(cmd, string(corev1.PersistentVolumeReclaimDelete))
+	o.define(cmd, string(corev1.PersistentVolumeReclaimDelete))
 	cmd.PreRunE = func(*cobra.Command, []string) error { return o.check() }
 	return c.attach(cmd, func(ctx context.Context, s *session, args []string) error { return o.run(ctx, s, args[0]) })
 }

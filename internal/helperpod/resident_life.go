@@ -70,6 +70,10 @@ func (r *residents) reconcile(ctx context.Context, name string) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	// The queue keeps only a node's earliest time, so each pass asks again.
+	if wait := time.Until(n.retryAt); wait > 0 {
+		r.queue.AddAfter(name, wait)
+	}
 	for subject := range n.waiting {
 		r.changes.Notify(subject)
 	}
@@ -157,7 +161,6 @@ func (r *residents) fail(n *resident, cause error) {
 	delay := min(firstRetry<<min(n.failures, 10), longestRetry)
 	n.failure, n.failures, n.retryAt, n.present = cause, n.failures+1, time.Now().Add(delay), nil
 	n.toMake.Clear()
-	r.queue.AddAfter(n.node, delay)
 }
 
 // giveUp leaves the pod its name until its node has stopped it, since it may be running jobs.
@@ -167,6 +170,7 @@ func (r *residents) giveUp(ctx context.Context, n *resident, pod *Helper, cause 
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	n.life.removed = true
 	r.fail(n, cause)
 	return nil
 }

@@ -56,8 +56,9 @@ func (s step) run(verb wire.Verb) error {
 		return s.at(volumedir.At, func(p volumedir.Place) error { return s.withMetadata(p, volumedir.Adopt) })
 	case wire.Disown:
 		return s.at(volumedir.AtOrArchived, volumedir.Disown)
+	default:
+		return fmt.Errorf("unknown step %q", verb)
 	}
-	return fmt.Errorf("unknown step %q", verb)
 }
 
 // at does work on the request's path, if locate accepts it.

@@ -21,8 +21,8 @@ type bench struct {
 	nodes     []corev1.Node
 	seen      *timeline
 	report    report
-	// bareBursts are the floors for a burst that have been measured so far, and bareLives the same with the pods' removal.
-	bareBursts, bareLives samples
+	// resident says that the warm-up has left resident helpers.
+	resident bool
 	// names counts the names given out.
 	names int
 }
@@ -86,8 +86,14 @@ func (b *bench) warmUp(ctx context.Context) (err error) {
 	if _, err := b.barePods(ctx, b.batch(len(b.nodes), b.nodes...)); err != nil {
 		return err
 	}
-	_, _, err = b.claimCycle(ctx, b.batch(len(b.nodes), b.nodes...))
-	return err
+	if _, _, err := b.claimCycle(ctx, b.batch(len(b.nodes), b.nodes...)); err != nil {
+		return err
+	}
+	if b.resident = len(b.residents()) > 0; b.resident {
+		progress("the helpers are resident, so the floor is a provisioner that does no work")
+		return b.provideNoWork(ctx)
+	}
+	return nil
 }
 
 func (b *bench) poll(ctx context.Context, what string, done wait.ConditionWithContextFunc) error {
@@ -97,6 +103,9 @@ func (b *bench) poll(ctx context.Context, what string, done wait.ConditionWithCo
 	return nil
 }
 
-func (b *bench) removeNamespace() error {
-	return b.client.CoreV1().Namespaces().Delete(context.Background(), b.namespace, metav1.DeleteOptions{})
+func (b *bench) cleanUp() (err error) {
+	if b.resident {
+		err = b.client.StorageV1().StorageClasses().Delete(context.Background(), b.namespace, metav1.DeleteOptions{})
+	}
+	return errors.Join(err, b.client.CoreV1().Namespaces().Delete(context.Background(), b.namespace, metav1.DeleteOptions{}))
 }

@@ -70,11 +70,11 @@ func (u usage) total() (calls float64) {
 func (b *bench) workingSet(ctx context.Context) (largest float64, err error) {
 	pods, err := b.controllers(ctx)
 	for _, pod := range pods {
-		size, err := scrape.WorkingSet(ctx, b.client, &pod)
+		used, err := scrape.Container(ctx, b.client, &pod)
 		if err != nil {
 			return 0, err
 		}
-		largest = max(largest, size)
+		largest = max(largest, used.WorkingSet)
 	}
 	return largest, err
 }
@@ -100,13 +100,14 @@ func (u usage) memory() string {
 	return fmt.Sprintf("%.1f MiB", u.resident/(1<<20))
 }
 
-// helpers returns this product's helper pods.
-func (b *bench) helpers() []*corev1.Pod {
-	var helpers []*corev1.Pod
+// helpers returns this product's helper pods that do one operation each.
+func (b *bench) helpers() []*corev1.Pod { return b.labelled("local.path.provisioner/action") }
+
+func (b *bench) labelled(label string) (pods []*corev1.Pod) {
 	for _, object := range b.seen.helpers.List() {
-		if pod := object.(*corev1.Pod); pod.Labels["local.path.provisioner/action"] != "" {
-			helpers = append(helpers, pod)
+		if pod := object.(*corev1.Pod); pod.Labels[label] != "" {
+			pods = append(pods, pod)
 		}
 	}
-	return helpers
+	return pods
 }

@@ -1,4 +1,4 @@
-// Command bench times a StorageClass from outside, against the time that bare pods take on the same cluster.
+// Command bench times a StorageClass from outside, against the floor that the same cluster sets for its kind of helper.
 package main
 
 import (
@@ -33,7 +33,7 @@ func parts() []part {
 		{"one", (*bench).one},
 		{"burst", (*bench).burstOfClaims},
 		{"pods", (*bench).burstOfPods},
-		{"idle", (*bench).idleCalls},
+		{"idle", (*bench).idleCost},
 		{"queue", (*bench).queueOnOneNode},
 		{"dead", (*bench).deadNode},
 	}
@@ -52,7 +52,7 @@ func parseOptions() (options, error) {
 	flag.StringVar(&o.clusterScript, "cluster", "", "path of test/cluster/cluster; without it no node is powered off")
 	flag.IntVar(&o.samples, "samples", 20, "samples of one claim")
 	flag.IntVar(&o.burst, "burst", 100, "claims at once")
-	flag.IntVar(&o.rounds, "rounds", 3, "bursts of claims, each after one of bare pods")
+	flag.IntVar(&o.rounds, "rounds", 3, "bursts of claims, each after one for the floor")
 	flag.IntVar(&o.queue, "queue", 500, "claims queued on one node")
 	flag.IntVar(&o.stuck, "stuck", 200, "operations on a node without power")
 	flag.DurationVar(&o.idle, "idle", 30*time.Second, "how long to count an idle controller's API calls")
@@ -84,7 +84,7 @@ func run() (err error) {
 		return err
 	}
 	defer func() {
-		err = errors.Join(err, b.report.print(os.Stdout), b.removeNamespace(), errors.Join(b.report.missed...))
+		err = errors.Join(err, b.report.print(os.Stdout), b.cleanUp(), errors.Join(b.report.missed...))
 	}()
 	if err := b.warmUp(ctx); err != nil {
 		return err

@@ -54,7 +54,7 @@ func (b *bench) createWorkload(ctx context.Context, item item) error {
 }
 
 func (b *bench) createWorkloadWithClaim(ctx context.Context, item item) error {
-	if err := b.createClaim(ctx, item.name, nil); err != nil {
+	if err := b.createClaim(ctx, item, nil); err != nil {
 		return err
 	}
 	claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: item.name}
@@ -63,14 +63,14 @@ func (b *bench) createWorkloadWithClaim(ctx context.Context, item item) error {
 
 // createPinnedClaim names the claim's node as the scheduler would, so that it binds without a pod.
 func (b *bench) createPinnedClaim(ctx context.Context, item item) error {
-	return b.createClaim(ctx, item.name, map[string]string{"volume.kubernetes.io/selected-node": item.node.Name})
+	return b.createClaim(ctx, item, map[string]string{"volume.kubernetes.io/selected-node": item.node.Name})
 }
 
-func (b *bench) createClaim(ctx context.Context, name string, annotations map[string]string) error {
+func (b *bench) createClaim(ctx context.Context, item item, annotations map[string]string) error {
 	_, err := b.client.CoreV1().PersistentVolumeClaims(b.namespace).Create(ctx, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations},
+		ObjectMeta: metav1.ObjectMeta{Name: item.name, Annotations: annotations},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			StorageClassName: &b.class,
+			StorageClassName: &item.class,
 			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("16Mi")}},
 		},

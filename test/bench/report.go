@@ -20,10 +20,10 @@ func (s samples) String() string {
 	if len(s) == 1 {
 		return seconds(s[0])
 	}
-	return fmt.Sprintf("%s (%.2f to %.2f)", seconds(s.median()), slices.Min(s).Seconds(), slices.Max(s).Seconds())
+	return fmt.Sprintf("%s (%.3g to %.3g)", seconds(s.median()), slices.Min(s).Seconds(), slices.Max(s).Seconds())
 }
 
-func seconds(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }
+func seconds(d time.Duration) string { return fmt.Sprintf("%.3g s", d.Seconds()) }
 
 // The targets that docs/performance.md states.
 const (
@@ -31,6 +31,14 @@ const (
 	maxCalls        = 7
 	maxWorkingSet   = 40 // MiB
 	maxDelaySeconds = 2
+
+	// With resident helpers, one claim may take either so long, or so many times the floor.
+	quickEnough           = 150 * time.Millisecond
+	maxResidentRatio      = 2.5
+	maxResidentBurstRatio = 1.5
+	maxExtraPodSeconds    = 1.2
+	maxHelperWorkingSet   = 15 // MiB
+	maxHelperMillicores   = 1
 )
 
 // report holds the rows of two tables, and the targets that were missed.
@@ -46,9 +54,11 @@ func (r *report) time(measure string, product, floor samples) float64 {
 	return ratio
 }
 
-// timeWithTarget is time for a measure that must stay near its floor.
-func (r *report) timeWithTarget(measure string, product, floor samples) {
-	r.target(measure+", as a ratio to the floor", r.time(measure, product, floor), maxRatio)
+// timeWithTarget is time for a measure that must stay near its floor, unless it is quick enough anyway.
+func (r *report) timeWithTarget(measure string, product, floor samples, most float64) {
+	if ratio := r.time(measure, product, floor); product.median() > quickEnough {
+		r.target(measure+", as a ratio to the floor", ratio, most)
+	}
 }
 
 func (r *report) target(measure string, value, most float64) {

@@ -7,54 +7,71 @@ import (
 	"time"
 )
 
+// cycles holds the times that claims, or their floor, took to come and to go.
+type cycles struct{ create, remove samples }
+
+func (c *cycles) add(create, remove time.Duration) {
+	c.create, c.remove = append(c.create, create), append(c.remove, remove)
+}
+
+// floor times the least that a batch of claims can take: bare pods or, with resident helpers, a provisioner that does no work.
+func (b *bench) floor(ctx context.Context, batch []item, into *cycles) error {
+	if b.resident {
+		create, remove, err := b.noWorkCycle(ctx, batch)
+		into.add(create, remove)
+		return err
+	}
+	bare, err := b.barePods(ctx, batch)
+	into.add(bare, bare)
+	return err
+}
+
+func (b *bench) reportCycles(what string, product, floor cycles, residentRatio float64) {
+	most := maxRatio
+	if b.resident {
+		most = residentRatio
+	}
+	b.report.timeWithTarget(what+", created to Bound", product.create, floor.create, most)
+	b.report.timeWithTarget(what+", deleted to PV gone", product.remove, floor.remove, most)
+}
+
 // one takes turns between floor and product, so that a change in the machine's load hits both.
 func (b *bench) one(ctx context.Context) error {
-	var bare, create, remove, start, startFloor samples
+	var product, floor cycles
+	var with, without samples
 	for i := range b.samples {
 		progress("one claim: sample %d of %d", i+1, b.samples)
 		node := b.nodes[i%len(b.nodes)]
-		floor, err := b.barePods(ctx, b.batch(1, node))
-		if err != nil {
+		if err := b.floor(ctx, b.batch(1, node), &floor); err != nil {
 			return err
 		}
 		created, removed, err := b.claimCycle(ctx, b.batch(1, node))
 		if err != nil {
 			return err
 		}
-		started, podFloor, err := b.podsWithClaims(ctx, 1, floor)
+		product.add(created, removed)
+		started, plain, err := b.podsWithClaims(ctx, 1)
 		if err != nil {
 			return err
 		}
-		bare, create, remove = append(bare, floor), append(create, created), append(remove, removed)
-		start, startFloor = append(start, started), append(startFloor, podFloor)
+		with, without = append(with, started), append(without, plain)
 	}
-	b.report.timeWithTarget("1 claim, created to Bound", create, bare)
-	b.report.timeWithTarget("1 claim, deleted to PV gone", remove, bare)
-	b.report.time("1 pod with a new claim, created to Running", start, startFloor)
+	b.reportCycles("1 claim", product, floor, maxResidentRatio)
+	b.report.time("1 pod with a new claim, created to Running, against one without", with, without)
+	if b.resident {
+		b.report.target("the seconds that a new claim adds to a pod's start", (with.median() - without.median()).Seconds(), maxExtraPodSeconds)
+	}
 	return nil
-}
-
-// burstFloor times one more burst of bare pods.
-func (b *bench) burstFloor(ctx context.Context) error {
-	progress("%d bare pods at once", b.burst)
-	batch := b.batch(b.burst, b.nodes...)
-	floor, err := b.timed(ctx, batch, b.createBarePod, podEnded)
-	if err != nil {
-		return err
-	}
-	ended := time.Now()
-	err = b.removePods(ctx, batch)
-	b.bareBursts, b.bareLives = append(b.bareBursts, floor), append(b.bareLives, floor+time.Since(ended))
-	return err
 }
 
 // burstOfClaims takes turns with the floor too, which varies by a quarter from one burst to the next.
 func (b *bench) burstOfClaims(ctx context.Context) error {
-	var create, remove samples
+	var product, floor cycles
 	var creating, removing usage
 	var memory []string
 	for round := range b.rounds {
-		if err := b.burstFloor(ctx); err != nil {
+		progress("the floor for %d at once", b.burst)
+		if err := b.floor(ctx, b.batch(b.burst, b.nodes...), &floor); err != nil {
 			return err
 		}
 		progress("%d claims at once: round %d of %d", b.burst, round+1, b.rounds)
@@ -75,14 +92,12 @@ func (b *bench) burstOfClaims(ctx context.Context) error {
 			return err
 		}
 		b.report.target("the working set in MiB", workingSet, maxWorkingSet)
-		create, remove = append(create, created), append(remove, removed)
+		product.add(created, removed)
 		memory = append(memory, fmt.Sprintf("%.1f MiB (%s resident)", workingSet, after.memory()))
 		creating.add(before, between)
 		removing.add(between, after)
 	}
-	b.report.timeWithTarget(fmt.Sprintf("%d claims, created to Bound", b.burst), create, b.bareBursts)
-	b.report.timeWithTarget(fmt.Sprintf("%d claims, deleted to PV gone", b.burst), remove, b.bareBursts)
-	b.report.fact(fmt.Sprintf("%d bare pods, their removal included", b.burst), b.bareLives.String())
+	b.reportCycles(fmt.Sprint(b.burst, " claims"), product, floor, maxResidentBurstRatio)
 	b.report.fact("API calls per create, lease and events included", creating.callsPer(b.burst*b.rounds))
 	b.report.fact("API calls per delete, lease and events included", removing.callsPer(b.burst*b.rounds))
 	b.report.target("API calls per create", creating.total()/float64(b.burst*b.rounds), maxCalls)
@@ -92,18 +107,17 @@ func (b *bench) burstOfClaims(ctx context.Context) error {
 }
 
 func (b *bench) burstOfPods(ctx context.Context) error {
-	if len(b.bareBursts) == 0 {
-		if err := b.burstFloor(ctx); err != nil {
-			return err
-		}
-	}
 	progress("%d pods at once, without claims and with", b.burst)
-	took, floor, err := b.podsWithClaims(ctx, b.burst, b.bareBursts.median())
+	with, without, err := b.podsWithClaims(ctx, b.burst)
 	if err != nil {
 		return err
 	}
-	b.report.time(fmt.Sprintf("%d pods with new claims, created to Running", b.burst), samples{took}, samples{floor})
+	b.report.time(fmt.Sprintf("%d pods with new claims, created to Running, against those without", b.burst), samples{with}, samples{without})
 	return nil
+}
+
+func (b *bench) idleCost(ctx context.Context) error {
+	return b.idleResident(ctx, func() error { return b.idleCalls(ctx) })
 }
 
 func (b *bench) idleCalls(ctx context.Context) error {

@@ -13,8 +13,8 @@ import (
 
 // item names a pod, a claim or both, and their node.
 type item struct {
-	name string
-	node *corev1.Node
+	name, class string
+	node        *corev1.Node
 }
 
 type request func(context.Context, item) error
@@ -24,7 +24,7 @@ func (b *bench) batch(count int, nodes ...corev1.Node) []item {
 	batch := make([]item, count)
 	for i := range batch {
 		b.names++
-		batch[i] = item{fmt.Sprint("item-", b.names), &nodes[i%len(nodes)]}
+		batch[i] = item{fmt.Sprint("item-", b.names), b.class, &nodes[i%len(nodes)]}
 	}
 	return batch
 }
@@ -114,18 +114,17 @@ func (b *bench) removeClaims(ctx context.Context, batch []item) (time.Duration, 
 	return took, b.settle(ctx)
 }
 
-// podsWithClaims times pods with new claims from created to Running. Their floor is a bare pod
-// for the volume, followed by the same pod without a claim.
-func (b *bench) podsWithClaims(ctx context.Context, count int, bare time.Duration) (took, floor time.Duration, err error) {
-	if floor, err = b.timedPods(ctx, b.batch(count, b.nodes...), b.createWorkload, podRunning); err != nil {
+// podsWithClaims times pods with new claims from created to Running, and the same pods without.
+func (b *bench) podsWithClaims(ctx context.Context, count int) (with, without time.Duration, err error) {
+	if without, err = b.timedPods(ctx, b.batch(count, b.nodes...), b.createWorkload, podRunning); err != nil {
 		return 0, 0, err
 	}
 	batch := b.batch(count, b.nodes...)
-	if took, err = b.timedPods(ctx, batch, b.createWorkloadWithClaim, podRunning); err != nil {
+	if with, err = b.timedPods(ctx, batch, b.createWorkloadWithClaim, podRunning); err != nil {
 		return 0, 0, err
 	}
 	_, err = b.removeClaims(ctx, batch)
-	return took, bare + floor, err
+	return with, without, err
 }
 
 // settle awaits the removal of helper pods, so that one step's tail does not slow the next.

@@ -43,12 +43,7 @@ func watch(ctx context.Context, client kubernetes.Interface, namespace, controll
 	t := &timeline{times: map[moment]time.Time{}}
 	var synced []cache.InformerSynced
 	start := func(resource, namespace string, kind runtime.Object, note func(object any, gone bool)) cache.Store {
-		store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-			ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), resource, namespace, fields.Everything()),
-			ObjectType:    kind,
-			Handler:       handler(note),
-		})
-		go informer.RunWithContext(ctx)
+		store, informer := inform(ctx, client, resource, namespace, kind, note)
 		synced = append(synced, informer.HasSynced)
 		return store
 	}
@@ -64,6 +59,16 @@ func watch(ctx context.Context, client kubernetes.Interface, namespace, controll
 		return nil, errors.New("interrupted before the watches began")
 	}
 	return t, nil
+}
+
+func inform(ctx context.Context, client kubernetes.Interface, resource, namespace string, kind runtime.Object, note func(object any, gone bool)) (cache.Store, cache.Controller) {
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), resource, namespace, fields.Everything()),
+		ObjectType:    kind,
+		Handler:       handler(note),
+	})
+	go informer.RunWithContext(ctx)
+	return store, informer
 }
 
 func handler(note func(object any, gone bool)) cache.ResourceEventHandler {

@@ -22,6 +22,9 @@ import (
 var (
 	nodes   = flag.Int("nodes", 1000, "simulated nodes")
 	volumes = flag.Int("volumes", 10000, "volumes to make")
+
+	residentMode = flag.Bool("resident", false, "use resident helpers")
+	capacity     = flag.Bool("capacity", false, "publish each node's capacity")
 )
 
 const (
@@ -29,13 +32,15 @@ const (
 	steps = 10
 	// claimsInFlight is the same at every size, so that steps are comparable.
 	claimsInFlight = 100
+	calls          = "local_path_api_requests_total"
 )
 
 // The targets that docs/performance.md states.
 const (
-	maxWorkingSet = 150 // MiB
-	maxCPUGrowth  = 1.5
-	maxRestart    = 10 * time.Second
+	maxWorkingSet         = 150 // MiB
+	maxResidentWorkingSet = 200
+	maxCPUGrowth          = 1.5
+	maxRestart            = 10 * time.Second
 )
 
 func TestMain(m *testing.M) { kit.Main(m) }
@@ -47,8 +52,15 @@ func TestScale(t *testing.T) {
 	e := kit.Exclusive(t)
 	e.Abandon()
 	simulateNodes(e, *nodes)
-	e.Install(kit.WithoutLeaderElection())
-	bound := watchClaims(e)
+	options, mostMemory := []kit.Option{kit.WithoutLeaderElection()}, float64(maxWorkingSet)
+	if *residentMode {
+		options, mostMemory = append(options, kit.WithResident()), maxResidentWorkingSet
+	}
+	if *capacity {
+		options = append(options, withCapacity(e)...)
+	}
+	bound, published := watchClaims(e), watchCapacity(e)
+	e.Install(options...)
 
 	perStep := *volumes / steps
 	var cpuPerVolume []float64
@@ -61,6 +73,7 @@ func TestScale(t *testing.T) {
 			(step+1)*perStep, float64(perStep)/time.Since(start).Seconds(), cpuPerVolume[step], resident(e))
 	}
 	memory, size := resident(e), workingSet(e)
+	writes := e.Metrics().Sum(calls) - e.Metrics().Sum(calls, "method=GET") - e.Metrics().Sum(calls, "method=WATCH")
 	restart := restartToFirstClaim(e, bound, steps*perStep)
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
@@ -70,11 +83,17 @@ func TestScale(t *testing.T) {
 	fmt.Fprintf(table, "working set after a restart\t%.1f MiB (%s resident)\n", restarted, resident(e))
 	fmt.Fprintf(table, "CPU per volume, first %d\t%.2f ms\n", perStep, cpuPerVolume[0])
 	fmt.Fprintf(table, "CPU per volume, last %d\t%.2f ms (%.2f times)\n", perStep, cpuPerVolume[steps-1], cpuPerVolume[steps-1]/cpuPerVolume[0])
+	fmt.Fprintf(table, "API writes per volume\t%.2f\n", writes/float64(steps*perStep))
+	fmt.Fprintf(table, "capacity objects\t%d, with %.2f changes per volume\n", published.made.Load(), float64(published.changed.Load())/float64(steps*perStep))
+	fmt.Fprintf(table, "resident helpers\t%d\n", len(e.Residents()))
 	fmt.Fprintf(table, "restart to first new claim Bound, pod start included\t%.1f s\n\n", restart.Seconds())
 	e.Must(table.Flush())
 
-	if max(size, restarted) > maxWorkingSet {
-		t.Errorf("missed a target: the working set is above %d MiB", maxWorkingSet)
+	if max(size, restarted) > mostMemory {
+		t.Errorf("missed a target: the working set is above %g MiB", mostMemory)
+	}
+	if made := int(published.made.Load()); *capacity && made < *nodes {
+		t.Errorf("only %d nodes have their capacity published", made)
 	}
 	if cpuPerVolume[steps-1] > maxCPUGrowth*cpuPerVolume[0] {
 		t.Errorf("missed a target: the CPU per volume grew more than %g times", maxCPUGrowth)
@@ -85,9 +104,9 @@ func TestScale(t *testing.T) {
 }
 
 func workingSet(e *kit.Env) float64 {
-	size, err := scrape.WorkingSet(e.Ctx, e.Client, &e.Controllers()[0])
+	used, err := scrape.Container(e.Ctx, e.Client, &e.Controllers()[0])
 	e.Must(err)
-	return size
+	return used.WorkingSet
 }
 
 func cpuSeconds(e *kit.Env) float64 { return e.Metrics().Sum("process_cpu_seconds_total") }

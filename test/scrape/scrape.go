@@ -58,21 +58,27 @@ func has(series *dto.Metric, label string) bool {
 	return slices.ContainsFunc(series.GetLabel(), func(pair *dto.LabelPair) bool { return pair.GetName()+"="+pair.GetValue() == label })
 }
 
-// WorkingSet returns the MiB that the pod's first container is charged for, as `kubectl top` shows them and the kubelet evicts by.
-// The kubelet measures every 10 to 15 s, so this waits for a figure that was taken after the call.
-func WorkingSet(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (mebibytes float64, err error) {
-	asked := time.Now()
+// Usage is what a kubelet has measured of a container.
+type Usage struct {
+	At time.Time
+	// WorkingSet is the MiB that the container is charged for, as `kubectl top` shows them and the kubelet evicts by.
+	WorkingSet, CPUSeconds float64
+}
+
+// Container returns the usage of the pod's first container. The kubelet measures every 10 to 15 s, so this waits for figures that were taken after the call.
+func Container(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (usage Usage, err error) {
+	asked, labels := time.Now(), []string{"namespace=" + pod.Namespace, "pod=" + pod.Name, "container=" + pod.Spec.Containers[0].Name}
 	err = wait.PollUntilContextTimeout(ctx, time.Second, time.Minute, true, func(ctx context.Context) (bool, error) {
 		metrics, err := parse(client.CoreV1().RESTClient().Get().Resource("nodes").Name(pod.Spec.NodeName).SubResource("proxy", "metrics", "resource").DoRaw(ctx))
-		found := metrics.Series("container_memory_working_set_bytes", "namespace="+pod.Namespace, "pod="+pod.Name, "container="+pod.Spec.Containers[0].Name)
+		found := metrics.Series("container_memory_working_set_bytes", labels...)
 		if len(found) == 0 {
 			return false, err
 		}
-		mebibytes = found[0].GetGauge().GetValue() / (1 << 20)
-		return found[0].GetTimestampMs() > asked.UnixMilli(), nil
+		usage = Usage{time.UnixMilli(found[0].GetTimestampMs()), found[0].GetGauge().GetValue() / (1 << 20), metrics.Sum("container_cpu_usage_seconds_total", labels...)}
+		return usage.At.After(asked), nil
 	})
 	if err != nil {
-		return 0, fmt.Errorf("reading the working set of %s from its kubelet: %w", pod.Name, err)
+		return Usage{}, fmt.Errorf("reading the usage of %s from its kubelet: %w", pod.Name, err)
 	}
-	return mebibytes, nil
+	return usage, nil
 }

@@ -32,8 +32,9 @@ const (
 	WatchJobs Method = "Helper.Watch"
 	// LookAtBases takes base paths, and returns Bases.
 	LookAtBases Method = "Helper.Look"
-	// MarkUnfinished and UnmarkUnfinished take an Unfinished, and write and remove its file.
-	MarkUnfinished   Method = "Helper.Mark"
+	// MarkUnfinished takes an Unfinished, and writes its file.
+	MarkUnfinished Method = "Helper.Mark"
+	// UnmarkUnfinished takes an Unfinished, and removes its file.
 	UnmarkUnfinished Method = "Helper.Unmark"
 )
 

@@ -95,3 +95,24 @@ func TestOfReservation(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyACreateThatEndedElsewhereIsStray(t *testing.T) {
+	v := kubetest.Volume("db", "n", "pvc-db")
+	here, elsewhere := kubetest.PV(v, corev1.VolumeBound), kubetest.PV(kubetest.Volume("db", "other", "pvc-db"), corev1.VolumeBound)
+	done := kubetest.Exited(0, "")
+	for name, c := range map[string]struct {
+		state corev1.ContainerState
+		facts Facts
+		want  bool
+	}{
+		"its PV is on another node": {done, Facts{PV: elsewhere}, true},
+		"its PV has that directory": {done, Facts{PV: here}, false},
+		"it has no PV yet":          {done, Facts{}, false},
+		"it still runs":             {kubetest.Running, Facts{PV: elsewhere}, false},
+		"its node is gone":          {done, Facts{PV: elsewhere, NodeGone: true}, false},
+	} {
+		if got := isStray(kubetest.Helper(t, task.ForCreate(v, volume.Owner{}), c.state).Operation(), c.facts); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}

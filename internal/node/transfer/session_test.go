@@ -338,7 +338,7 @@ func TestOnlyTheNamedKeysConnect(t *testing.T) {
 	tt.WantError(t, err, "bad certificate", "NetworkPolicy")
 	expected.Store(misled.Key)
 	_, err = misled.Dial(0)
-	tt.WantError(t, err, "does not have the key")
+	tt.WantError(t, err, "does not have the expected key")
 	_, err = right.Dial(0)
 	tt.WantError(t, err, "bad certificate")
 

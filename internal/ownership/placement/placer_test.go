@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -115,6 +116,22 @@ func TestPlace(t *testing.T) {
 		node := &disks{failure: c.failure}
 		if got := fmt.Sprint(node.place(t, 10, c.choices, c.bases...)); got != c.want || node.probes.Load() != c.probes {
 			t.Errorf("%s: got %s after %d probes", name, got, node.probes.Load())
+		}
+	}
+}
+
+func TestOvercommittedDisksAreRankedByRealSpace(t *testing.T) {
+	// The best comes first.
+	ranked := []option{
+		{available: 150, free: 150, total: 150},
+		{available: -500, free: 200, total: 1000, allocated: 1500},
+		{available: -400, free: 200, total: 200, allocated: 600},
+		{available: -900, free: 90, total: 100, allocated: 1000},
+		{available: 64, free: 64, total: 64},
+	}
+	for i, worse := range ranked[1:] {
+		if r := (Request{Bytes: 100}); slices.Compare(ranked[i].merit(r), worse.merit(r)) <= 0 {
+			t.Errorf("%+v does not beat %+v", ranked[i], worse)
 		}
 	}
 }

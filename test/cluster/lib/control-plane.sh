@@ -59,7 +59,8 @@ apiserver_start() {
 apiserver_stop() { end apiserver; }
 
 start_control_plane() {
-	local client=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000)
+	local client=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
+	[[ -n ${CLUSTER_DEFAULT_RATES:-} ]] || client+=(--kube-api-qps=500 --kube-api-burst=1000)
 	make_network
 	make_credentials
 	daemon etcd etcd --data-dir="$STATE/etcd" --logger=zap \

@@ -122,7 +122,7 @@ func TestResidentHasNoTokenAndCanWriteOnlyToItsBasePath(t *testing.T) {
 			c.Errorf("there are %d helpers, and this one has a token: %t", len(c.helpers()), *spec.AutomountServiceAccountToken)
 		}
 		for _, mount := range spec.Containers[0].VolumeMounts {
-			if !mount.ReadOnly && mount.MountPath != kubetest.Base {
+			if !mount.ReadOnly && mount.MountPath != "/opt/local-path-provisioner" {
 				c.Errorf("it may write to %s", mount.MountPath)
 			}
 		}

@@ -102,8 +102,9 @@ func (r *residents) route(version *config.Version, t task.Task, pod *corev1.Pod)
 		if !slices.Contains(r.basesOf(n.node), base) {
 			return route{fallback: fmt.Errorf("%s is not among the node's base paths", base)}
 		}
-		if !t.Volume.RequireBase {
+		if !t.Volume.RequireBase && !n.toMake.Has(base) {
 			n.toMake.Insert(base)
+			r.queue.Add(n.node)
 		}
 	}
 	way := route{fallback: unfit, job: job}
@@ -123,8 +124,10 @@ func (r *residents) route(version *config.Version, t task.Task, pod *corev1.Pod)
 
 // await asks for a node's helper. It needs the lock.
 func (r *residents) await(n *resident, t task.Task) route {
-	if r.queue.Add(n.node); n.called.IsZero() {
+	// Each pass wakes the tasks that wait, so they must not start the next.
+	if n.called.IsZero() {
 		n.called = time.Now()
+		r.queue.Add(n.node)
 	}
 	waited := time.Since(n.called)
 	switch {

@@ -99,7 +99,7 @@ func TestFiguresFollowEveryAllocationButNotEveryFile(t *testing.T) {
 		c.want(map[string]int64{"n": 9000})
 
 		v := kubetest.Volume("db", "n", "db")
-		v.Bytes = 10
+		v.Base, v.Path, v.Bytes = "/opt/local-path-provisioner", "/opt/local-path-provisioner/db", 10
 		c.must(c.client.CoreV1().PersistentVolumes().Create(c.Context(), kubetest.PV(v, corev1.VolumeBound), metav1.CreateOptions{}))
 		c.want(map[string]int64{"n": 8990})
 		c.must(nil, c.client.CoreV1().PersistentVolumes().Delete(c.Context(), v.PV, metav1.DeleteOptions{}))

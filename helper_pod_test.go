@@ -109,11 +109,24 @@ func (c *fakeCluster) resident() *corev1.Pod {
 	return c.helper("").Pod
 }
 
-func residentMode(flags *options.Start) { flags.HelperMode = options.ResidentMode }
+func (c *fakeCluster) useResidents() {
+	c.did(c.client.CoreV1().ConfigMaps(kubetest.System).Create(c.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "config"}}, metav1.CreateOptions{}))
+	c.restartWith(func(flags *options.Start) { flags.HelperMode, flags.ConfigMapName = options.ResidentMode, "config" })
+}
+
+func TestNoResidentIsStartedThatWouldOutliveTheInstall(t *testing.T) {
+	inCluster(t, func(c *fakeCluster) {
+		c.useResidents()
+		c.did(nil, c.client.CoreV1().ConfigMaps(kubetest.System).Delete(c.Context(), "config", metav1.DeleteOptions{}))
+		c.bound("db")
+		c.wantNoHelpers()
+		c.wantEvent("it would have no owner")
+	})
+}
 
 func TestResidentHasNoTokenAndCanWriteOnlyToItsBasePath(t *testing.T) {
 	inCluster(t, func(c *fakeCluster) {
-		if c.restartWith(residentMode); len(c.helpers()) > 0 {
+		if c.useResidents(); len(c.helpers()) > 0 {
 			c.Fatal("a helper was started before there was work")
 		}
 		c.claim("db")
@@ -131,7 +144,7 @@ func TestResidentHasNoTokenAndCanWriteOnlyToItsBasePath(t *testing.T) {
 
 func TestResidentThatNeverRunsIsFallenBackFromAndTriedAgain(t *testing.T) {
 	inCluster(t, func(c *fakeCluster) {
-		c.restartWith(residentMode)
+		c.useResidents()
 		c.claim("first")
 		first := c.resident()
 		first.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}

@@ -27,7 +27,7 @@ func (c *connection) evacuateCommand() *cobra.Command {
 	var o evacuateOptions
 	cmd := &cobra.Command{
 		Use:   "evacuate NODE",
-		Short: "Cordon a node, and move every volume off it",
+		Short: "Cordon a node, and move its claims' volumes to other nodes",
 		Example: `  local-path-provisioner evacuate worker-1 --dry-run
   local-path-provisioner evacuate worker-1 --yes --bandwidth 50Mi`,
 		Args: cobra.ExactArgs(1),

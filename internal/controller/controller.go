@@ -55,6 +55,11 @@ type Controller struct {
 func New(p *Process, cache *kube.Cache, helpers Helpers) *Controller {
 	reservations := reservation.NewStore(cache, helpers)
 	placer := placement.New(reservations, helpers, p.Log)
+	reservations.Freed = placer.Freed
+	var pods *kube.PendingPods
+	if p.Flags.WatchPods {
+		pods = kube.NewPendingPods(p.Client, p.Log)
+	}
 	cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
 		if change.Gone {
 			placer.Forget(change.Object.Name)
@@ -62,7 +67,7 @@ func New(p *Process, cache *kube.Cache, helpers Helpers) *Controller {
 	})
 	return &Controller{
 		Process: p, Cache: cache, Helpers: helpers, Reservations: reservations,
-		Reserver: provision.Reserver{Cache: cache, Operations: helpers, Reservations: reservations, Placer: placer, Runner: helpers},
+		Reserver: provision.Reserver{Cache: cache, Operations: helpers, Reservations: reservations, Placer: placer, Runner: helpers, Pods: pods},
 		Deleter: provision.Deleter{
 			Client: p.Client, Cache: cache, Operations: helpers, Reservations: reservations, Runner: helpers, Events: p.Events,
 			Absence:     nodeloss.NewAbsence(p.Client, cache.Nodes, p.Flags.NodeGoneGrace),
@@ -109,7 +114,7 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 		loops, surveyor.Bases, backlog.Unplaced = append(loops, publisher.Run), publisher.Bases, publisher.Oldest
 	}
 	if c.Flags.WatchPods {
-		loops = append(loops, nodename.Selector{Client: c.Client, Cache: c.Cache, Log: c.Log}.Run)
+		loops = append(loops, nodename.Selector{Client: c.Client, Cache: c.Cache, Pods: c.Reserver.Pods, Log: c.Log}.Run)
 	}
 	collectors := []prometheus.Collector{backlog, moves}
 	if c.Flags.SurveyInterval > 0 {

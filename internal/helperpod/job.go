@@ -24,7 +24,7 @@ var jobActions = []task.Action{task.Create, task.Delete, task.Archive, task.Roll
 
 // job returns the task as a job, or says why it needs its pod.
 func (in Install) job(plan ResidentPlan, t task.Task, pod *corev1.Pod) (*wire.Job, error) {
-	if !slices.Contains(jobActions, t.Action) || t.Volume.IsClone() {
+	if t.Volume.IsClone() {
 		return nil, errors.New("a copy of a volume needs a pod of its own")
 	}
 	b := builder{Install: in, version: plan.version, task: t, template: plan.version.Template.Spec.Containers[0]}

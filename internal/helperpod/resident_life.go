@@ -160,7 +160,7 @@ func (r *residents) fail(n *resident, cause error) {
 	}
 	delay := min(firstRetry<<min(n.failures, 10), longestRetry)
 	n.failure, n.failures, n.retryAt, n.present = cause, n.failures+1, time.Now().Add(delay), nil
-	n.toMake.Clear()
+	n.unmade, n.toMake = n.toMake.Union(n.unmade), sets.New[string]()
 }
 
 // giveUp leaves the pod its name until its node has stopped it, since it may be running jobs.
@@ -208,18 +208,21 @@ func (r *residents) start(ctx context.Context, n *resident, node *corev1.Node) e
 	if err != nil {
 		return err
 	}
-	var owners []metav1.OwnerReference
-	if owner, err := r.ConfigMaps.Get(ctx, r.ConfigMap, metav1.GetOptions{}); err == nil {
-		// `kubectl drain` refuses to evict a pod that has no controller.
-		owners = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID, Controller: new(true)}}
-	} else if !apierrors.IsNotFound(err) {
-		return err
+	owner, err := r.ConfigMaps.Get(ctx, r.ConfigMap, metav1.GetOptions{})
+	if err != nil {
+		return r.failIfRefused(n, fmt.Errorf("it would have no owner: %w", err))
 	}
+	// `kubectl drain` refuses to evict a pod that has no controller.
+	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID, Controller: new(true)}}
 	pod := r.install.residentPod(plan, node.Name, mounts, identity.Key, owners)
 	// It frees space, so it has the priority of a delete.
 	setPriority(&pod.Spec, task.Task{Action: task.Delete, Volume: anyDirectory}, kube.UnderPressure(node))
 	_, err = r.pods.Start(ctx, pod)
-	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+	return r.failIfRefused(n, err)
+}
+
+func (r *residents) failIfRefused(n *resident, err error) error {
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.fail(n, fmt.Errorf("the resident helper cannot start: %w", err))

@@ -23,6 +23,7 @@ const (
 	residentWorkers = 16
 	// earlierJobsWithin is how long a new controller waits to hear what resident helpers were doing.
 	earlierJobsWithin = 3 * time.Second
+	askAgainAfter     = 30 * time.Second
 )
 
 // ResidentOptions say whether, and how, a controller keeps resident helpers.
@@ -58,6 +59,8 @@ type residents struct {
 	mu     sync.Mutex
 	nodes  map[string]*resident
 	latest ResidentPlan
+	// finished has the IDs of the marks that are done with, and may still be on a disk.
+	finished sets.Set[string]
 }
 
 // resident is what is known of one node's helper.
@@ -70,10 +73,12 @@ type resident struct {
 	// called is since when tasks have waited for the helper, and waiting has their subjects.
 	called  time.Time
 	waiting sets.Set[string]
-	// looked are the base paths that the helper was last asked about, and present those of them that exist.
+	// looked are the base paths of which the helper last had an answer, and present those of them that exist.
 	looked, present []string
 	// toMake are the base paths that tasks need, and may have made.
 	toMake sets.Set[string]
+	// unmade were to be made by a helper that failed. Only a task's own pod makes them now, so that a read-only one stops no helper.
+	unmade sets.Set[string]
 	// leaving says that the helper is to be removed or replaced once its work ends.
 	leaving   bool
 	unmarking int
@@ -89,7 +94,7 @@ type resident struct {
 func (c *Client) KeepResidents(options ResidentOptions) {
 	c.residents = &residents{
 		ResidentOptions: options, install: c.install, config: c.config, store: c.Store, pods: c.pods, changes: &c.changes,
-		identity: sync.OnceValues(wire.NewIdentity), port: wire.ResidentPort, nodes: map[string]*resident{},
+		identity: sync.OnceValues(wire.NewIdentity), port: wire.ResidentPort, nodes: map[string]*resident{}, finished: sets.New[string](),
 		queue: workqueue.NewTypedDelayingQueue[string](),
 	}
 }
@@ -233,8 +238,11 @@ func (r *residents) look(ctx context.Context, l *link, bases []string) (wire.Bas
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	n := r.node(l.node)
-	// A disk that does not answer stays as it is.
-	n.looked, n.present = bases, slices.DeleteFunc(slices.Clone(bases), func(base string) bool {
+	// A disk that does not answer stays as it is, and is asked again.
+	if n.looked = sets.List(sets.New(seen.Present...).Insert(seen.Missing...)); len(n.looked) < len(bases) {
+		r.queue.AddAfter(l.node, askAgainAfter)
+	}
+	n.present = slices.DeleteFunc(slices.Clone(bases), func(base string) bool {
 		return !slices.Contains(seen.Present, base) && (!slices.Contains(l.Bases, base) || slices.Contains(seen.Missing, base))
 	})
 	return seen, nil

@@ -37,7 +37,7 @@ type route struct {
 func (a *Attempt) chooseRoute(ctx context.Context, version *config.Version, pod *corev1.Pod) (route, error) {
 	r, node := a.residents, pod.Spec.NodeName
 	switch {
-	case r == nil || node == "" && !r.Wanted:
+	case r == nil || node == "" && !r.Wanted || !slices.Contains(jobActions, a.task.Action):
 		return route{}, nil
 	case node == "":
 		// The scheduler chooses a node for work on a shared filesystem.
@@ -72,13 +72,13 @@ func (r *residents) routeInPodMode(t task.Task) route {
 	return route{wait: r.await(r.node(t.Volume.Node.Name), t).wait}
 }
 
-// findBase fails if the task may not make its base path, and the node's helper sees that it is missing.
+// findBase has the node's helper look for a base path that it has not mounted. It fails if that is missing, and the task may not make it.
 func (r *residents) findBase(ctx context.Context, t task.Task) error {
 	base, l := t.Volume.Root(), r.linkOf(t.Volume.Node.Name)
-	if !t.Volume.RequireBase || l == nil || slices.Contains(l.Bases, base) {
+	if t.Observes() || l == nil || slices.Contains(l.Bases, base) {
 		return nil
 	}
-	if seen, err := r.look(ctx, l, r.basesOf(l.node)); err == nil && slices.Contains(seen.Missing, base) {
+	if seen, err := r.look(ctx, l, r.basesOf(l.node)); err == nil && t.Volume.RequireBase && slices.Contains(seen.Missing, base) {
 		return task.MissingBase(base)
 	}
 	return nil
@@ -102,7 +102,7 @@ func (r *residents) route(version *config.Version, t task.Task, pod *corev1.Pod)
 		if !slices.Contains(r.basesOf(n.node), base) {
 			return route{fallback: fmt.Errorf("%s is not among the node's base paths", base)}
 		}
-		if !t.Volume.RequireBase && !n.toMake.Has(base) {
+		if !t.Volume.RequireBase && !n.toMake.Has(base) && !n.unmade.Has(base) {
 			n.toMake.Insert(base)
 			r.queue.Add(n.node)
 		}
@@ -112,7 +112,7 @@ func (r *residents) route(version *config.Version, t task.Task, pod *corev1.Pod)
 	case !n.link.up() || r.outdated(n):
 		way = r.await(n, t)
 	case !mounted:
-		way = route{fallback: fmt.Errorf("the resident helper cannot read %s", base)}
+		way = route{fallback: fmt.Errorf("the resident helper cannot mount %s", base)}
 	case n.link.Digest != plan.digest:
 		way = route{fallback: errors.New("the config has changed since the work was planned")}
 	}

@@ -71,7 +71,7 @@ func (r *residents) found(ctx context.Context, l *link, marks []wire.Unfinished)
 		described := standIn("", "", "", u.Task)
 		v := described.Volume
 		switch {
-		case u.Task == "":
+		case u.Task == "" || r.isFinished(u.ID):
 			r.unmark(ctx, marked{u, l.node}, false)
 		case u.Provisioner != r.install.Provisioner || described.Action != task.Create || described.Subject != v.PV || v.Base != u.Base:
 		case slices.ContainsFunc(r.Cache.Nodes.List(), func(node *corev1.Node) bool { return string(node.UID) == u.NodeUID }):
@@ -91,7 +91,13 @@ func (r *residents) finish(ctx context.Context, v volume.Volume) {
 	}
 }
 
-// unmark does not wait, since the disk may hang. A mark that stays is found again by the next helper, which does no harm.
+func (r *residents) isFinished(id string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.finished.Has(id)
+}
+
+// unmark does not wait, since the disk may hang. A mark that stays is removed when a helper next lists it.
 func (r *residents) unmark(ctx context.Context, m marked, shared bool) {
 	l := r.linkOf(m.node)
 	if l == nil && shared {
@@ -99,15 +105,18 @@ func (r *residents) unmark(ctx context.Context, m marked, shared bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if l == nil || ctx.Err() != nil {
+	if r.finished.Insert(m.ID); l == nil || ctx.Err() != nil {
 		return
 	}
 	n := r.node(l.node)
 	n.unmarking++
 	go func() {
-		_ = l.tell(ctx, wire.UnmarkUnfinished, m.Unfinished)
+		err := l.tell(ctx, wire.UnmarkUnfinished, m.Unfinished)
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		if err == nil {
+			r.finished.Delete(m.ID)
+		}
 		n.unmarking--
 		r.lookAgainIfLeaving(n)
 	}()

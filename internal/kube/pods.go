@@ -5,14 +5,17 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 
 	"local-path-provisioner/internal/api/volume"
 )
 
-// LivePods lists the pods that have not ended, in one namespace or in all. No cache holds workloads' pods.
+// LivePods lists the pods that have not ended, in one namespace or in all. No cache holds those that run.
 func LivePods(ctx context.Context, client kubernetes.Interface, namespace string) ([]corev1.Pod, error) {
 	list, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"})
 	if err != nil {
@@ -44,4 +47,29 @@ const PendingOnANode = "status.phase=Pending,spec.nodeName!="
 // AwaitsNode reports whether a claim has neither a volume nor a node for one.
 func AwaitsNode(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil && claim.Annotations[volume.AnnSelectedNode] == ""
+}
+
+// PendingPods holds the Pending pods of all namespaces, with only their node and volumes.
+type PendingPods struct{ Watched[*corev1.Pod] }
+
+const indexUsedClaim = "usedClaim"
+
+// NewPendingPods returns the cache, not yet started.
+func NewPendingPods(client kubernetes.Interface, log logrus.FieldLogger) *PendingPods {
+	informer := coreinformers.NewFilteredPodInformer(client, metav1.NamespaceAll, 0, cache.Indexers{indexUsedClaim: IndexBy(ClaimsOf)},
+		func(options *metav1.ListOptions) { options.FieldSelector = "status.phase=Pending" })
+	return &PendingPods{Watch(log, informer, func(pod *corev1.Pod) *corev1.Pod {
+		pod.Annotations, pod.Status, pod.Spec = nil, corev1.PodStatus{}, corev1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}
+		return pod
+	})}
+}
+
+// Claims returns the keys of the claims that the pods use.
+func (p *PendingPods) Claims() []string {
+	return p.Informer.GetIndexer().ListIndexFuncValues(indexUsedClaim)
+}
+
+// Users returns the pods that use the claim with a key, and are not being deleted.
+func (p *PendingPods) Users(claim string) []*corev1.Pod {
+	return slices.DeleteFunc(p.ByIndex(indexUsedClaim, claim), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 }

@@ -74,3 +74,26 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="LocalPathProvisioningStuck"})
         eval_time: 17m
         exp_samples: [{labels: '{}', value: 1}]
+
+  - name: a pod that is never scheduled fires for its claim of our class, and an unused claim does not
+    interval: 1m
+    input_series:
+      - {series: 'kube_storageclass_info{storageclass="ours", provisioner="rancher.io/local-path"}', values: 1+0x20}
+      - {series: 'kube_storageclass_info{storageclass="theirs", provisioner="nfs"}', values: 1+0x20}
+      - {series: 'kube_pod_status_phase{namespace="shop", pod="db-0", phase="Pending"}', values: 1+0x20}
+      - {series: 'kube_persistentvolumeclaim_info{namespace="shop", persistentvolumeclaim="data", storageclass="ours"}', values: 1+0x20}
+      - {series: 'kube_persistentvolumeclaim_status_phase{namespace="shop", persistentvolumeclaim="data", phase="Pending"}', values: 1+0x20}
+      - {series: 'kube_pod_spec_volumes_persistentvolumeclaims_info{namespace="shop", pod="db-0", persistentvolumeclaim="data"}', values: 1+0x20}
+      - {series: 'kube_persistentvolumeclaim_info{namespace="shop", persistentvolumeclaim="files", storageclass="theirs"}', values: 1+0x20}
+      - {series: 'kube_persistentvolumeclaim_status_phase{namespace="shop", persistentvolumeclaim="files", phase="Pending"}', values: 1+0x20}
+      - {series: 'kube_pod_spec_volumes_persistentvolumeclaims_info{namespace="shop", pod="db-0", persistentvolumeclaim="files"}', values: 1+0x20}
+      - {series: 'kube_persistentvolumeclaim_info{namespace="shop", persistentvolumeclaim="unused", storageclass="ours"}', values: 1+0x20}
+      - {series: 'kube_persistentvolumeclaim_status_phase{namespace="shop", persistentvolumeclaim="unused", phase="Pending"}', values: 1+0x20}
+    alert_rule_test:
+      - alertname: LocalPathPodWaitsForClaim
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, pod: db-0, persistentvolumeclaim: data}
+            exp_annotations:
+              summary: Pod shop/db-0 has no volume for its claim data.
+              description: The events of the pod and of the claim give the cause.

@@ -164,12 +164,7 @@ func TestCapacityRaceIsRescheduledToTheRightNode(t *testing.T) {
 	// All seven are sent to the first node by the same figure, and it has room for one.
 	e.KillController()
 	for _, name := range names {
-		e.CreatePod(name, name, "true", func(pod *corev1.Pod) {
-			first := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{kit.Node1}}
-			pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
-				{Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{first}}},
-			}}}
-		})
+		e.CreatePod(name, name, "true", preferNode1)
 	}
 	for _, name := range names {
 		e.Await(name+" to get a node", func() error { return kit.Expect(e.Claim(name).Annotations[kit.SelectedNode] != "", "it has none") })
@@ -190,6 +185,28 @@ func TestCapacityRaceIsRescheduledToTheRightNode(t *testing.T) {
 		age := e.Metrics().Sum("local_path_oldest_unfinished_seconds", "action=create")
 		return kit.Expect(age > 0, "the oldest has waited %v s", age)
 	})
+}
+
+func TestCapacityKeepsAPodsClaimsOffANodeThatHoldsThemOnlySingly(t *testing.T) {
+	e := kit.Parallel(t)
+	awaitCapacity(e, installWithCapacity(e, []int64{150, 400}, "watchPods=true"))
+	options := []kit.PodOption{preferNode1}
+	for _, name := range numbered("db", 3) {
+		e.CreateClaim(name, kit.Sized("100Mi"))
+		options = append(options, kit.Mount(name, "/"+name))
+	}
+	e.CreatePod("db", "", "true", options...)
+	e.AwaitExit("db")
+	if len(rescheduled(e)) == 0 {
+		t.Error("the pod was never sent to the small node")
+	}
+}
+
+func preferNode1(pod *corev1.Pod) {
+	first := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{kit.Node1}}
+	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
+		{Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{first}}},
+	}}}
 }
 
 // `make test-capacity` runs this with three nodes.

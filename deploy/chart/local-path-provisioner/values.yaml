@@ -111,7 +111,8 @@ leaderElect: true
 # How long a Node object must stay gone before its volumes are given up, such as 10m.
 nodeGoneGrace: null
 helpersPerNode: null
-# pod starts a helper pod for each operation. resident keeps one on each node that has work, which is much quicker.
+# "pod" starts a helper pod for each operation. "resident" keeps one root pod on each node that has work,
+# which is much quicker. With a helperImage of your own, scripts still get a pod each.
 helperMode: null
 # How long a resident helper stays without work, such as 1h. Null: for ever.
 helperIdle: null
@@ -125,7 +126,8 @@ allowRecreate: false
 allowMove: false
 # Tells the scheduler each node's available space, for classes that are made from now on. A claim that fits nowhere stays Pending.
 capacityScheduling: false
-# Makes the volumes of pods that have a spec.nodeName. Lets the controller read pods in every namespace.
+# Makes the volumes of pods that have a spec.nodeName, and finds room for all of a pod's claims at once.
+# Lets the controller read pods in every namespace.
 watchPods: false
 workerThreads: null
 provisioningRetryCount: null

@@ -64,7 +64,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.AllowUnsafeTemplate, "allow-unsafe-helper-pod-template", false, "accept a template with volumes, privileges or more containers")
 	flags.StringVar(&o.ProvisionerName, "provisioner-name", DefaultProvisionerName, "name by which StorageClasses ask for this provisioner")
 	flags.StringVar(&o.CapacityProvisioner, "capacity-provisioner-name", "", "second name, that of a CSIDriver, for classes whose free space the scheduler is told")
-	flags.BoolVar(&o.WatchPods, "watch-pods", false, "make the volumes of pods that have a spec.nodeName")
+	flags.BoolVar(&o.WatchPods, "watch-pods", false, "make the volumes of pods that have a spec.nodeName, and find room for all of a pod's claims at once")
 	flags.StringVar(&o.Namespace, "namespace", "local-path-storage", "namespace of the ConfigMap, the helper pods and the lease")
 	flags.StringVar(&o.ServiceAccount, "service-account-name", "local-path-provisioner-service-account", "service account of the helper pods")
 	flags.StringVar(&o.HelperImage, "helper-image", "", "image for scripts if the template names none (default: the controller's own)")

@@ -105,6 +105,10 @@ func (p *Publisher) watch() {
 	p.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
 		if old, node := change.Old, change.Object; old == nil || !maps.Equal(old.Labels, node.Labels) || kube.Ready(old) != kube.Ready(node) {
 			p.toPublish.Add(node.Name)
+			if old != nil && !kube.Ready(old) {
+				// It may have come back with other disks.
+				p.toMeasure.Add(node.Name)
+			}
 		}
 	})
 	p.Operations.Watch(func(op task.Operation, _ bool) {
@@ -217,7 +221,10 @@ func (p *Publisher) Oldest() (oldest time.Duration) {
 	}
 	largest := map[string]int64{}
 	for _, object := range p.objects.List() {
-		largest[object.StorageClassName] = max(largest[object.StorageClassName], bytesOf(object))
+		name := object.Annotations[annNode]
+		if node, _ := p.Cache.Nodes.Get(name); name == sharedFilesystems || kube.Ready(node) && !node.Spec.Unschedulable {
+			largest[object.StorageClassName] = max(largest[object.StorageClassName], bytesOf(object))
+		}
 	}
 	for _, claim := range p.Cache.Claims.List() {
 		if !kube.AwaitsNode(claim) {

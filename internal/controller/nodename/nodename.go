@@ -9,7 +9,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
@@ -20,25 +19,19 @@ import (
 	"local-path-provisioner/internal/kube"
 )
 
-const indexClaim = "claim"
-
 // Selector gives claims their selected node.
 type Selector struct {
 	Client kubernetes.Interface
 	Cache  *kube.Cache
-	Log    logrus.FieldLogger
+	// Run starts Pods.
+	Pods *kube.PendingPods
+	Log  logrus.FieldLogger
 }
 
 // Run works until ctx ends.
 func (s Selector) Run(ctx context.Context) {
-	informer := coreinformers.NewFilteredPodInformer(s.Client, metav1.NamespaceAll, 0, cache.Indexers{indexClaim: kube.IndexBy(kube.ClaimsOf)},
-		func(options *metav1.ListOptions) { options.FieldSelector = kube.PendingOnANode })
-	pods := kube.Watch(s.Log, informer, func(pod *corev1.Pod) *corev1.Pod {
-		pod.Annotations, pod.Status, pod.Spec = nil, corev1.PodStatus{}, corev1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}
-		return pod
-	})
 	claims, handedBack := queue.New(s.Log), queue.Backoff[string]()
-	pods.OnChange(func(change kube.Change[*corev1.Pod]) {
+	s.Pods.OnChange(func(change kube.Change[*corev1.Pod]) {
 		if change.Old == nil || change.Old.UID != change.Object.UID {
 			for _, key := range kube.ClaimsOf(change.Object) {
 				claims.Add(key)
@@ -57,17 +50,15 @@ func (s Selector) Run(ctx context.Context) {
 		}
 	})
 	s.Cache.Classes.OnChange(func(kube.Change[*storagev1.StorageClass]) {
-		for _, key := range informer.GetIndexer().ListIndexFuncValues(indexClaim) {
+		for _, key := range s.Pods.Claims() {
 			claims.Add(key)
 		}
 	})
-	_ = kube.Start(ctx, informer) // It fails only when ctx ends, and so does the queue.
-	claims.Run(ctx, 1, func(ctx context.Context, key string) error {
-		return s.selectNode(ctx, key, pods.ByIndex(indexClaim, key))
-	})
+	_ = kube.Start(ctx, s.Pods.Informer) // It fails only when ctx ends, and so does the queue.
+	claims.Run(ctx, 1, s.selectNode)
 }
 
-func (s Selector) selectNode(ctx context.Context, key string, users []*corev1.Pod) error {
+func (s Selector) selectNode(ctx context.Context, key string) error {
 	claim, ok := s.Cache.Claims.Get(key)
 	if !ok || !kube.AwaitsNode(claim) {
 		return nil
@@ -76,8 +67,8 @@ func (s Selector) selectNode(ctx context.Context, key string, users []*corev1.Po
 		return nil
 	}
 	var first *corev1.Pod
-	for _, pod := range users {
-		if pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && (first == nil || pod.CreationTimestamp.Before(&first.CreationTimestamp)) {
+	for _, pod := range s.Pods.Users(key) {
+		if pod.Spec.NodeName != "" && (first == nil || pod.CreationTimestamp.Before(&first.CreationTimestamp)) {
 			first = pod
 		}
 	}

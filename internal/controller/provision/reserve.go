@@ -6,8 +6,12 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
@@ -24,6 +28,8 @@ type Reserver struct {
 	Reservations *reservation.Store
 	Placer       *placement.Placer
 	Runner       task.Runner
+	// Pods is nil unless pods are watched.
+	Pods *kube.PendingPods
 }
 
 // Reserve returns the directory that an earlier try gave the claim, or else chooses and reserves one.
@@ -47,7 +53,8 @@ func (r Reserver) Reserve(ctx context.Context, req Request) (volume.Reservation,
 		return volume.Reservation{}, err
 	}
 
-	request := placement.Request{Sites: r.narrow(req, sites), Shared: req.shared(), Bytes: req.PVOptions.Capacity.Value(), Choices: req.Class.Choices}
+	request := placement.Request{Sites: r.narrow(req, sites), Shared: req.shared(), PV: pv, Bytes: req.PVOptions.Capacity.Value(), Choices: req.Class.Choices}
+	request.With = r.podsOtherVolumes(ctx, req)
 	choice, err := r.Placer.Place(ctx, request)
 	if _, full := errors.AsType[*placement.NoSpaceError](err); full && !req.shared() {
 		err = req.reschedule(err)
@@ -64,6 +71,29 @@ func (r Reserver) Reserve(ctx context.Context, req Request) (volume.Reservation,
 		return res, err
 	}
 	return r.confirm(ctx, res)
+}
+
+// podsOtherVolumes returns the volumes of the same class that the pods of a claim are still to get, if they all need room on its node.
+func (r Reserver) podsOtherVolumes(ctx context.Context, req Request) (others []volume.Volume) {
+	if r.Pods == nil || !req.Class.RequireRoom || !req.Class.WaitsForPod() || req.Selected == nil || req.shared() {
+		return nil
+	}
+	// If the pods cannot be had, each claim is placed by itself.
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	cache.WaitForCacheSync(ctx.Done(), r.Pods.Informer.HasSynced)
+	own, keys := cache.MetaObjectToName(req.Claim).String(), sets.New[string]()
+	for _, pod := range r.Pods.Users(own) {
+		keys.Insert(kube.ClaimsOf(pod)...)
+	}
+	for key := range keys.Delete(own) {
+		claim, ok := r.Cache.Claims.Get(key)
+		if ok && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil && util.GetPersistentVolumeClaimClass(claim) == req.Class.Name {
+			bytes, _ := volume.Bytes(*claim.Spec.Resources.Requests.Storage())
+			others = append(others, volume.Volume{PV: volume.PVName(claim), Bytes: bytes})
+		}
+	}
+	return others
 }
 
 // confirm reserves the directory under the other names that its base path may have. That can take a pod, which placement cannot wait for.

@@ -19,6 +19,9 @@ import (
 // Store owns the reservations, and has one method for each change of phase. It asks package ownership under its
 // own lock, so that an answer and what follows from it are one step. It is safe for use by many goroutines.
 type Store struct {
+	// Freed, if set, hears of each reservation that ends without a PV.
+	Freed func(volume.Volume)
+
 	mu    sync.Mutex
 	state ownership.State
 	// locked are the PVs that someone works on, and bound those that this controller has seen Bound.
@@ -154,8 +157,12 @@ func (s *Store) BeginRollback(res volume.Reservation) { s.set(res.Volume, volume
 // Forget frees the directory.
 func (s *Store) Forget(pv string) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	res, reserved := s.state.Reserved[pv]
 	delete(s.state.Reserved, pv)
+	s.mu.Unlock()
+	if reserved && s.Freed != nil {
+		s.Freed(res.Volume)
+	}
 }
 
 // set does nothing once the PV is stored.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -32,16 +32,16 @@ var errMountChanged = errors.New("the mount of its base path has changed")
 // Whatever touches a disk runs on a goroutine of its own, so that one which hangs holds up no other.
 type disks struct {
 	hostRoot string
-	mounted  map[string]func() (fstree.FileID, error)
+	mounted  map[string]*atomic.Pointer[fstree.FileID]
 	// changed gets a base that no longer is what the node has.
 	changed       chan string
 	checks, looks singleflight.Group
 }
 
 func newDisks(hostRoot string, bases []string) *disks {
-	d := &disks{hostRoot: hostRoot, mounted: map[string]func() (fstree.FileID, error){}, changed: make(chan string, 1)}
+	d := &disks{hostRoot: hostRoot, mounted: map[string]*atomic.Pointer[fstree.FileID]{}, changed: make(chan string, 1)}
 	for _, base := range bases {
-		d.mounted[base] = sync.OnceValues(func() (fstree.FileID, error) { return identify("/", base) })
+		d.mounted[base] = &atomic.Pointer[fstree.FileID]{}
 	}
 	return d
 }
@@ -61,15 +61,18 @@ func (d *disks) check(base string) error {
 	if !ok {
 		return fmt.Errorf("the resident helper has not mounted %q", base)
 	}
-	ours, err := mounted()
-	if err != nil {
-		return fmt.Errorf("base path %q: %w", base, err)
+	if mounted.Load() == nil {
+		ours, err := identify("/", base)
+		if err != nil {
+			return fmt.Errorf("base path %q: %w", base, err)
+		}
+		mounted.CompareAndSwap(nil, &ours)
 	}
 	theirs, err := identify(d.hostRoot, base)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("base path %q: %w", base, err)
 	}
-	if err == nil && theirs == ours {
+	if err == nil && theirs == *mounted.Load() {
 		return nil
 	}
 	select {

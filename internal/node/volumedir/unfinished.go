@@ -74,7 +74,10 @@ func ListUnfinished(base string, after time.Time) (found []wire.Unfinished, err 
 			continue
 		}
 		var u wire.Unfinished
-		_ = json.Unmarshal(content, &u) // Its writer was killed, and so made no directory.
+		// A file that is not whole is being written, or its writer was killed and so made no directory.
+		if json.Unmarshal(content, &u) != nil && time.Since(info.ModTime()) < time.Minute {
+			continue
+		}
 		u.Base, u.ID = base, id
 		found = append(found, u)
 	}

@@ -29,8 +29,11 @@ type Allocations interface {
 type Request struct {
 	Sites  []Site
 	Shared bool
+	PV     string
 	Bytes  int64
 	volume.Choices
+	// With are the volumes, by PV and Bytes, that the same pod is still to get. It is for a request with one site, and RequireRoom.
+	With []volume.Volume
 }
 
 // NoSpaceError says that a request fits nowhere.
@@ -53,13 +56,21 @@ type Placer struct {
 	// mu makes counting the free space and allocating it one step.
 	mu sync.Mutex
 	// growing holds the new sizes of volumes whose PVs may not show them yet.
-	growing map[string]int64
+	growing map[string]growth
+	// promised has the places that are kept for claims, by their PVs' names, and tooTight the most that a node says it can take.
+	promised map[string]*volume.Volume
+	tooTight map[string]*int64
+}
+
+type growth struct {
+	volume volume.Volume
+	bytes  int64
 }
 
 // New returns a placer that learns of free space through the runner.
 func New(allocations Allocations, runner task.Runner, log logrus.FieldLogger) *Placer {
 	return &Placer{
-		allocations: allocations, log: log, growing: map[string]int64{},
+		allocations: allocations, log: log, growing: map[string]growth{}, promised: map[string]*volume.Volume{}, tooTight: map[string]*int64{},
 		prober: prober{runner: runner, probing: map[string]*sync.Mutex{}, stats: map[string]diskStats{}},
 	}
 }
@@ -83,6 +94,9 @@ func (p *Placer) Place(ctx context.Context, r Request) (Choice, error) {
 		p.mu.Lock()
 		best := p.best(r, sites, stats)
 		if refusal = best.refusal(r); refusal == nil {
+			refusal = p.keepRoom(r, best, stats)
+		}
+		if refusal == nil {
 			if best.unknown != nil {
 				p.log.WithError(best.unknown).Warn("Choosing the base path with the fewest bytes allocated")
 			}
@@ -105,7 +119,7 @@ func (p *Placer) Grow(ctx context.Context, v volume.Volume, node *corev1.Node, b
 	if err := p.best(r, sites, stats).refusal(r); err != nil {
 		return err
 	}
-	p.growing[v.PV] = bytes
+	p.growing[v.PV] = growth{v.On(node), bytes}
 	return nil
 }
 
@@ -113,7 +127,20 @@ func (p *Placer) Grow(ctx context.Context, v volume.Volume, node *corev1.Node, b
 func (p *Placer) Settle(pv string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(p.growing, pv)
+	if grown, ok := p.growing[pv]; ok {
+		delete(p.growing, pv)
+		p.Freed(grown.volume)
+	}
+}
+
+// Freed tells the listener that an allocation has ended which no PV showed.
+func (p *Placer) Freed(v volume.Volume) { p.prober.announce(keyOf(v), false) }
+
+func keyOf(v volume.Volume) string {
+	if v.Shared {
+		return ""
+	}
+	return v.Node.Name
 }
 
 // Forget drops what is known of a node's disks.
@@ -137,6 +164,20 @@ func (p *Placer) allocated(site Site, shared bool) (stored, coming []volume.Volu
 		return p.allocations.Allocated(nil)
 	}
 	return p.allocations.Allocated(site.Node)
+}
+
+// counted returns all that takes a site's space from a request, with the sizes that it will have. It needs the lock.
+func (p *Placer) counted(site Site, r Request) []volume.Volume {
+	volumes := slices.Concat(p.allocated(site, r.Shared))
+	for i, v := range volumes {
+		volumes[i].Bytes = max(v.Bytes, p.growing[v.PV].bytes)
+	}
+	for pv, v := range p.promised {
+		if pv != r.PV && keyOf(*v) == site.key(r.Shared) && !has(volumes, pv) {
+			volumes = append(volumes, *v)
+		}
+	}
+	return volumes
 }
 
 func (p *Placer) lookAt(ctx context.Context, sites []Site, shared bool) []diskStats {
@@ -178,10 +219,7 @@ type option struct {
 func (p *Placer) best(r Request, sites []Site, stats []diskStats) option {
 	var options []option
 	for i, site := range sites {
-		volumes := slices.Concat(p.allocated(site, r.Shared))
-		for j, v := range volumes {
-			volumes[j].Bytes = max(v.Bytes, p.growing[v.PV])
-		}
+		volumes := p.counted(site, r)
 		for _, base := range site.Bases {
 			report := stats[i].bases[base]
 			o := option{site: site, base: base, unknown: stats[i].err, missing: r.RequireBase && report.Missing}

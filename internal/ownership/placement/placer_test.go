@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -134,4 +136,39 @@ func TestOvercommittedDisksAreRankedByRealSpace(t *testing.T) {
 			t.Errorf("%+v does not beat %+v", ranked[i], worse)
 		}
 	}
+}
+
+func TestPodsVolumesArePlacedAllOrNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, site := &disks{}, Site{Node: kubetest.Node("n", "n"), Bases: []string{"/a"}}
+		placer := New(node, node, kubetest.Log())
+		place := func(pv string, bytes int64, with ...volume.Volume) error {
+			choice, err := placer.Place(t.Context(), Request{Sites: []Site{site}, PV: pv, Bytes: bytes, With: with, Choices: volume.Choices{RequireRoom: true}})
+			if err == nil {
+				node.coming = append(node.coming, volume.Volume{PV: pv, Base: choice.Base, Bytes: bytes})
+				choice.Done()
+			}
+			return err
+		}
+		wantRoom := func(want int64) {
+			t.Helper()
+			if room, _ := placer.Room(site, volume.Choices{}); room.Bytes != want {
+				t.Errorf("the node offers %d, want %d", room.Bytes, want)
+			}
+		}
+		if _, full := errors.AsType[*NoSpaceError](place("log", 300, volume.Volume{PV: "data", Bytes: 800})); !full {
+			t.Fatal("one of two claims that do not fit together was placed")
+		}
+		wantRoom(799)
+		time.Sleep(keptFor + time.Second)
+		wantRoom(1000)
+
+		if err := place("log", 300, volume.Volume{PV: "data", Bytes: 600}); err != nil || place("another", 200) == nil {
+			t.Fatalf("want the first claim placed, and the second's room kept: %v", err)
+		}
+		if err := place("data", 600, volume.Volume{PV: "log", Bytes: 300}); err != nil {
+			t.Error(err)
+		}
+		wantRoom(100)
+	})
 }

@@ -1,7 +1,9 @@
 package placement
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -18,7 +20,7 @@ type Room struct {
 	Bytes int64
 	// Allocated changes with each volume that comes, grows or goes.
 	Allocated float64
-	// Outdated says that a volume has gone whose files that look counted as used.
+	// Outdated says that a volume has gone whose files that look counted as used, or that a disk could not be read.
 	Outdated bool
 }
 
@@ -36,18 +38,31 @@ func (p *Placer) Room(site Site, choices volume.Choices) (Room, bool) {
 	if best := p.best(r, []Site{site}, []diskStats{seen}); best.unknown == nil && !best.missing {
 		room.Bytes = int64(min(max(best.available, 0), math.MaxInt64/2))
 	}
-	there := sets.New[string]()
-	for _, v := range slices.Concat(p.allocated(site, r.Shared)) {
-		there.Insert(v.PV)
-		room.Allocated += float64(max(v.Bytes, p.growing[v.PV]))
+	if most := p.tooTight[site.nodeName()]; most != nil {
+		room.Bytes = min(room.Bytes, *most)
 	}
-	room.Outdated = !there.HasAll(seen.filled...)
+	there := sets.New[string]()
+	for _, v := range p.counted(site, r) {
+		there.Insert(v.PV)
+		room.Allocated += float64(v.Bytes)
+	}
+	room.Outdated = !there.HasAll(seen.filled...) || seen.unreadable(site) != nil
 	return room, true
 }
 
 // Measure looks at a site's disks now.
 func (p *Placer) Measure(ctx context.Context, site Site) error {
-	return p.look(ctx, site, site.Node == nil, time.Now()).err
+	seen := p.look(ctx, site, site.Node == nil, time.Now())
+	return cmp.Or(seen.err, seen.unreadable(site))
+}
+
+func (s diskStats) unreadable(site Site) error {
+	for _, base := range site.Bases {
+		if cause := s.bases[base].Error; cause != "" {
+			return fmt.Errorf("cannot learn the free space of %s: %s", base, cause)
+		}
+	}
+	return nil
 }
 
 // Surveyed takes what a survey of a node, or of the shared filesystems for "", that began at a time has found.
@@ -64,11 +79,7 @@ func (p *Placer) Listen(listen func(node string, refused bool)) {
 
 // Free returns the free bytes of a volume's disk if a recent look has shown them, and else nil.
 func (p *Placer) Free(v volume.Volume) *int64 {
-	node := v.Node.Name
-	if v.Shared {
-		node = ""
-	}
-	seen, fresh := p.prober.since(node, time.Now().Add(-statsLife))
+	seen, fresh := p.prober.since(keyOf(v), time.Now().Add(-statsLife))
 	if base := seen.bases[v.Root()]; fresh && base.TotalBytes > 0 {
 		return &base.FreeBytes
 	}

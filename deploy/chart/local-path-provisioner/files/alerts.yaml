@@ -8,6 +8,20 @@ groups:
         annotations:
           summary: A claim has waited {{ $value | humanizeDuration }} for its volume.
           description: The events of the Pending claim give the cause.
+      # The controller never gets a claim whose pod is not scheduled, so this reads kube-state-metrics.
+      - alert: LocalPathPodWaitsForClaim
+        expr: >-
+          max by (namespace, pod, persistentvolumeclaim) (kube_pod_spec_volumes_persistentvolumeclaims_info)
+          and on (namespace, pod) kube_pod_status_phase{phase="Pending"} == 1
+          and on (namespace, persistentvolumeclaim) kube_persistentvolumeclaim_status_phase{phase="Pending"} == 1
+          and on (namespace, persistentvolumeclaim) (
+            kube_persistentvolumeclaim_info and on (storageclass) kube_storageclass_info{provisioner=~"rancher.io/local-path"}
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pod {{ $labels.namespace }}/{{ $labels.pod }} has no volume for its claim {{ $labels.persistentvolumeclaim }}.
+          description: The events of the pod and of the claim give the cause.
       - alert: LocalPathDeletionStuck
         expr: max by (job) (local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="delete"}) > 1800
         for: 5m

@@ -50,7 +50,8 @@ metadata:
   labels:
     {{- merge (dict) ($metrics.alerts.labels | default dict) $labels | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | replace "local-path-provisioner-metrics" $name | trim | nindent 2 }}
+  {{- $provisioners := printf "%s|%s" (include "local-path.provisioner" .) (include "local-path.driver" .) }}
+  {{- .Files.Get "files/alerts.yaml" | replace "local-path-provisioner-metrics" $name | replace "rancher.io/local-path" $provisioners | trim | nindent 2 }}
 {{- end }}
 
 {{- if ($metrics.dashboard).enabled }}

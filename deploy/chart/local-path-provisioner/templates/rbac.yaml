@@ -45,7 +45,7 @@ rules:
     verbs: [patch]
   {{- end }}
   {{- if .Values.watchPods }}
-  # For pods with spec.nodeName.
+  # For pods with spec.nodeName or several claims.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

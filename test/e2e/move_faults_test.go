@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -130,7 +131,6 @@ func (m *heldMove) surviveInEachStep(fault func(move.Phase)) {
 	m.wantOnly(m.to, m.from)
 }
 
-// The switch takes no time in which it could be held. The unit tests end the controller at each of its writes.
 func TestMoveSurvivesAKillInEachStep(t *testing.T) {
 	for _, victim := range []string{"controller", "move", "send"} {
 		t.Run(victim, func(t *testing.T) {
@@ -171,6 +171,32 @@ func TestMoveSurvivesAPowerCutInEachStep(t *testing.T) {
 				}
 				m.PowerOn(kit.Node2)
 			})
+		})
+	}
+}
+
+// No helper runs in the switch. It is held at its worst moment, and the unit tests end the controller at each of its other writes.
+func TestMoveSurvivesFaultsWhileItsClaimHasNoPV(t *testing.T) {
+	if testing.Short() {
+		t.Skip("not a short test")
+	}
+	for name, nodes := range map[string][2]string{"source": {kit.Node2, kit.Node1}, "target": {kit.Node1, kit.Node2}} {
+		t.Run(name, func(t *testing.T) {
+			m := beginHeldMove(kit.Exclusive(t), nodes[0], nodes[1])
+			admitPVsOnlyIf(m.Env, m.pv.Name, fmt.Sprintf("request.dryRun || object.metadata.name != '%s' || "+
+				"!object.spec.nodeAffinity.required.nodeSelectorTerms[0].matchExpressions.exists(e, has(e.values) && '%s' in e.values)", m.pv.Name, m.to), "not yet")
+			m.releaseAll()
+			m.AwaitEvent("db", "MoveDelayed", "not yet")
+			m.AwaitPVGone(m.pv.Name)
+			// It is too late for that.
+			adminWant(m.Env, 0, moveArgs(m.Env, "db", "--cancel", "--no-wait"))
+			m.KillController()
+			m.PowerOff(kit.Node2)
+			m.StartController()
+			m.Kubectl("delete", "validatingadmissionpolicybinding", m.pv.Name)
+			m.AwaitBound("db")
+			m.PowerOn(kit.Node2)
+			m.wantOnly(m.to, m.from)
 		})
 	}
 }

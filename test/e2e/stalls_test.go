@@ -37,8 +37,8 @@ func TestVolumeAttributesClassIsRefused(t *testing.T) {
 	wantNoVolumes(e, e.Base)
 }
 
-// refusePVs has an admission policy refuse the PVs of a class.
-func refusePVs(e *kit.Env, class string) {
+// admitPVsOnlyIf applies an admission policy and its binding, which have the same name.
+func admitPVsOnlyIf(e *kit.Env, name, expression, message string) {
 	e.T.Helper()
 	e.Needs("ValidatingAdmissionPolicy", "1.30").Apply(e.Decode(fmt.Sprintf(`
 apiVersion: admissionregistration.k8s.io/v1
@@ -47,13 +47,19 @@ metadata: {name: %[1]s}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumes]}]
-  validations: [{expression: "!has(object.spec.storageClassName) || object.spec.storageClassName != '%[1]s'", message: not this class}]
+  validations: [{expression: %[2]q, message: %[3]s}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: %[1]s}
 spec: {policyName: %[1]s, validationActions: [Deny]}
-`, class))...)
+`, name, expression, message))...)
+}
+
+// refusePVs has an admission policy refuse the PVs of a class.
+func refusePVs(e *kit.Env, class string) {
+	e.T.Helper()
+	admitPVsOnlyIf(e, class, "!has(object.spec.storageClassName) || object.spec.storageClassName != '"+class+"'", "not this class")
 	pv := e.PVs()[0]
 	pv.ObjectMeta, pv.Spec.StorageClassName = metav1.ObjectMeta{Name: e.Unique("pv")}, class
 	e.Await("the policy to be in force", func() error {

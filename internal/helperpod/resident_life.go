@@ -339,7 +339,7 @@ func (r *residents) introduce(ctx context.Context, pod *Helper, ours string) (ke
 	return key, err
 }
 
-// review removes a helper that is outdated or no longer wanted, once its work has ended.
+// review gives a helper the marks to remove, and removes one that is outdated or no longer wanted, once its work has ended.
 func (r *residents) review(ctx context.Context, n *resident, pod *Helper) error {
 	bases := r.basesOf(n.node)
 	r.mu.Lock()
@@ -351,6 +351,9 @@ func (r *residents) review(ctx context.Context, n *resident, pod *Helper) error 
 		}
 	}
 	r.mu.Lock()
+	for _, mark := range r.finished {
+		r.askToUnmark(ctx, l, mark)
+	}
 	idleIn := r.Idle - time.Since(n.lastWork)
 	outdated, unwanted := r.Wanted && r.outdated(n), !r.Wanted || r.Idle > 0 && idleIn <= 0
 	// The marks of creates that are under way can only be removed by a helper.

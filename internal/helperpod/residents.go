@@ -59,8 +59,8 @@ type residents struct {
 	mu     sync.Mutex
 	nodes  map[string]*resident
 	latest ResidentPlan
-	// finished has the IDs of the marks that are done with, and may still be on a disk.
-	finished sets.Set[string]
+	// finished is by ID.
+	finished map[string]*finishedMark
 }
 
 // resident is what is known of one node's helper.
@@ -94,7 +94,7 @@ type resident struct {
 func (c *Client) KeepResidents(options ResidentOptions) {
 	c.residents = &residents{
 		ResidentOptions: options, install: c.install, config: c.config, store: c.Store, pods: c.pods, changes: &c.changes,
-		identity: sync.OnceValues(wire.NewIdentity), port: wire.ResidentPort, nodes: map[string]*resident{}, finished: sets.New[string](),
+		identity: sync.OnceValues(wire.NewIdentity), port: wire.ResidentPort, nodes: map[string]*resident{}, finished: map[string]*finishedMark{},
 		queue: workqueue.NewTypedDelayingQueue[string](),
 	}
 }

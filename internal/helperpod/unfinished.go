@@ -3,6 +3,7 @@ package helperpod
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
@@ -72,7 +73,7 @@ func (r *residents) found(ctx context.Context, l *link, marks []wire.Unfinished)
 		v := described.Volume
 		switch {
 		case u.Task == "" || r.isFinished(u.ID):
-			r.unmark(ctx, marked{u, l.node}, false)
+			r.unmark(ctx, marked{u, l.node}, v.Shared)
 		case u.Provisioner != r.install.Provisioner || described.Action != task.Create || described.Subject != v.PV || v.Base != u.Base:
 		case slices.ContainsFunc(r.Cache.Nodes.List(), func(node *corev1.Node) bool { return string(node.UID) == u.NodeUID }):
 			r.remember(l, &u)
@@ -94,10 +95,20 @@ func (r *residents) finish(ctx context.Context, v volume.Volume) {
 func (r *residents) isFinished(id string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.finished.Has(id)
+	return r.finished[id] != nil
 }
 
-// unmark does not wait, since the disk may hang. A mark that stays is removed when a helper next lists it.
+// finishedMark is a mark that is done with, and may still be on a disk.
+type finishedMark struct {
+	marked
+	// shared says that any helper with its base path can remove it.
+	shared bool
+	// askedBy is the connection that last tried, at askedAt.
+	askedBy *link
+	askedAt time.Time
+}
+
+// unmark has a mark removed now or, if no helper can do that, at the next review of one that can.
 func (r *residents) unmark(ctx context.Context, m marked, shared bool) {
 	l := r.linkOf(m.node)
 	if l == nil && shared {
@@ -105,9 +116,26 @@ func (r *residents) unmark(ctx context.Context, m marked, shared bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.finished.Insert(m.ID); l == nil || ctx.Err() != nil {
+	if r.finished[m.ID] == nil {
+		r.finished[m.ID] = &finishedMark{marked: m, shared: shared}
+	}
+	r.askToUnmark(ctx, l, r.finished[m.ID])
+	if l == nil {
+		// A connection may have been made meanwhile.
+		r.queue.Add(m.node)
+	}
+}
+
+// askToUnmark does not wait, since the disk may hang. It needs the lock.
+func (r *residents) askToUnmark(ctx context.Context, l *link, m *finishedMark) {
+	if !l.up() || ctx.Err() != nil || !slices.Contains(l.Bases, m.Base) || l.node != m.node && !m.shared {
 		return
 	}
+	if wait := askAgainAfter - time.Since(m.askedAt); m.askedBy == l && wait > 0 {
+		r.queue.AddAfter(l.node, wait)
+		return
+	}
+	m.askedBy, m.askedAt = l, time.Now()
 	n := r.node(l.node)
 	n.unmarking++
 	go func() {
@@ -115,7 +143,9 @@ func (r *residents) unmark(ctx context.Context, m marked, shared bool) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if err == nil {
-			r.finished.Delete(m.ID)
+			delete(r.finished, m.ID)
+		} else {
+			r.queue.Add(n.node)
 		}
 		n.unmarking--
 		r.lookAgainIfLeaving(n)

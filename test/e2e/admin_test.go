@@ -230,6 +230,7 @@ func TestDoctorPassesAGoodInstallAndLeavesNothing(t *testing.T) {
 }
 
 func TestDoctorNamesWhatIsBrokenAndItsFix(t *testing.T) {
+	t.Parallel()
 	noPVDelete := kit.Edit(func(role *rbacv1.ClusterRole) {
 		for i, rule := range role.Rules {
 			role.Rules[i].Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool { return verb == "delete" })

@@ -172,6 +172,7 @@ func TestSourceOfARunningCopyIsNoOrphanAndFailsTheCopyIfItVanishes(t *testing.T)
 }
 
 func TestCopyThatLostItsHelperStartsOverAndIsNotInherited(t *testing.T) {
+	t.Parallel()
 	for _, next := range []string{"the same clone", "a plain claim"} {
 		t.Run(next, func(t *testing.T) {
 			e := kit.Parallel(t).Install(kit.WithoutLeaderElection())

@@ -173,6 +173,7 @@ func TestSymlinkOnTheWayIsRefusedUnderAnyScript(t *testing.T) {
 }
 
 func TestRemovalGoesDeepAndStopsAtMounts(t *testing.T) {
+	t.Parallel()
 	for name, image := range map[string]string{"our image": "", "busybox": kit.Busybox} {
 		t.Run(name, func(t *testing.T) {
 			e := kit.Parallel(t).Install(kit.WithEnv("HELPER_IMAGE", image))

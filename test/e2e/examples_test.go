@@ -104,6 +104,7 @@ var exampleRuns = map[string]func(x exampleRun){
 }
 
 func TestExamples(t *testing.T) {
+	t.Parallel()
 	entries, err := os.ReadDir(kit.Path("examples"))
 	if err != nil {
 		t.Fatal(err)

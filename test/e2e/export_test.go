@@ -69,6 +69,7 @@ func TestImportTakesAnyTarAndLeavesNothingOfABadOne(t *testing.T) {
 }
 
 func TestInterruptedImportMakesNoClaimAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			e, work := kit.Parallel(t).Install(), t.TempDir()

@@ -68,6 +68,7 @@ func TestPackagedChartInstallsTestsUpgradesAndUninstalls(t *testing.T) {
 }
 
 func TestChartUpgradesAnEarlierRelease(t *testing.T) {
+	t.Parallel()
 	for _, reuse := range []string{"--reuse-values", "--reset-then-reuse-values"} {
 		t.Run(reuse, func(t *testing.T) {
 			e := kit.Parallel(t)

@@ -33,6 +33,7 @@ func raceForSubpath(e *kit.Env, subPath string) {
 }
 
 func TestSubpathsAreMadeBeforePodsRaceForThem(t *testing.T) {
+	t.Parallel()
 	deep := strings.Repeat("d/", 499) + "d"
 	for name, setup := range map[string]kit.Option{
 		"by the default setup": kit.WithEnv("LOG_FORMAT", "text"),

@@ -38,6 +38,7 @@ func deleteAndAwaitWiped(e *kit.Env, node string, pv *corev1.PersistentVolume) {
 }
 
 func TestNarrowInstallsNeedOnlyOurImage(t *testing.T) {
+	t.Parallel()
 	noMountPath := kit.Edit(func(d *appsv1.Deployment) {
 		container := &d.Spec.Template.Spec.Containers[0]
 		container.Env = slices.DeleteFunc(container.Env, func(v corev1.EnvVar) bool { return v.Name == "CONFIG_MOUNT_PATH" })

@@ -12,6 +12,7 @@ import (
 )
 
 func TestRequiredBasePathIsNeverMade(t *testing.T) {
+	t.Parallel()
 	for name, blind := range map[string]bool{"reading the kubelet's events": false, "without that right": true} {
 		t.Run(name, func(t *testing.T) {
 			e := kit.Parallel(t)

@@ -132,6 +132,7 @@ func (m *heldMove) surviveInEachStep(fault func(move.Phase)) {
 }
 
 func TestMoveSurvivesAKillInEachStep(t *testing.T) {
+	t.Parallel()
 	for _, victim := range []string{"controller", "move", "send"} {
 		t.Run(victim, func(t *testing.T) {
 			if testing.Short() && victim == "move" {
@@ -202,6 +203,7 @@ func TestMoveSurvivesFaultsWhileItsClaimHasNoPV(t *testing.T) {
 }
 
 func TestMoveIsCancelledInEachStep(t *testing.T) {
+	t.Parallel()
 	for i, last := range heldPhases {
 		t.Run(string(last), func(t *testing.T) {
 			if testing.Short() && last != move.LastPass {

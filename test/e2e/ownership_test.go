@@ -20,6 +20,7 @@ func metadataFile(base string, pv *corev1.PersistentVolume) string {
 }
 
 func TestMetadataFileDescribesItsVolumeAndGoesWithIt(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string][]kit.Option{
 		"default scripts": nil,
 		"other scripts":   {kit.WithEnv("HELPER_IMAGE", kit.Busybox), kit.WithConfig("setup", `mkdir "$VOL_DIR"`), kit.WithConfig("teardown", `rm -r "${VOL_DIR%/*}"`)},
@@ -67,6 +68,7 @@ func TestPlainClaimTakesOneContainer(t *testing.T) {
 }
 
 func TestRetainedVolumeIsKeptUnderAnotherNameOfItsBase(t *testing.T) {
+	t.Parallel()
 	for name, link := range map[string]string{
 		"symlink":                 `mv "$1" "$2" && ln -s "$2" "$1"`,
 		"bind mount, no metadata": `rm -rf "$1/` + metadataDir + `" && mkdir "$2" && mount --bind "$1" "$2"`,
@@ -100,6 +102,7 @@ func TestRetainedVolumeIsKeptUnderAnotherNameOfItsBase(t *testing.T) {
 }
 
 func TestTeardownThatStartsLateLeavesTheNextVolumeAlone(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string][]kit.Option{
 		"default scripts": nil,
 		"another image":   {kit.WithEnv("HELPER_IMAGE", kit.Busybox)},

@@ -14,6 +14,7 @@ import (
 )
 
 func TestClaimsGoToTheDiskWithRoom(t *testing.T) {
+	t.Parallel()
 	for name, atOnce := range map[string]bool{"one by one": false, "at once": true} {
 		t.Run(name, func(t *testing.T) {
 			e := kit.Parallel(t)

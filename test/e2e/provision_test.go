@@ -14,6 +14,7 @@ import (
 )
 
 func TestClaimsMadeAtOnceEachRunTheirOwnSetup(t *testing.T) {
+	t.Parallel()
 	for _, count := range []int{3, 30} {
 		t.Run(fmt.Sprint(count), func(t *testing.T) {
 			e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+`echo "$VOL_DIR" >"$VOL_DIR/setup-ran"`))

@@ -98,6 +98,7 @@ func TestResidentTakesNoWorkFromAnotherPod(t *testing.T) {
 }
 
 func TestHelperModeIsSwitchedWithWorkInFlight(t *testing.T) {
+	t.Parallel()
 	for from, to := range map[string]string{"pod": "resident", "resident": "pod"} {
 		t.Run(from+" to "+to, func(t *testing.T) {
 			const counted = `echo ran >>"$VOL_BASE/.${0##*/}-${VOL_DIR##*_}"` + "\n"
@@ -256,29 +257,48 @@ func TestDirectoryOfALostResidentIsRolledBackAfterItsClaimIsServedElsewhere(t *t
 	}
 }
 
-func TestResidentFallsBackWithOneEvent(t *testing.T) {
-	wantOne := func(e *kit.Env, text string, claims ...string) {
-		e.T.Helper()
-		e.AwaitEvent(claims[0], "Warning HelperFallback", text)
-		for _, claim := range claims[1:] {
-			wantNoEvent(e, claim, "HelperFallback")
-		}
+func TestMarkOfACreateThatEndsWithoutItsResidentIsRemovedByTheNext(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithResident(), kit.WithEnv("HELPER_IMAGE", kit.Busybox), kit.WithConfig("setup", "mkdir \"$VOL_DIR\"\n"+gateLine))
+	awaitFile(e, usualDir(e, e.CreateClaim("db", kit.On(kit.Node2))))
+	e.Kubectl("-n", e.System, "create", "quota", "no-pods", "--hard=pods=0")
+	e.Kubectl("-n", e.System, "wait", "quota/no-pods", "--for=jsonpath={.status.hard.pods}=0")
+	e.Kubectl("-n", e.System, "delete", "pod", "-l", kit.ResidentLabel)
+	openGate(e, kit.Node2)
+	e.AwaitBound("db")
+	if marks := e.Marks(); len(marks) != 1 {
+		t.Fatalf("the marks are %q; want one", marks)
 	}
+	e.Kubectl("-n", e.System, "delete", "quota", "no-pods")
+	e.AwaitNoHelpers()
+}
+
+// wantOneFallback checks that the first claim, and no other, is told of the fallback.
+func wantOneFallback(e *kit.Env, text string, claims ...string) {
+	e.T.Helper()
+	e.AwaitEvent(claims[0], "Warning HelperFallback", text)
+	for _, claim := range claims[1:] {
+		wantNoEvent(e, claim, "HelperFallback")
+	}
+}
+
+func TestResidentThatCannotStartFallsBackWithOneEvent(t *testing.T) {
+	e := kit.Exclusive(t).Install(kit.WithResident())
+	e.OnNode(kit.Node2, "mount --make-private /")
+	defer e.OnNode(kit.Node2, "mount --make-shared /")
+	e.Provision("first", kit.Node2)
+	e.Provision("second", kit.Node2)
+	wantOneFallback(e, "not a shared mount", "first", "second")
+	adminWant(e, 0, []string{"doctor", "--node", kit.Node2}, "each operation gets a helper pod", "not a shared mount")
+}
+
+func TestResidentFallsBackWithOneEvent(t *testing.T) {
+	t.Parallel()
 	t.Run("cannot do it", func(t *testing.T) {
 		e := kit.Parallel(t).Install(kit.WithResident(), kit.WithEnv("HELPER_IMAGE", kit.Busybox))
 		e.Provision("first", kit.Node2)
 		deleteVolume(e, kit.Node2, e.Provision("second", kit.Node2))
-		wantOne(e, "the scripts run in another image", "first", "second")
+		wantOneFallback(e, "the scripts run in another image", "first", "second")
 		adminWant(e, 0, []string{"doctor", "--node", kit.Node2}, "the scripts run in another image")
-	})
-	t.Run("cannot start", func(t *testing.T) {
-		e := kit.Exclusive(t).Install(kit.WithResident())
-		e.OnNode(kit.Node2, "mount --make-private /")
-		defer e.OnNode(kit.Node2, "mount --make-shared /")
-		e.Provision("first", kit.Node2)
-		e.Provision("second", kit.Node2)
-		wantOne(e, "not a shared mount", "first", "second")
-		adminWant(e, 0, []string{"doctor", "--node", kit.Node2}, "each operation gets a helper pod", "not a shared mount")
 	})
 	t.Run("cannot be reached", func(t *testing.T) {
 		e := kit.Parallel(t).Install(kit.WithResident())
@@ -287,7 +307,7 @@ func TestResidentFallsBackWithOneEvent(t *testing.T) {
 		frozen := e.AwaitResident(kit.Node2)
 		e.Signal(frozen, "SIGSTOP")
 		e.Provision("first", kit.Node2)
-		wantOne(e, "cannot be reached", "first", "before")
+		wantOneFallback(e, "cannot be reached", "first", "before")
 		e.AwaitResident(kit.Node2, frozen)
 		e.AwaitNoHelpers()
 	})

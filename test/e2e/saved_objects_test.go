@@ -19,6 +19,7 @@ func create(e *kit.Env, saved string) {
 }
 
 func TestSavedPVAndClaimAreBoundAgainInEitherOrder(t *testing.T) {
+	t.Parallel()
 	for _, first := range []string{"claim", "PV"} {
 		t.Run(first+" first", func(t *testing.T) {
 			e := kit.Parallel(t).Install()

@@ -20,6 +20,7 @@ func helperTemplate(container corev1.Container) string {
 }
 
 func TestScriptsGetTheirVariablesAndArguments(t *testing.T) {
+	t.Parallel()
 	// Saved by a Windows editor. The kubelet would rewrite $$ and $(VOL_DIR) if the script were an argument.
 	const record = "\ufeffset -eu\r\n" +
 		`echo "$0 $* | $VOL_DIR $VOL_MODE $VOL_SIZE_BYTES $VOL_USER $VOL_GROUP $VOL_PERM" '$$ $(VOL_DIR)' >>"${VOL_DIR%/*}/calls"` + "\r\n"

@@ -179,6 +179,18 @@ func TestAFinishedCopyIsNeverEmptiedUnlessItNeverHadAPV(t *testing.T) {
 	tt.Want(t, base, "source/data", "v/data", "v/written")
 }
 
+func TestRollbackLeavesTheMetadataOfDataThatMayBeItsVolumes(t *testing.T) {
+	base := t.TempDir()
+	for _, dir := range []string{"used", "empty"} {
+		v := volumeAt(base, dir, dir)
+		v.MaybeUsed = true
+		do(t, v, "create")
+		tt.Add(t, base, "used/data")
+		do(t, v, wire.Rollback)
+	}
+	tt.Want(t, base, "used/data", fileOf("used", "used"))
+}
+
 func TestAnOrphanIsRemovedOnlyAsItWasListed(t *testing.T) {
 	host := t.TempDir()
 	base := host + "/base"

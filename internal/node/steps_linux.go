@@ -139,12 +139,17 @@ func (s step) rollback(place volumedir.Place) error {
 		remove = volumedir.Delete
 	}
 	err := s.removeWithLimit(place, remove)
-	if errors.Is(err, volumedir.ErrHoldsData) {
+	holdsData := errors.Is(err, volumedir.ErrHoldsData)
+	if holdsData {
 		err = fmt.Errorf("%q: it %w", place, err)
 	} else if !errors.Is(err, volumedir.ErrOtherVolume) {
 		return err
 	}
 	_, err = fmt.Fprintf(s.out, "%s%v\n", wire.KeptPrefix, err)
+	if holdsData && s.MaybeUsed {
+		// `restore` needs the file to bring back the same claim.
+		return err
+	}
 	return errors.Join(err, volumedir.Disown(place))
 }
 

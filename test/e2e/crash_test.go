@@ -124,15 +124,13 @@ func TestDeletedHelperLeaksNothing(t *testing.T) {
 }
 
 func TestDeletedHelperIsReplacedBeforeOtherWork(t *testing.T) {
-	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+gateLine), kit.WithEnv("HELPERS_PER_NODE", "1"))
+	const againLine = `[ ! -d "$VOL_DIR" ] || : >"$VOL_DIR/again"` + "\n"
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("setup", againLine+createLine+gateLine), kit.WithEnv("HELPERS_PER_NODE", "1"))
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	awaitFile(e, usualDir(e, claim))
 	e.CreateClaim("next", kit.On(kit.Node2))
-	deleted := e.AwaitCreator()
-	e.Kubectl("-n", e.System, "delete", "pod", deleted.Name, "--wait=false")
-	e.Await("another helper", func() error {
-		return kit.Expect(slices.ContainsFunc(append(e.Helpers(), e.Residents()...), func(pod corev1.Pod) bool { return pod.UID != deleted.UID }), "there is none")
-	})
+	e.Kubectl("-n", e.System, "delete", "pod", e.AwaitCreator().Name, "--wait=false")
+	awaitFile(e, usualDir(e, claim)+"/again")
 
 	e.KillController()
 	// A controller that found no record would now choose another base, and leave the first directory behind.

@@ -65,6 +65,8 @@ type Making struct {
 	InUse bool `json:"inUse,omitempty"`
 	// NeverBound says that the API server refused its PV, so that no workload can have had even a finished copy.
 	NeverBound bool `json:"neverBound,omitempty"`
+	// MaybeUsed says that the volume that is rolled back may have had a PV and a workload, both gone by now.
+	MaybeUsed bool `json:"maybeUsed,omitempty"`
 }
 
 // Source is the volume that a clone copies.

@@ -151,6 +151,8 @@ type Request struct {
 	Shared bool `json:"shared,omitempty"`
 	// NeverBound says that the volume is known never to have had a PV, so that Rollback may remove even a finished copy.
 	NeverBound bool `json:"neverBound,omitempty"`
+	// MaybeUsed says that data which Rollback finds may be the volume's own, and then keeps its metadata file.
+	MaybeUsed bool `json:"maybeUsed,omitempty"`
 
 	// Others are paths that may be other names for Path, or for a directory in or around it.
 	Others []string `json:"others,omitempty"`

@@ -165,8 +165,9 @@ func (c *Controller) stopCreateThenRemove(ctx context.Context, res volume.Reserv
 		if create.State != task.Failed || create.Occupying {
 			return false, c.Operations.Cancel(ctx, create)
 		}
-		// A finished copy may have had a PV, and a workload, since.
-		v.Making.OwnCopy = v.Making.OwnCopy && (!create.Completed || v.Making.NeverBound)
+		// A finished volume may have had a PV, and a workload, since.
+		finished := create.Completed && !v.Making.NeverBound
+		v.Making.OwnCopy, v.Making.MaybeUsed = v.Making.OwnCopy && !finished, finished && reason == Orphaned
 	}
 	c.Reservations.BeginRollback(res)
 	if leave == nil {

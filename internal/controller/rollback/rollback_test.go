@@ -34,6 +34,8 @@ type spy struct {
 func (s *spy) Run(_ context.Context, t task.Task, _ *task.Guard) (task.Result, error) {
 	if s.did = "empty only"; t.Request.OwnCopy {
 		s.did = "whole copy"
+	} else if t.Request.MaybeUsed {
+		s.did = "empty only, or not even its metadata"
 	}
 	if t.Action == task.Disown {
 		s.did = "metadata only"
@@ -72,7 +74,7 @@ func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
 		dropped      bool
 	}{
 		"unfinished copy":               {cached: objects{stopped(done, kubetest.Exited(1, ""))}, want: "whole copy", dropped: true},
-		"finished copy":                 {cached: objects{stopped(done, done)}, want: "empty only", dropped: true},
+		"finished copy":                 {cached: objects{stopped(done, done)}, want: "empty only, or not even its metadata", dropped: true},
 		"success that could be adopted": {cached: objects{helper(done, done)}},
 		"copy still running":            {cached: objects{helper(done, kubetest.Running)}},
 		"claim only the API shows":      {live: objects{kubetest.Claim(v)}},

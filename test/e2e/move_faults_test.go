@@ -155,51 +155,52 @@ func TestMoveSurvivesAKillInEachStep(t *testing.T) {
 	}
 }
 
-func TestMoveSurvivesAPowerCutInEachStep(t *testing.T) {
+// withNode2AtEachEnd runs a long test that disturbs Node2, once as the move's source and once as its target.
+func withNode2AtEachEnd(t *testing.T, test func(*heldMove)) {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("not a short test")
 	}
 	for name, nodes := range map[string][2]string{"source": {kit.Node2, kit.Node1}, "target": {kit.Node1, kit.Node2}} {
 		t.Run(name, func(t *testing.T) {
-			m := beginHeldMove(kit.Exclusive(t), nodes[0], nodes[1])
-			m.surviveInEachStep(func(phase move.Phase) {
-				m.PowerOff(kit.Node2)
-				if phase == move.LastPass {
-					m.AwaitEvent("db", "MoveDelayed", "node node2 is not Ready")
-				}
-				if phase == move.LastPass && name == "target" {
-					wantCounting(m.Env, m.from, kit.DirOf(m.pv))
-				}
-				m.PowerOn(kit.Node2)
-			})
+			test(beginHeldMove(kit.Exclusive(t), nodes[0], nodes[1]))
 		})
 	}
 }
 
+func TestMoveSurvivesAPowerCutInEachStep(t *testing.T) {
+	withNode2AtEachEnd(t, func(m *heldMove) {
+		m.surviveInEachStep(func(phase move.Phase) {
+			m.PowerOff(kit.Node2)
+			if phase == move.LastPass {
+				m.AwaitEvent("db", "MoveDelayed", "node node2 is not Ready")
+			}
+			if phase == move.LastPass && m.to == kit.Node2 {
+				wantCounting(m.Env, m.from, kit.DirOf(m.pv))
+			}
+			m.PowerOn(kit.Node2)
+		})
+	})
+}
+
 // No helper runs in the switch. It is held at its worst moment, and the unit tests end the controller at each of its other writes.
 func TestMoveSurvivesFaultsWhileItsClaimHasNoPV(t *testing.T) {
-	if testing.Short() {
-		t.Skip("not a short test")
-	}
-	for name, nodes := range map[string][2]string{"source": {kit.Node2, kit.Node1}, "target": {kit.Node1, kit.Node2}} {
-		t.Run(name, func(t *testing.T) {
-			m := beginHeldMove(kit.Exclusive(t), nodes[0], nodes[1])
-			admitPVsOnlyIf(m.Env, m.pv.Name, fmt.Sprintf("request.dryRun || object.metadata.name != '%s' || "+
-				"!object.spec.nodeAffinity.required.nodeSelectorTerms[0].matchExpressions.exists(e, has(e.values) && '%s' in e.values)", m.pv.Name, m.to), "not yet")
-			m.releaseAll()
-			m.AwaitEvent("db", "MoveDelayed", "not yet")
-			m.AwaitPVGone(m.pv.Name)
-			// It is too late for that.
-			adminWant(m.Env, 0, moveArgs(m.Env, "db", "--cancel", "--no-wait"))
-			m.KillController()
-			m.PowerOff(kit.Node2)
-			m.StartController()
-			m.Kubectl("delete", "validatingadmissionpolicybinding", m.pv.Name)
-			m.AwaitBound("db")
-			m.PowerOn(kit.Node2)
-			m.wantOnly(m.to, m.from)
-		})
-	}
+	withNode2AtEachEnd(t, func(m *heldMove) {
+		admitPVsOnlyIf(m.Env, m.pv.Name, fmt.Sprintf("request.dryRun || object.metadata.name != '%s' || "+
+			"!object.spec.nodeAffinity.required.nodeSelectorTerms[0].matchExpressions.exists(e, has(e.values) && '%s' in e.values)", m.pv.Name, m.to), "not yet")
+		m.releaseAll()
+		m.AwaitEvent("db", "MoveDelayed", "not yet")
+		m.AwaitPVGone(m.pv.Name)
+		// It is too late for that.
+		adminWant(m.Env, 0, moveArgs(m.Env, "db", "--cancel", "--no-wait"))
+		m.KillController()
+		m.PowerOff(kit.Node2)
+		m.StartController()
+		m.Kubectl("delete", "validatingadmissionpolicybinding", m.pv.Name)
+		m.AwaitBound("db")
+		m.PowerOn(kit.Node2)
+		m.wantOnly(m.to, m.from)
+	})
 }
 
 func TestMoveIsCancelledInEachStep(t *testing.T) {

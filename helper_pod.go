@@ -71,13 +71,7 @@ func adoptOrStart(ctx context.Context, attempt *helperpod.Attempt) (*helperpod.H
 }
 
 func newHelperPods(p *controller.Process, cache *kube.Cache) helperPods {
-	install := helperpod.Install{
-		Provisioner: p.Flags.ProvisionerName, Namespace: p.Flags.Namespace, ServiceAccount: p.Flags.ServiceAccount,
-		HelperImage: p.Flags.HelperImage, AllowQuotas: p.Flags.AllowQuotas,
-	}
-	if p.Self != nil {
-		install = install.WithController(p.Self.Spec)
-	}
+	install := helperpod.InstallOf(p.Flags, p.Self)
 	store := helperpod.NewStore(p.Client, p.Log, install.Namespace, install.Provisioner)
 	client := helperpod.NewClient(store, cache.Nodes, install, p.Config.Load, p.Events, p.Flags.HelpersPerNode)
 	client.KeepResidents(helperpod.ResidentOptions{

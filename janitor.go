@@ -12,7 +12,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/controller"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/rollback"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership"
@@ -28,7 +28,7 @@ const (
 type janitor struct {
 	*controller.Controller
 	// queue holds the subjects of helper pods, which are PV names or node names.
-	queue queue.Queue
+	queue loop.Queue
 
 	mu   sync.Mutex
 	seen map[string]lastSeen
@@ -42,7 +42,7 @@ type lastSeen struct {
 }
 
 func newJanitor(c *controller.Controller) *janitor {
-	return &janitor{Controller: c, queue: queue.New(c.Log), seen: map[string]lastSeen{}}
+	return &janitor{Controller: c, queue: loop.NewQueue(c.Log), seen: map[string]lastSeen{}}
 }
 
 // run works on start, on change and on a timer, until ctx ends.

@@ -13,7 +13,7 @@ func (s Source) mountedKey(file string) (string, bool) {
 	if s.Self == nil || s.Self.Namespace != s.Namespace || len(s.Self.Spec.Containers) == 0 {
 		return "", false
 	}
-	name, inside := volumeAt(ownContainer(s.Self), path.Clean(file))
+	name, inside := volumeAt(OwnContainer(s.Self), path.Clean(file))
 	i := slices.IndexFunc(s.Self.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name })
 	if i < 0 {
 		return "", false
@@ -30,8 +30,8 @@ func (s Source) mountedKey(file string) (string, bool) {
 	return inside, len(source.Items) == 0
 }
 
-// ownContainer tells the controller from a sidecar that was injected before it.
-func ownContainer(pod *corev1.Pod) corev1.Container {
+// OwnContainer tells the controller from a sidecar that was injected before it.
+func OwnContainer(pod *corev1.Pod) corev1.Container {
 	i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 		return slices.Contains(c.Command, "start") || slices.Contains(c.Args, "start")
 	})

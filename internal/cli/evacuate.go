@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/moving"
 )
 
@@ -53,7 +53,7 @@ func (o evacuateOptions) run(ctx context.Context, s *session, name string) error
 		return err
 	case o.parallel < 1:
 		return errors.New("--parallel must be at least 1")
-	case !s.install.AllowMove:
+	case !s.install.Flags.AllowMove:
 		return move.ErrNotAllowed
 	}
 	node, err := s.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
@@ -82,8 +82,7 @@ func (o evacuateOptions) run(ctx context.Context, s *session, name string) error
 }
 
 func (s *session) cordon(ctx context.Context, node string, cordoned bool) error {
-	patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, cordoned)
-	if _, err := s.client.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+	if err := kube.Patch(ctx, s.client.CoreV1().Nodes().Patch, node, kube.Fields{"spec": kube.Fields{"unschedulable": cordoned}}); err != nil {
 		return err
 	}
 	s.note("Node %s is %s.", node, map[bool]string{true: "cordoned", false: "uncordoned again"}[cordoned])

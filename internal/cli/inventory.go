@@ -71,7 +71,7 @@ func (s *session) listHolders(ctx context.Context) (inv *inventory, err error) {
 
 func (s *session) newInventory() *inventory {
 	cache := kube.NewCache(s.client, logrus.StandardLogger(), s.install.Provisioner)
-	cache.CapacityProvisioner = s.install.CapacityProvisioner
+	cache.CapacityProvisioner = s.install.Flags.CapacityProvisioner
 	return &inventory{cache: cache, owners: ownership.State{Cache: cache}}
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 func (s *session) newMovePlanner(ctx context.Context) (*moving.Planner, error) {
-	if !s.install.AllowMove {
+	if !s.install.Flags.AllowMove {
 		return nil, move.ErrNotAllowed
 	}
 	version, err := s.version()

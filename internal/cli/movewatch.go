@@ -12,7 +12,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"local-path-provisioner/internal/api/move"
@@ -54,9 +53,7 @@ func trackedIn(cache *kube.Cache, name string) *tracked {
 }
 
 func (s *session) annotateRequest(ctx context.Context, pv string, request any) error {
-	patch := move.Encode(map[string]any{"metadata": map[string]any{"annotations": map[string]any{move.AnnRequest: request}}})
-	_, err := s.client.CoreV1().PersistentVolumes().Patch(ctx, pv, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	return err
+	return kube.Patch(ctx, s.client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{move.AnnRequest: request}}})
 }
 
 // ask names every volume and its base, so that the controller does what the plan showed.
@@ -178,10 +175,8 @@ func (s *session) follow(ctx context.Context, running []*tracked, next func([]*t
 		if running, err = next(running); err != nil || len(running) == 0 {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if kube.Pause(ctx, 500*time.Millisecond) != nil {
 			return errors.New("interrupted; the moves that have begun go on: run this command again to watch them, or `move --cancel` to end one")
-		case <-time.After(500 * time.Millisecond):
 		}
 		for i, t := range running {
 			// A move outlasts a restart of the API server, and so does its watcher.
@@ -202,11 +197,7 @@ func (s *session) follow(ctx context.Context, running []*tracked, next func([]*t
 func (s *session) cancelMoves(ctx context.Context, moves []*tracked, wait bool) error {
 	var late []error
 	cancel := func(t *tracked) error {
-		err := s.client.CoreV1().PersistentVolumes().Delete(ctx, volume.MovePVName(t.pv), metav1.DeleteOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
+		return kube.IgnoreNotFound(s.client.CoreV1().PersistentVolumes().Delete(ctx, volume.MovePVName(t.pv), metav1.DeleteOptions{}))
 	}
 	for _, t := range moves {
 		if !t.begun {

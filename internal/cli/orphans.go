@@ -14,6 +14,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership"
 )
 
@@ -165,10 +166,7 @@ func (s *session) cancelPurge(ctx context.Context, o orphan) error {
 	}
 	err := poll(ctx, func(ctx context.Context) (bool, error) {
 		_, err := pvs.Get(ctx, pv.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return true, nil
-		}
-		return false, err
+		return apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
 	})
 	if err != nil {
 		return fmt.Errorf("PV %s, which would purge %s, was deleted but has not gone: %w", pv.Name, o, err)

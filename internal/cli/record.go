@@ -8,8 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
@@ -69,9 +67,8 @@ func (s *session) recordOne(ctx context.Context, inv *inventory, claim volume.Cl
 		return err
 	}
 	// By this the controller knows to remove the file with the volume.
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, b.UID, volume.AnnMetadata)
-	_, err = s.client.CoreV1().PersistentVolumes().Patch(ctx, b.PV, types.MergePatchType, patch, metav1.PatchOptions{})
-	return err
+	metadata := kube.Fields{"uid": b.UID, "annotations": kube.Fields{volume.AnnMetadata: "true"}}
+	return kube.Patch(ctx, s.client.CoreV1().PersistentVolumes().Patch, b.PV, kube.Fields{"metadata": metadata})
 }
 
 func (s *session) bound(ctx context.Context, inv *inventory, claim volume.Claim) (kube.Bound, error) {

@@ -18,6 +18,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
 )
 
 // orphan is an archive, or a directory below a base that no PV names.
@@ -91,7 +92,7 @@ func basesBySite(cfg config.Config, inv *inventory, provisioner string) map[stri
 		add(sharedSite, storage.SharedFileSystemPath)
 		for _, node := range inv.cache.Nodes.List() {
 			for _, base := range storage.PathsFor(node.Name, node.Labels) {
-				if node.Labels[corev1.LabelOSStable] != string(corev1.Windows) {
+				if !kube.Windows(node) {
 					add(node.Name, base)
 				}
 			}

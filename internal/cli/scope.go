@@ -7,10 +7,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
 )
 
 // scope holds the flags that say where to look for orphans.
@@ -60,7 +60,7 @@ func (s scope) sites(known map[string][]string, inv *inventory) (sites []string)
 		return []string{sharedSite}
 	}
 	for _, node := range inv.cache.Nodes.List() {
-		if node.Labels[corev1.LabelOSStable] != string(corev1.Windows) {
+		if !kube.Windows(node) {
 			sites = append(sites, node.Name)
 		}
 	}

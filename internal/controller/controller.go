@@ -13,12 +13,12 @@ import (
 	"local-path-provisioner/internal/controller/archive"
 	"local-path-provisioner/internal/controller/capacity"
 	"local-path-provisioner/internal/controller/dispatch"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/metrics"
 	"local-path-provisioner/internal/controller/mover"
 	"local-path-provisioner/internal/controller/nodeloss"
 	"local-path-provisioner/internal/controller/nodename"
 	"local-path-provisioner/internal/controller/provision"
-	"local-path-provisioner/internal/controller/queue"
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/controller/resize"
 	"local-path-provisioner/internal/controller/rollback"
@@ -49,6 +49,8 @@ type Controller struct {
 	Deleter      provision.Deleter
 	Rollback     *rollback.Controller
 	Dispatcher   *dispatch.Dispatcher
+
+	env loop.Env
 }
 
 // New wires the parts together. The cache and the helpers must not have been started.
@@ -65,19 +67,15 @@ func New(p *Process, cache *kube.Cache, helpers Helpers) *Controller {
 			placer.Forget(change.Object.Name)
 		}
 	})
+	env := loop.Env{Client: p.Client, Cache: cache, Config: p.Config.Load, Runner: helpers, Operations: helpers, Events: p.Events, Metrics: p.Metrics, Log: p.Log}
 	return &Controller{
-		Process: p, Cache: cache, Helpers: helpers, Reservations: reservations,
-		Reserver: provision.Reserver{Cache: cache, Operations: helpers, Reservations: reservations, Placer: placer, Runner: helpers, Pods: pods},
+		Process: p, Cache: cache, Helpers: helpers, Reservations: reservations, env: env,
+		Reserver: provision.Reserver{Env: env, Reservations: reservations, Placer: placer, Pods: pods},
 		Deleter: provision.Deleter{
-			Client: p.Client, Cache: cache, Operations: helpers, Reservations: reservations, Runner: helpers, Events: p.Events,
-			Absence:     nodeloss.NewAbsence(p.Client, cache.Nodes, p.Flags.NodeGoneGrace),
-			Archive:     archive.Keeper{Client: p.Client, Cache: cache, Events: p.Events, Log: p.Log},
-			AllowQuotas: p.Flags.AllowQuotas,
+			Env: env, Reservations: reservations, Archive: archive.Keeper{Env: env}, AllowQuotas: p.Flags.AllowQuotas,
+			Absence: nodeloss.NewAbsence(p.Client, cache.Nodes, p.Flags.NodeGoneGrace),
 		},
-		Rollback: &rollback.Controller{
-			Client: p.Client, Cache: cache, Operations: helpers, Reservations: reservations, Runner: helpers,
-			Events: p.Events, Metrics: p.Metrics, Log: p.Log, Queue: queue.New(p.Log),
-		},
+		Rollback: &rollback.Controller{Env: env, Reservations: reservations, Queue: loop.NewQueue(p.Log)},
 		Dispatcher: dispatch.New(cache, helpers, dispatch.Limits{
 			Workers: p.Flags.Workers, PerNode: p.Flags.HelpersPerNode, PerDisk: p.Flags.HelperMode == options.ResidentMode,
 			ProvisionRetries: p.Flags.ProvisionRetries, DeleteRetries: p.Flags.DeleteRetries,
@@ -92,29 +90,21 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	c.status.await("the first list of claims, volumes, nodes, classes and helper pods")
 	defer c.status.ready()
 
-	resizer := resize.Resizer{
-		Client: c.Client, Cache: c.Cache, Config: c.Config.Load, Placer: c.Reserver.Placer, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log,
-	}
-	lost := &nodeloss.Claims{Client: c.Client, Cache: c.Cache, Absence: c.Deleter.Absence, Events: c.Events, Log: c.Log, AllowRecreate: c.Flags.AllowRecreate}
-	moves := &mover.Mover{
-		Client: c.Client, Cache: c.Cache, Operations: c.Helpers, Runner: c.Helpers, Placer: c.Reserver.Placer, Config: c.Config.Load,
-		Events: c.Events, Metrics: c.Metrics, Log: c.Log, Allowed: c.Flags.AllowMove, AllowQuotas: c.Flags.AllowQuotas, HelpersPerNode: c.Flags.HelpersPerNode,
-	}
+	placer := c.Reserver.Placer
+	resizer := resize.Resizer{Env: c.env, Placer: placer}
+	lost := &nodeloss.Claims{Env: c.env, Absence: c.Deleter.Absence, AllowRecreate: c.Flags.AllowRecreate}
+	moves := &mover.Mover{Env: c.env, Placer: placer, Allowed: c.Flags.AllowMove, AllowQuotas: c.Flags.AllowQuotas, HelpersPerNode: c.Flags.HelpersPerNode}
 	loops := []func(context.Context){
-		c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, resizer.RunMetadata, lost.Run, moves.Run, c.retryOnReload,
+		c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, resizer.RunMetadata, lost.Run, moves.Run, c.retryWhenWorthIt,
 	}
 	backlog := metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}
-	surveyor := &usage.Surveyor{
-		Interval: c.Flags.SurveyInterval, Cache: c.Cache, Runner: c.Helpers, Events: c.Events, Metrics: c.Metrics, Log: c.Log, Surveyed: c.Reserver.Placer.Surveyed,
-	}
+	surveyor := &usage.Surveyor{Env: c.env, Interval: c.Flags.SurveyInterval, Surveyed: placer.Surveyed}
 	if c.Cache.CapacityProvisioner != "" {
-		publisher := capacity.New(&capacity.Publisher{
-			Client: c.Client, Namespace: c.Flags.Namespace, Cache: c.Cache, Operations: c.Helpers, Placer: c.Reserver.Placer, Config: c.Config.Load, Log: c.Log,
-		})
+		publisher := capacity.New(c.env, c.Flags.Namespace, placer)
 		loops, surveyor.Bases, backlog.Unplaced = append(loops, publisher.Run), publisher.Bases, publisher.Oldest
 	}
 	if c.Flags.WatchPods {
-		loops = append(loops, nodename.Selector{Client: c.Client, Cache: c.Cache, Pods: c.Reserver.Pods, Log: c.Log}.Run)
+		loops = append(loops, nodename.Selector{Env: c.env, Pods: c.Reserver.Pods}.Run)
 	}
 	collectors := []prometheus.Collector{backlog, moves}
 	if c.Flags.SurveyInterval > 0 {
@@ -133,8 +123,8 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 		c.Log.Info("Watching claims")
 	}
 	var running sync.WaitGroup
-	for _, loop := range loops {
-		running.Go(func() { loop(ctx) })
+	for _, run := range loops {
+		running.Go(func() { run(ctx) })
 	}
 	running.Wait()
 }
@@ -153,12 +143,12 @@ func (c *Controller) countHelpers() (waiting, running int) {
 	return waiting, running
 }
 
-func (c *Controller) retryOnReload(ctx context.Context) {
+func (c *Controller) retryWhenWorthIt(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.reloaded:
+		case <-c.worthRetrying:
 			c.Dispatcher.Retry("")
 		}
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"local-path-provisioner/internal/kube"
 )
 
@@ -20,7 +22,7 @@ func (p *Process) noticeRefusals(next http.RoundTripper) http.RoundTripper {
 	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
 		response, err := next.RoundTrip(request)
 		if err == nil && response.StatusCode == http.StatusForbidden {
-			signal(p.forbidden)
+			kube.Offer(p.forbidden, struct{}{})
 		}
 		return response, err
 	})
@@ -29,36 +31,30 @@ func (p *Process) noticeRefusals(next http.RoundTripper) http.RoundTripper {
 // followPermissions keeps the controller unready while it lacks a permission that every install needs.
 // Without one it may not even be able to raise an event.
 func (p *Process) followPermissions(ctx context.Context) {
-	for was := ""; ctx.Err() == nil; {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		select {
 		case <-ctx.Done():
-			return
 		case <-p.forbidden:
-		}
-		missing, err := kube.Missing(ctx, p.Client, kube.NeededPermissions(p.Flags.Namespace))
-		if now := strings.Join(missing, "; "); err == nil && now != was {
-			was = now
-			if p.status.lacks.Store(now); now != "" {
-				p.Log.Error("Missing permission: " + now + ". Another install may have rewritten the role or its binding; apply the manifest or chart again")
-			} else {
-				p.Log.Info("The missing permissions have been granted")
-				signal(p.reloaded)
+			if !p.checkPermissions(ctx) {
+				kube.Offer(p.forbidden, struct{}{})
 			}
 		}
-		if err != nil || was != "" {
-			signal(p.forbidden)
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(recheckEvery):
-		}
-	}
+	}, recheckEvery)
 }
 
-// signal leaves a value in a channel of size one, unless it has one.
-func signal(channel chan<- struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
+func (p *Process) checkPermissions(ctx context.Context) (granted bool) {
+	missing, err := kube.Missing(ctx, p.Client, kube.NeededPermissions(p.Flags.Namespace))
+	if err != nil {
+		return false
 	}
+	now := strings.Join(missing, "; ")
+	switch was, _ := p.status.lacks.Swap(now).(string); {
+	case now == was:
+	case now != "":
+		p.Log.Error("Missing permission: " + now + ". Another install may have rewritten the role or its binding; apply the manifest or chart again")
+	default:
+		p.Log.Info("The missing permissions have been granted")
+		kube.Offer(p.worthRetrying, struct{}{})
+	}
+	return now == ""
 }

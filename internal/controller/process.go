@@ -41,8 +41,8 @@ type Process struct {
 	access   *rest.Config
 	status   readiness
 	fence    fence
-	// reloaded holds a value if failed work is worth another try, and forbidden if the API server has refused a request.
-	reloaded, forbidden chan struct{}
+	// worthRetrying holds a value if failed work is worth another try, and forbidden if the API server has refused a request.
+	worthRetrying, forbidden chan struct{}
 }
 
 // Start returns once the config is loaded. It fails only on what an admin must fix: an API server that is away is waited for.
@@ -52,7 +52,7 @@ func Start(ctx context.Context, flags options.Start, version string, log logrus.
 	host, _ := os.Hostname()
 	name := cmp.Or(os.Getenv("POD_NAME"), host)
 	p := &Process{Flags: flags, Log: log, Metrics: metrics.New(version), identity: name + "_" + uuid.NewString()}
-	p.reloaded, p.forbidden = make(chan struct{}, 1), make(chan struct{}, 1)
+	p.worthRetrying, p.forbidden = make(chan struct{}, 1), make(chan struct{}, 1)
 	log.WithFields(logrus.Fields{"version": version, "provisioner": flags.ProvisionerName, "identity": p.identity}).Info("Starting")
 
 	p.status.await("the config")
@@ -97,11 +97,8 @@ func (p *Process) findSelf(ctx context.Context, name string) (err error) {
 
 // followConfig loads the config, and from then on keeps the last good one in force.
 func (p *Process) followConfig(ctx context.Context) error {
-	source := config.Source{
-		Client: p.Client, Namespace: p.Flags.Namespace, ConfigMapName: p.Flags.ConfigMapName, Self: p.Self,
-		ConfigFlag: p.Flags.Config, TemplateFile: p.Flags.HelperPodFile, MountPath: os.Getenv("CONFIG_MOUNT_PATH"),
-		AllowUnsafeTemplate: p.Flags.AllowUnsafeTemplate,
-	}
+	source := p.Flags.ConfigSource(p.Self, os.Getenv)
+	source.Client = p.Client
 	first, err := kube.Persist(ctx, p.Log, "read the config", func(ctx context.Context) (*config.Version, error) {
 		loaded, err := source.Load(ctx)
 		if problems, bad := errors.AsType[config.Problems](err); bad {
@@ -130,7 +127,7 @@ func (p *Process) acceptConfig(version *config.Version, changes []string) {
 	for _, change := range changes {
 		p.Log.Info("Config reloaded: " + change)
 	}
-	signal(p.reloaded)
+	kube.Offer(p.worthRetrying, struct{}{})
 }
 
 func (p *Process) rejectConfig(cm *corev1.ConfigMap, err error) {

@@ -73,7 +73,7 @@ func (a *Attempt) EnsureEnded(ctx context.Context, old *Helper) (ended bool, err
 	case state == task.Waiting || state == task.Stalled || runs(old, wire.Send) || runs(old, wire.Receive):
 		return false, a.stop(ctx, old)
 	}
-	return false, a.ready(old.Spec.NodeName)
+	return false, a.nodes.CheckReady(old.Spec.NodeName)
 }
 
 // Start creates the pod or the job, in place of old if that is not nil. With neither helper nor error, it cannot start yet.
@@ -126,7 +126,7 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod, lane string) error {
 	node := pod.Spec.NodeName
 	// A helper that only reads does not wait, and the scheduler finds a place for one with no node.
-	if err := a.ready(node); err != nil || a.task.ReadsOnly() || node == "" || a.release != nil {
+	if err := a.nodes.CheckReady(node); err != nil || a.task.ReadsOnly() || node == "" || a.release != nil {
 		return err
 	}
 	kind := kindOf(a.task.Action, a.task.Volume)
@@ -187,7 +187,7 @@ func (a *Attempt) Pause(ctx context.Context) error {
 }
 
 func (a *Attempt) pause(ctx context.Context, wake <-chan struct{}, node string) error {
-	if err := cmp.Or(a.unwanted(), a.ready(node)); err != nil {
+	if err := cmp.Or(a.unwanted(), a.nodes.CheckReady(node)); err != nil {
 		return err
 	}
 	return sleep(ctx, wake)
@@ -201,14 +201,6 @@ func sleep(ctx context.Context, wake <-chan struct{}) error {
 	case <-time.After(time.Second):
 	}
 	return ctx.Err()
-}
-
-// ready keeps a worker from being held by a node that will not answer.
-func (c *Client) ready(node string) error {
-	if node == "" || c.nodes.IsReady(node) {
-		return nil
-	}
-	return task.BlockedOn(node, "node %s is not Ready; the work resumes when it is", node)
 }
 
 func errDeleted(pod *corev1.Pod) error {

@@ -70,7 +70,7 @@ func (a *Attempt) Await(ctx context.Context, started *Helper) error {
 		if err == nil && !status.RunsScript() {
 			err = a.unwanted()
 		}
-		if err = cmp.Or(err, a.ready(helper.Spec.NodeName)); err != nil {
+		if err = cmp.Or(err, a.nodes.CheckReady(helper.Spec.NodeName)); err != nil {
 			return err
 		}
 		if err := sleep(ctx, a.changed); err != nil {
@@ -119,7 +119,7 @@ func (a *Attempt) giveUp(ctx context.Context, helper *Helper, cause error) error
 func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) error {
 	// A teardown script whose check has passed would run unchecked if its node came back, so it stays with that node.
 	checked := now.step.Name == string(task.Teardown) && helper.Progress().Result.Started
-	if err := a.ready(helper.Spec.NodeName); err != nil && helper.Volume.Shared && !checked {
+	if err := a.nodes.CheckReady(helper.Spec.NodeName); err != nil && helper.Volume.Shared && !checked {
 		// Another node can do it, and this one could not even stop the pod.
 		return errors.Join(err, a.pods.Remove(ctx, helper.Pod))
 	}

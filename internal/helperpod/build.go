@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
 )
@@ -29,12 +30,15 @@ type Install struct {
 	AllowQuotas bool
 }
 
-// WithController returns the install with the image of the controller whose pod has this spec.
-func (in Install) WithController(spec corev1.PodSpec) Install {
-	starts := slices.IndexFunc(spec.Containers, func(c corev1.Container) bool {
-		return slices.Contains(c.Command, "start") || slices.Contains(c.Args, "start")
-	})
-	in.OwnImage, in.PullSecrets = spec.Containers[max(starts, 0)].Image, spec.ImagePullSecrets
+// InstallOf returns the install of a controller with these flags. self is its pod, or nil.
+func InstallOf(flags options.Start, self *corev1.Pod) Install {
+	in := Install{
+		Provisioner: flags.ProvisionerName, Namespace: flags.Namespace, ServiceAccount: flags.ServiceAccount,
+		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas,
+	}
+	if self != nil {
+		in.OwnImage, in.PullSecrets = config.OwnContainer(self).Image, self.Spec.ImagePullSecrets
+	}
 	return in
 }
 

@@ -9,11 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
 )
 
 // Pods are the pods of the helpers' namespace.
@@ -67,7 +67,7 @@ func (p Pods) Dismiss(ctx context.Context, pod *corev1.Pod) error { return p.rem
 
 func (p Pods) remove(ctx context.Context, pod *corev1.Pod, grace *int64) error {
 	err := p.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+	if kube.IgnoreStale(err) != nil {
 		return fmt.Errorf("deleting helper pod %s: %w", pod.Name, err)
 	}
 	return nil
@@ -75,8 +75,8 @@ func (p Pods) remove(ctx context.Context, pod *corev1.Pod, grace *int64) error {
 
 // Stop has the kubelet end that very pod's containers, and leaves the pod as the record of its task.
 func (p Pods) Stop(ctx context.Context, pod *corev1.Pod) error {
-	patch := fmt.Sprintf(`{"metadata":{"uid":%q},"spec":{"activeDeadlineSeconds":%d}}`, pod.UID, StopDeadline)
-	if _, err := p.Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil && !apierrors.IsNotFound(err) {
+	patch := kube.Fields{"metadata": kube.Fields{"uid": pod.UID}, "spec": kube.Fields{"activeDeadlineSeconds": StopDeadline}}
+	if err := kube.Patch(ctx, p.Patch, pod.Name, patch); kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("stopping helper pod %s: %w", pod.Name, err)
 	}
 	return nil
@@ -84,8 +84,8 @@ func (p Pods) Stop(ctx context.Context, pod *corev1.Pod) error {
 
 // setPeer fills in that very pod's wire.PeerFile. The kubelet rewrites the file as soon as it sees the pod change.
 func (p Pods) setPeer(ctx context.Context, pod *corev1.Pod, peer wire.Peer) error {
-	patch := encode(map[string]any{"metadata": map[string]any{"uid": pod.UID, "annotations": map[string]string{annFile + path.Base(wire.PeerFile): encode(peer)}}})
-	if _, err := p.Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
+	metadata := kube.Fields{"uid": pod.UID, "annotations": kube.Fields{annFile + path.Base(wire.PeerFile): encode(peer)}}
+	if err := kube.Patch(ctx, p.Patch, pod.Name, kube.Fields{"metadata": metadata}); err != nil {
 		return fmt.Errorf("telling helper pod %s of the other: %w", pod.Name, err)
 	}
 	return nil
@@ -94,8 +94,5 @@ func (p Pods) setPeer(ctx context.Context, pod *corev1.Pod, peer wire.Peer) erro
 // Exists asks the API server whether that very pod is still there.
 func (p Pods) Exists(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	live, err := p.Get(ctx, pod.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return err == nil && live.UID == pod.UID, err
+	return err == nil && live.UID == pod.UID, kube.IgnoreNotFound(err)
 }

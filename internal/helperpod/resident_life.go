@@ -332,11 +332,8 @@ func (r *residents) introduce(ctx context.Context, pod *Helper, ours string) (ke
 	if key == pod.resident.key && slices.Equal(controllers, pod.resident.controllers) {
 		return key, nil
 	}
-	patch := encode(map[string]any{"metadata": map[string]any{
-		"resourceVersion": pod.ResourceVersion, "annotations": map[string]string{annResidentKey: key, annControllers: strings.Join(controllers, " ")},
-	}})
-	_, err = r.pods.Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	return key, err
+	annotations := kube.Fields{annResidentKey: key, annControllers: strings.Join(controllers, " ")}
+	return key, kube.Patch(ctx, r.pods.Patch, pod.Name, kube.Fields{"metadata": kube.Fields{"resourceVersion": pod.ResourceVersion, "annotations": annotations}})
 }
 
 // review gives a helper the marks to remove, and removes one that is outdated or no longer wanted, once its work has ended.

@@ -42,8 +42,8 @@ func (a *Attempt) chooseRoute(ctx context.Context, version *config.Version, pod 
 	case node == "":
 		// The scheduler chooses a node for work on a shared filesystem.
 		return route{link: r.linkWith(a.task.Volume.Root())}, nil
-	case a.ready(node) != nil:
-		return route{}, a.ready(node)
+	case a.nodes.CheckReady(node) != nil:
+		return route{}, a.nodes.CheckReady(node)
 	case !r.Wanted:
 		return r.routeInPodMode(a.task), nil
 	}

@@ -1,6 +1,10 @@
 package helperpod
 
-import "sync"
+import (
+	"sync"
+
+	"local-path-provisioner/internal/kube"
+)
 
 // signals wakes the goroutines that wait for a change to some key. Its zero value is ready.
 type signals struct {
@@ -34,9 +38,6 @@ func (s *signals) Notify(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for listener := range s.waiting[key] {
-		select {
-		case listener <- struct{}{}:
-		default:
-		}
+		kube.Offer(listener, struct{}{})
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
 )
 
 const (
@@ -59,11 +60,8 @@ func (a *Attempt) AwaitStream(ctx context.Context, helper *Helper) error {
 
 // stream hangs up when it ends, which also ends the helper.
 func (a *Attempt) stream(ctx context.Context, helper *Helper) (connected bool, err error) {
-	verb := a.task.Steps[len(a.task.Steps)-1].Verb
-	for now := helper; !runs(now, verb); now, _ = a.current(helper.Pod) {
-		if err := pause(ctx, introduceEvery); err != nil {
-			return false, err
-		}
+	if err := a.awaitStep(ctx, helper, a.task.Steps[len(a.task.Steps)-1].Verb); err != nil {
+		return false, err
 	}
 	for since := time.Now(); ; {
 		connected, err = a.connect(ctx, helper.Pod)
@@ -73,7 +71,7 @@ func (a *Attempt) stream(ctx context.Context, helper *Helper) (connected bool, e
 		if apierrors.IsForbidden(err) || time.Since(since) > listenWithin {
 			return false, fmt.Errorf("cannot forward a port to helper pod %s: %w", helper.Name, err)
 		}
-		if err := pause(ctx, introduceEvery); err != nil {
+		if err := kube.Pause(ctx, introduceEvery); err != nil {
 			return false, err
 		}
 	}

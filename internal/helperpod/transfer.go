@@ -14,6 +14,7 @@ import (
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -32,12 +33,8 @@ func (a *Attempt) AwaitTransfer(ctx context.Context, receiver *Helper) error {
 	receiving, fail := context.WithCancelCause(ctx)
 	var sending sync.WaitGroup
 	sending.Go(func() {
-		if err := a.supply(receiving, receiver); err != nil {
-			select {
-			case <-receiving.Done():
-			case <-time.After(receiverFirst):
-				fail(err)
-			}
+		if err := a.supply(receiving, receiver); err != nil && kube.Pause(receiving, receiverFirst) == nil {
+			fail(err)
 		}
 	})
 	err := a.Await(receiving, receiver)
@@ -57,12 +54,17 @@ func runs(helper *Helper, verb wire.Verb) bool {
 	return status.State == task.Running && status.Step.Name == string(verb)
 }
 
+func (a *Attempt) awaitStep(ctx context.Context, helper *Helper, verb wire.Verb) (err error) {
+	for now := helper; err == nil && !runs(now, verb); now, _ = a.current(helper.Pod) {
+		err = kube.Pause(ctx, introduceEvery)
+	}
+	return err
+}
+
 // supply runs the sender, once the receiver has come as far as to wait for it.
 func (a *Attempt) supply(ctx context.Context, receiver *Helper) error {
-	for now := receiver; !runs(now, wire.Receive); now, _ = a.current(receiver.Pod) {
-		if err := pause(ctx, introduceEvery); err != nil {
-			return err
-		}
+	if err := a.awaitStep(ctx, receiver, wire.Receive); err != nil {
+		return err
 	}
 	send := *a.task.Sender
 	// A sender serves one receiver, so the pod of an earlier one's is never adopted.
@@ -81,18 +83,10 @@ func (a *Attempt) supply(ctx context.Context, receiver *Helper) error {
 	return err
 }
 
-func pause(ctx context.Context, period time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(period):
-	}
-	return ctx.Err()
-}
-
 // follow introduces the two helpers, and then passes the sender's progress on until ctx ends.
 func (a *Attempt) follow(ctx context.Context, receiver *Helper, send task.Task) error {
 	sender, err := a.introduce(ctx, receiver, send)
-	for told := (stage{since: time.Now()}); err == nil; err = pause(ctx, progressEvery) {
+	for told := (stage{since: time.Now()}); err == nil; err = kube.Pause(ctx, progressEvery) {
 		progress, err := a.pods.progress(ctx, sender, wire.Send)
 		switch {
 		case err != nil:
@@ -111,7 +105,7 @@ func (a *Attempt) follow(ctx context.Context, receiver *Helper, send task.Task) 
 func (a *Attempt) introduce(ctx context.Context, receiver *Helper, send task.Task) (*Helper, error) {
 	sender := a.find(send.Action, send.Subject)
 	for ; !runs(sender, wire.Send) || !sender.Matches(send) || sender.Status.PodIP == ""; sender = a.find(send.Action, send.Subject) {
-		if err := pause(ctx, introduceEvery); err != nil {
+		if err := kube.Pause(ctx, introduceEvery); err != nil {
 			return nil, err
 		}
 	}
@@ -121,7 +115,7 @@ func (a *Attempt) introduce(ctx context.Context, receiver *Helper, send task.Tas
 		return nil, err
 	}
 	for a.guard.MayBegin != nil && !a.guard.MayBegin() {
-		if err := pause(ctx, introduceEvery); err != nil {
+		if err := kube.Pause(ctx, introduceEvery); err != nil {
 			return nil, err
 		}
 	}
@@ -138,7 +132,7 @@ func (p Pods) key(ctx context.Context, helper *Helper, verb wire.Verb) (string, 
 		if err == nil || time.Since(since) > introduceWithin {
 			return progress.Key, err
 		}
-		if err := pause(ctx, 5*introduceEvery); err != nil {
+		if err := kube.Pause(ctx, 5*introduceEvery); err != nil {
 			return "", err
 		}
 	}

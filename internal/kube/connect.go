@@ -7,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,33 +55,4 @@ func OwnPod(ctx context.Context, client kubernetes.Interface, name string, fallb
 		return nil, nil //nolint:nilnil // The caller says what is lost without it.
 	}
 	return pod, err
-}
-
-// FatalError marks an error that waiting will not fix.
-type FatalError struct{ Err error }
-
-func (f FatalError) Error() string { return f.Err.Error() }
-
-// Persist tries until it succeeds, fails with FatalError or ctx ends. It logs each different failure once.
-func Persist[T any](ctx context.Context, log logrus.FieldLogger, what string, try func(context.Context) (T, error)) (T, error) {
-	var logged string
-	for {
-		bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
-		value, err := try(bounded)
-		cancel()
-		if fatal, ok := errors.AsType[FatalError](err); ok {
-			return value, fatal.Err
-		}
-		if err == nil || ctx.Err() != nil {
-			return value, ctx.Err()
-		}
-		if err.Error() != logged {
-			logged = err.Error()
-			log.WithError(err).Error("Cannot " + what + "; waiting until that works")
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(2 * time.Second):
-		}
-	}
 }

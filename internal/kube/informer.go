@@ -135,12 +135,7 @@ func Start(ctx context.Context, informers ...cache.SharedIndexInformer) error {
 func StartOrRefuse(ctx context.Context, informers ...cache.SharedIndexInformer) error {
 	failed, filled := make(chan error, 1), make(chan error, 1)
 	for _, informer := range informers {
-		_ = informer.SetWatchErrorHandlerWithContext(func(_ context.Context, _ *cache.Reflector, err error) {
-			select {
-			case failed <- err:
-			default:
-			}
-		})
+		_ = informer.SetWatchErrorHandlerWithContext(func(_ context.Context, _ *cache.Reflector, err error) { Offer(failed, err) })
 	}
 	go func() { filled <- Start(ctx, informers...) }()
 	select {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 )
 
@@ -50,6 +51,11 @@ func labelPairs(node *corev1.Node) []string {
 // Ready reports whether the node's kubelet is known to be well.
 func Ready(node *corev1.Node) bool { return hasCondition(node, corev1.NodeReady) }
 
+// Windows reports whether the node can run no helper.
+func Windows(node *corev1.Node) bool {
+	return node.Labels[corev1.LabelOSStable] == string(corev1.Windows)
+}
+
 // UnderPressure reports whether the node's kubelet admits only critical pods.
 // Memory pressure alone does not count, since a pod that tolerates its taint is still admitted.
 func UnderPressure(node *corev1.Node) bool {
@@ -72,6 +78,14 @@ func (n Nodes) IsUnderPressure(name string) bool {
 func (n Nodes) IsReady(name string) bool {
 	node, _ := n.Get(name)
 	return Ready(node)
+}
+
+// CheckReady keeps a worker from being held by a node that will not answer. Work that is still to get a node passes.
+func (n Nodes) CheckReady(name string) error {
+	if name == "" || n.IsReady(name) {
+		return nil
+	}
+	return task.BlockedOn(name, "node %s is not Ready; the work resumes when it is", name)
 }
 
 // Locate returns the node that today holds what was made on the recorded one.

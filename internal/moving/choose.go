@@ -33,7 +33,7 @@ func (p *Planner) Survey(ctx context.Context, sources []volume.Volume) {
 
 func (p *Planner) otherNodes(than string) []*corev1.Node {
 	nodes := slices.DeleteFunc(p.Cache.Nodes.List(), func(node *corev1.Node) bool {
-		return node.Name == than || !kube.Ready(node) || node.Spec.Unschedulable || node.Labels[corev1.LabelOSStable] == string(corev1.Windows)
+		return node.Name == than || !kube.Ready(node) || node.Spec.Unschedulable || kube.Windows(node)
 	})
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return nodes

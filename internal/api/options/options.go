@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"local-path-provisioner/config"
 )
 
 // Start holds the flags of the `start` command.
@@ -126,6 +129,14 @@ func FromEnvironment(flags *pflag.FlagSet, getenv func(string) string) (err erro
 		}
 	})
 	return err
+}
+
+// ConfigSource says where a controller with these flags finds its config. self is its pod, or nil. The caller adds a client.
+func (o *Start) ConfigSource(self *corev1.Pod, getenv func(string) string) config.Source {
+	return config.Source{
+		Namespace: o.Namespace, ConfigMapName: o.ConfigMapName, ConfigFlag: o.Config, TemplateFile: o.HelperPodFile,
+		MountPath: getenv("CONFIG_MOUNT_PATH"), AllowUnsafeTemplate: o.AllowUnsafeTemplate, Self: self,
+	}
 }
 
 // Validate lists every flag whose value cannot work.

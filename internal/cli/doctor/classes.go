@@ -86,7 +86,7 @@ func (e Exam) checkClass(sc *storagev1.StorageClass, cfg config.Config) (c sound
 		return c, tell(Failed, fmt.Sprintf("nodePath %s is not among the configured paths", c.NodePath), e.configMap())
 	case c.EnforceSize && !e.Install.AllowQuotas:
 		return c, tell(Failed, "enforceSize needs a permission that helpers are not given", "set ALLOW_QUOTAS=true on the controller")
-	case c.RecreateOnNodeLoss && !e.Install.AllowRecreate:
+	case c.RecreateOnNodeLoss && !e.Install.Flags.AllowRecreate:
 		tell(Warning, "onNodeLoss: recreate has no effect", "set ALLOW_RECREATE=true on the controller, and grant the permissions that it then needs")
 	}
 	return c, tell(OK, "its parameters are valid", "")

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/helperpod"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -17,7 +18,7 @@ import (
 func (e Exam) tellMode(ctx context.Context, node string) {
 	const ownPods = "each operation gets a helper pod"
 	check := "node " + node
-	if !e.Install.Resident {
+	if e.Install.Flags.HelperMode != options.ResidentMode {
 		e.tell(OK, check, ownPods, "")
 		return
 	}

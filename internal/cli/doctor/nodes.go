@@ -29,7 +29,7 @@ func (e Exam) tryNodes(ctx context.Context, classes []soundClass) {
 		return
 	}
 	nodes := slices.DeleteFunc(list.Items, func(node corev1.Node) bool {
-		return e.Node != "" && node.Name != e.Node || node.Labels[corev1.LabelOSStable] == string(corev1.Windows) || len(allBases(classes, &node)) == 0
+		return e.Node != "" && node.Name != e.Node || kube.Windows(&node) || len(allBases(classes, &node)) == 0
 	})
 	if len(nodes) == 0 {
 		e.tell(Failed, check, strings.TrimSpace("no node "+e.Node)+" has a path for volumes", e.configMap())

@@ -30,23 +30,23 @@ func (e Exam) permissions() (all []permission) {
 	add("list", "events", own, "events cannot say why a helper does not start")
 	add("update", "persistentvolumeclaims", "", "a claim cannot be rescheduled")
 	add("patch", "persistentvolumeclaims/status", "", "volumes cannot be expanded")
-	if e.Install.LeaderElect {
+	if e.Install.Flags.LeaderElect {
 		add("get create update", "leases.coordination.k8s.io", own, "")
 	}
-	if e.Install.AllowRecreate {
+	if e.Install.Flags.AllowRecreate {
 		const lost = "onNodeLoss: recreate does not work"
 		add("delete", "persistentvolumeclaims", "", lost)
 		add("list delete", "pods", "", lost)
 	}
-	if e.Install.WatchPods {
+	if e.Install.Flags.WatchPods {
 		add("list watch", "pods", "", "pods with spec.nodeName get no volumes")
 	}
-	if e.Install.CapacityProvisioner != "" {
+	if e.Install.Flags.CapacityProvisioner != "" {
 		const lost = "the scheduler finds no node for classes of that second name"
 		add("list watch create patch delete", "csistoragecapacities.storage.k8s.io", own, lost)
 		add("get", "csidrivers.storage.k8s.io", "", lost)
 	}
-	if e.Install.AllowMove {
+	if e.Install.Flags.AllowMove {
 		for _, needed := range kube.MovePermissions() {
 			all = append(all, permission{needed, "volumes cannot be moved"})
 		}

@@ -15,7 +15,7 @@ import (
 
 // checkPinnedPods finds the claims that wait for the scheduler to place a pod which it never sees.
 func (e Exam) checkPinnedPods(ctx context.Context, classes []soundClass) {
-	if e.Install.WatchPods {
+	if e.Install.Flags.WatchPods {
 		return
 	}
 	pods, err := e.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: kube.PendingOnANode})

@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -18,6 +17,7 @@ import (
 
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -115,33 +115,20 @@ func (t trial) pod() *corev1.Pod {
 // remove has the trial's own PV wiped, even if its class retains or archives.
 func (t trial) remove(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	core, name := t.Client.CoreV1(), volume.PVName(claim)
-	patch, err := json.Marshal(map[string]any{
-		"metadata": map[string]any{"annotations": map[string]any{volume.AnnOnDelete: nil, volume.AnnArchiveFor: nil}},
-		"spec":     map[string]any{"persistentVolumeReclaimPolicy": corev1.PersistentVolumeReclaimDelete},
-	})
-	if err != nil {
-		return err
-	}
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null,%q:null}},"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`, volume.AnnOnDelete, volume.AnnArchiveFor)
 	pv, patchErr := core.PersistentVolumes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
-	err = errors.Join(
-		unlessGone(patchErr),
-		unlessGone(core.Pods(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{})),
-		unlessGone(core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{})),
+	err := errors.Join(
+		kube.IgnoreNotFound(patchErr),
+		kube.IgnoreNotFound(core.Pods(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{})),
+		kube.IgnoreNotFound(core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{})),
 	)
 	if err != nil || patchErr != nil {
 		return err
 	}
 	return t.await(ctx, "removing the volume "+name, pv.UID, func(ctx context.Context) (bool, error) {
 		_, err := core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
-		return apierrors.IsNotFound(err), unlessGone(err)
+		return apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
 	})
-}
-
-func unlessGone(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 // await waits until done. It gives up as soon as the controller reports a failure for the object,

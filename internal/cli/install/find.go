@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/helperpod"
 )
@@ -24,15 +25,9 @@ var ErrNone = errors.New("no Deployment in this cluster runs `" + task.Binary + 
 // Install is one controller and its settings.
 type Install struct {
 	helperpod.Install
-	Deployment    *appsv1.Deployment
-	Source        config.Source
-	LeaderElect   bool
-	AllowRecreate bool
-	AllowMove     bool
-	Resident      bool
-	WatchPods     bool
-	// CapacityProvisioner is its second name, or empty.
-	CapacityProvisioner string
+	Deployment *appsv1.Deployment
+	Source     config.Source
+	Flags      options.Start
 }
 
 // Name is the Deployment's namespace and name.
@@ -40,7 +35,7 @@ func (in Install) Name() string { return in.Deployment.Namespace + "/" + in.Depl
 
 // Serves reports whether a class may name the install so.
 func (in Install) Serves(provisioner string) bool {
-	return provisioner == in.Provisioner || provisioner != "" && provisioner == in.CapacityProvisioner
+	return provisioner == in.Provisioner || provisioner != "" && provisioner == in.Flags.CapacityProvisioner
 }
 
 // All returns every install in the cluster, whether it came by manifest, chart, k3s or kind.

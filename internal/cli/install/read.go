@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/helperpod"
@@ -48,21 +47,10 @@ func parse(words []string, env map[string]string) options.Start {
 	return start
 }
 
-func describe(deployment *appsv1.Deployment, start options.Start, env map[string]string) Install {
-	spec := deployment.Spec.Template.Spec
-	return Install{
-		Install: helperpod.Install{
-			Provisioner: start.ProvisionerName, Namespace: start.Namespace, ServiceAccount: start.ServiceAccount,
-			HelperImage: start.HelperImage, AllowQuotas: start.AllowQuotas,
-		}.WithController(spec),
-		Source: config.Source{
-			Namespace: start.Namespace, ConfigMapName: start.ConfigMapName, ConfigFlag: start.Config,
-			TemplateFile: start.HelperPodFile, MountPath: env["CONFIG_MOUNT_PATH"], AllowUnsafeTemplate: start.AllowUnsafeTemplate,
-			Self: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace}, Spec: spec},
-		},
-		Deployment: deployment, LeaderElect: start.LeaderElect, AllowRecreate: start.AllowRecreate, AllowMove: start.AllowMove,
-		Resident: start.HelperMode == options.ResidentMode, WatchPods: start.WatchPods, CapacityProvisioner: start.CapacityProvisioner,
-	}
+func describe(deployment *appsv1.Deployment, flags options.Start, env map[string]string) Install {
+	self := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace}, Spec: deployment.Spec.Template.Spec}
+	getenv := func(name string) string { return env[name] }
+	return Install{Install: helperpod.InstallOf(flags, self), Deployment: deployment, Source: flags.ConfigSource(self, getenv), Flags: flags}
 }
 
 // variables returns those that the Deployment itself tells: written out, or its namespace.

@@ -9,26 +9,18 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
 // Keeper records archives and purges them.
-type Keeper struct {
-	Client kubernetes.Interface
-	Cache  *kube.Cache
-	Events events.Recorder
-	Log    logrus.FieldLogger
-}
+type Keeper struct{ loop.Env }
 
 // Record follows the move of a PV's directory into the archive folder, and comes before the PV's removal.
 func (k Keeper) Record(ctx context.Context, pv *corev1.PersistentVolume, v volume.Volume) error {
@@ -37,8 +29,7 @@ func (k Keeper) Record(ctx context.Context, pv *corev1.PersistentVolume, v volum
 	if v.ArchiveFor > 0 {
 		// Rounded up, so that it is never early.
 		purge := time.Now().Add(v.ArchiveFor + time.Second).UTC().Format(time.RFC3339)
-		_, err := k.Client.CoreV1().PersistentVolumes().Create(ctx, reminder(pv, v, purge), metav1.CreateOptions{})
-		if err != nil && !apierrors.IsAlreadyExists(err) {
+		if err := kube.EnsureVolume(ctx, k.Client, reminder(pv, v, purge)); err != nil {
 			return fmt.Errorf("the data is archived, but the PV that times its purge cannot be stored: %w", err)
 		}
 		until = "until " + purge
@@ -62,7 +53,7 @@ func reminder(pv *corev1.PersistentVolume, v volume.Volume, purge string) *corev
 
 // Run begins each purge on time, until ctx ends.
 func (k Keeper) Run(ctx context.Context) {
-	queue := queue.New(k.Log)
+	queue := loop.NewQueue(k.Log)
 	k.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
 		if change.Object.Annotations[volume.AnnPurgeAfter] != "" {
 			queue.Add(change.Object.Name)

@@ -9,19 +9,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership/placement"
 )
@@ -34,17 +32,13 @@ const (
 
 // Publisher keeps one object for each node and each class of the cache's CapacityProvisioner.
 type Publisher struct {
-	Client     kubernetes.Interface
-	Namespace  string
-	Cache      *kube.Cache
-	Operations task.Store
-	Placer     *placement.Placer
-	Config     func() *config.Version
-	Log        logrus.FieldLogger
+	loop.Env
+	Namespace string
+	Placer    *placement.Placer
 
 	objects kube.Watched[*storagev1.CSIStorageCapacity]
 	// Both queues hold nodes' names. A probe may take long, and must not delay the figures that need none.
-	toPublish, toMeasure queue.Queue
+	toPublish, toMeasure loop.Queue
 
 	mu sync.Mutex
 	// published has the room that each object was last compared with.
@@ -53,10 +47,10 @@ type Publisher struct {
 	refused sets.Set[string]
 }
 
-// New returns the publisher, ready to Run.
-func New(p *Publisher) *Publisher {
-	p.objects, p.toPublish, p.toMeasure = p.newCache(), queue.New(p.Log), queue.New(p.Log)
-	p.published, p.refused = map[string]placement.Room{}, sets.New[string]()
+// New returns the publisher of a namespace's objects, ready to Run.
+func New(env loop.Env, namespace string, placer *placement.Placer) *Publisher {
+	p := &Publisher{Env: env, Namespace: namespace, Placer: placer, published: map[string]placement.Room{}, refused: sets.New[string]()}
+	p.objects, p.toPublish, p.toMeasure = p.newCache(), loop.NewQueue(p.Log), loop.NewQueue(p.Log)
 	return p
 }
 
@@ -163,7 +157,7 @@ func (p *Publisher) offers(name string) (offers []offer) {
 		case err != nil || !class.WaitsForPod():
 		case shared != "" && name == sharedFilesystems:
 			offers = append(offers, offer{class, placement.Site{Bases: []string{shared}}})
-		case shared == "" && exists && node.Labels[corev1.LabelOSStable] != string(corev1.Windows):
+		case shared == "" && exists && !kube.Windows(node):
 			if site, err := placement.SiteOn(node, class, storage); err == nil {
 				offers = append(offers, offer{class, site})
 			}

@@ -17,6 +17,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/kubetest"
 	"local-path-provisioner/internal/ownership/placement"
@@ -56,10 +57,8 @@ func inCluster(t *testing.T, test func(*cluster)) {
 		cache, operations := kubetest.Watch(t, c.client)
 		c.cache, cache.CapacityProvisioner = cache, driver
 		version := kubetest.Version(t, nil)
-		c.publisher = New(&Publisher{
-			Client: c.client, Namespace: kubetest.System, Cache: cache, Operations: operations, Log: kubetest.Log(),
-			Placer: placement.New(c, c, kubetest.Log()), Config: func() *config.Version { return version },
-		})
+		env := loop.Env{Client: c.client, Cache: cache, Operations: operations, Log: kubetest.Log(), Config: func() *config.Version { return version }}
+		c.publisher = New(env, kubetest.System, placement.New(c, c, kubetest.Log()))
 		go c.publisher.Run(t.Context())
 		c.want(map[string]int64{"n": 10000})
 		test(c)

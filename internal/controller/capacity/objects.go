@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	storageinformers "k8s.io/client-go/informers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -83,8 +82,7 @@ func (p *Publisher) write(ctx context.Context, object *storagev1.CSIStorageCapac
 	case compared && last.Allocated != room.Allocated && last.Bytes != room.Bytes,
 		exact && bytesOf(cached) != room.Bytes,
 		math.Abs(float64(bytesOf(cached)-room.Bytes)) > drift*float64(room.Bytes):
-		patch := fmt.Appendf(nil, `{"capacity":%q}`, object.Capacity)
-		_, err = p.Client.StorageV1().CSIStorageCapacities(p.Namespace).Patch(ctx, object.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		err = kube.Patch(ctx, p.Client.StorageV1().CSIStorageCapacities(p.Namespace).Patch, object.Name, kube.Fields{"capacity": object.Capacity})
 	}
 	if apierrors.IsAlreadyExists(err) {
 		return nil // The cache is behind, and brings the node back here.
@@ -109,7 +107,7 @@ func (p *Publisher) create(ctx context.Context, object *storagev1.CSIStorageCapa
 }
 
 func (p *Publisher) remove(ctx context.Context, object *storagev1.CSIStorageCapacity) error {
-	if err := p.Client.StorageV1().CSIStorageCapacities(p.Namespace).Delete(ctx, object.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+	if err := p.Client.StorageV1().CSIStorageCapacities(p.Namespace).Delete(ctx, object.Name, metav1.DeleteOptions{}); kube.IgnoreNotFound(err) != nil {
 		return err
 	}
 	p.mu.Lock()

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -121,7 +121,7 @@ func (b *backlog) fail(key string, err error, causes ...string) (news, exhausted
 		return false, false
 	}
 	news = e.failures >= libraryEventAllowance && e.lastError != err.Error()
-	delay := queue.Delay(e.failures)
+	delay := loop.Delay(e.failures)
 	if exhausted = b.retries > 0 && e.failures >= b.retries; exhausted {
 		delay = afterGivingUp
 	}

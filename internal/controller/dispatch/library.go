@@ -16,7 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 )
 
 // longestSaveDelay is short, since a refused PV is given up only at a try, and a claim of the same name waits for that.
@@ -37,7 +37,7 @@ func (d *Dispatcher) Prepare(ctx context.Context, client kubernetes.Interface, p
 		controller.AddFinalizer(true),
 		controller.ResyncPeriod(0),
 		controller.Threadiness(d.limits.Workers),
-		controller.RateLimiter(queue.Backoff[any]()),
+		controller.RateLimiter(loop.Backoff[any]()),
 		controller.FailedProvisionThreshold(0),
 		controller.FailedDeleteThreshold(0),
 		// The default store would wipe a volume after five failed saves, whatever its reclaim policy.

@@ -18,6 +18,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/moving"
 )
 
@@ -41,7 +42,7 @@ func (r *run) each(ctx context.Context, work func(ctx context.Context, i int, v 
 func (r *run) prepare(ctx context.Context) error {
 	m := r.now()
 	for _, v := range m.Volumes[1:] {
-		if err := r.create(ctx, m.Record(v, r.Cache.Provisioner)); err != nil {
+		if err := kube.EnsureVolume(ctx, r.Client, m.Record(v, r.Cache.Provisioner)); err != nil {
 			return err
 		}
 		record, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, volume.MovePVName(v.Source.PV), metav1.GetOptions{})

@@ -14,7 +14,8 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/ownership"
 )
@@ -37,7 +38,7 @@ func (r *run) switchOver(ctx context.Context) error {
 		} else if !m.DataIsThere {
 			messages[i] += fmt.Sprintf("; the last pass sent %s, and the switch came %s after the last pod's end; the old directory is archived for a day",
 				humanize.IBytes(uint64(v.Progress.Sent)), time.Since(m.Stopped).Round(100*time.Millisecond))
-			if err := r.create(ctx, m.Vacated(v, r.Cache.Provisioner)); err != nil {
+			if err := kube.EnsureVolume(ctx, r.Client, m.Vacated(v, r.Cache.Provisioner)); err != nil {
 				return err
 			}
 		}
@@ -60,7 +61,7 @@ func (r *run) undo(ctx context.Context) error {
 		switch {
 		case m.DataIsThere || m.Outcome == move.Refused:
 		case v.Prepared:
-			if err := r.create(ctx, m.Abandoned(v, r.Cache.Provisioner)); err != nil {
+			if err := kube.EnsureVolume(ctx, r.Client, m.Abandoned(v, r.Cache.Provisioner)); err != nil {
 				return err
 			}
 		default:
@@ -88,13 +89,8 @@ func (r *run) rollBack(ctx context.Context, m move.Move, v move.Volume) error {
 	// The runner waits for the setup's pod to end. A node that is down may be back in time.
 	for tries := 0; ; tries++ {
 		_, err := r.Runner.Run(ctx, rollback, guard)
-		if _, exists := r.Cache.Nodes.Get(m.Node); err == nil || !exists {
+		if _, exists := r.Cache.Nodes.Get(m.Node); err == nil || !exists || kube.Pause(ctx, loop.Delay(min(tries, 3))) != nil {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(queue.Delay(min(tries, 3))):
 		}
 	}
 }
@@ -105,17 +101,17 @@ func (r *run) end(ctx context.Context, outcome move.Outcome, messages []string) 
 	for i, v := range slices.Backward(m.Volumes) {
 		name := volume.MovePVName(v.Source.PV)
 		record, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
-		if ignoreNotFound(err) != nil {
+		if kube.IgnoreNotFound(err) != nil {
 			return err
 		}
 		if err != nil || record.Annotations[move.AnnFirst] != m.Name() {
 			continue
 		}
-		annotations := map[string]any{move.AnnResult: move.Encode(move.Result{ID: m.ID, Outcome: outcome, Message: messages[i]})}
+		annotations := kube.Fields{move.AnnResult: move.Encode(move.Result{ID: m.ID, Outcome: outcome, Message: messages[i]})}
 		if pv, ok := r.Cache.Volumes.Get(v.Source.PV); ok && pv.Annotations[move.AnnRequest] == m.Asked {
 			annotations[move.AnnRequest] = nil
 		}
-		if err := r.patch(ctx, v.Source.PV, map[string]any{"annotations": annotations}); err != nil {
+		if err := r.patch(ctx, v.Source.PV, kube.Fields{"annotations": annotations}); err != nil {
 			return err
 		}
 		if err := r.removeRecord(ctx, name); err != nil {
@@ -141,7 +137,7 @@ func (r *run) report(v move.Volume, outcome move.Outcome, message string) {
 
 func (m *Mover) removeRecord(ctx context.Context, name string) error {
 	if err := m.Client.CoreV1().PersistentVolumes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
-	return m.patch(ctx, name, map[string]any{"finalizers": nil})
+	return m.patch(ctx, name, kube.Fields{"finalizers": nil})
 }

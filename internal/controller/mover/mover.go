@@ -11,20 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/client-go/kubernetes"
 
-	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/move"
-	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/moving"
@@ -34,23 +26,15 @@ import (
 
 // Mover also runs where moves are not allowed: it then refuses requests, and ends the moves that were begun before.
 type Mover struct {
-	Client     kubernetes.Interface
-	Cache      *kube.Cache
-	Operations task.Store
-	Runner     task.Runner
-	Placer     *placement.Placer
-	Config     func() *config.Version
-	Events     events.Recorder
-	Metrics    *metrics.Metrics
-	Log        logrus.FieldLogger
-
+	loop.Env
+	Placer               *placement.Placer
 	Allowed, AllowQuotas bool
 	HelpersPerNode       int
 }
 
 // Run works until ctx ends.
 func (m *Mover) Run(ctx context.Context) {
-	requests, records := queue.New(m.Log), queue.New(m.Log)
+	requests, records := loop.NewQueue(m.Log), loop.NewQueue(m.Log)
 	m.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
 		pv := change.Object
 		if _, asked := pv.Annotations[move.AnnRequest]; asked || volume.Fenced(pv) {
@@ -181,7 +165,7 @@ func unfencing(pv *corev1.PersistentVolume) move.Move {
 // begin returns once the cache shows the move's records. The others' are made by whoever carries it out.
 func (m *Mover) begin(ctx context.Context, plan move.Move) error {
 	plan.Begun = time.Now()
-	if err := m.create(ctx, plan.Record(plan.Volumes[0], m.Cache.Provisioner)); err != nil {
+	if err := kube.EnsureVolume(ctx, m.Client, plan.Record(plan.Volumes[0], m.Cache.Provisioner)); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -195,32 +179,16 @@ func (m *Mover) begin(ctx context.Context, plan move.Move) error {
 
 // answer takes the request off the PV, unless that has changed meanwhile.
 func (m *Mover) answer(ctx context.Context, pv *corev1.PersistentVolume, result *move.Result) error {
-	annotations := map[string]any{move.AnnRequest: nil}
+	annotations := kube.Fields{move.AnnRequest: nil}
 	if result != nil {
 		annotations[move.AnnResult] = move.Encode(result)
 	}
-	return m.patch(ctx, pv.Name, map[string]any{"resourceVersion": pv.ResourceVersion, "annotations": annotations})
-}
-
-func (m *Mover) create(ctx context.Context, pv *corev1.PersistentVolume) error {
-	if _, err := m.Client.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("creating PV %s: %w", pv.Name, err)
-	}
-	return nil
+	return m.patch(ctx, pv.Name, kube.Fields{"resourceVersion": pv.ResourceVersion, "annotations": annotations})
 }
 
 // patch changes the metadata of a PV, if it exists.
-func (m *Mover) patch(ctx context.Context, pv string, metadata map[string]any) error {
-	patch := move.Encode(map[string]any{"metadata": metadata})
-	_, err := m.Client.CoreV1().PersistentVolumes().Patch(ctx, pv, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	return ignoreNotFound(err)
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+func (m *Mover) patch(ctx context.Context, pv string, metadata kube.Fields) error {
+	return kube.IgnoreNotFound(kube.Patch(ctx, m.Client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": metadata}))
 }
 
 // poll asks often at first, since a workload may be down meanwhile, and then every two seconds.
@@ -229,10 +197,8 @@ func poll(ctx context.Context, done func() (bool, error)) error {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if kube.Pause(ctx, min(max(time.Since(since)/20, 50*time.Millisecond), 2*time.Second)) != nil {
 			return context.Cause(ctx)
-		case <-time.After(min(max(time.Since(since)/20, 50*time.Millisecond), 2*time.Second)):
 		}
 	}
 }

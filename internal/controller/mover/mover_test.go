@@ -27,6 +27,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/metrics"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/kube/kubetest"
@@ -215,10 +216,10 @@ func (w *world) run(lastWrite int) {
 	w.lastWrite = lastWrite
 	w.mu.Unlock()
 	version := &config.Version{Config: config.Config{NodePathMap: []config.NodePaths{{Node: config.DefaultNode, Paths: []string{kubetest.Base}}}}}
-	m := &Mover{
+	m := &Mover{Allowed: true, HelpersPerNode: 6, Env: loop.Env{
 		Client: w.client, Cache: cache, Operations: store, Runner: w, Config: func() *config.Version { return version },
-		Events: events.To(&record.FakeRecorder{}, kubetest.Log()), Metrics: metrics.New("test"), Log: kubetest.Log(), Allowed: true, HelpersPerNode: 6,
-	}
+		Events: events.To(&record.FakeRecorder{}, kubetest.Log()), Metrics: metrics.New("test"), Log: kubetest.Log(),
+	}}
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
 	w.stop = func() {

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/move"
-	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
@@ -54,7 +53,7 @@ func (r *run) evict(ctx context.Context, pod *corev1.Pod, dryRun ...string) (ref
 	switch {
 	case apierrors.IsTooManyRequests(err):
 		return fmt.Sprintf("pod %s/%s cannot be evicted yet: %v", pod.Namespace, pod.Name, err), nil
-	case err == nil, apierrors.IsNotFound(err), apierrors.IsConflict(err):
+	case kube.IgnoreStale(err) == nil:
 		return "", nil
 	}
 	return "", fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)
@@ -85,8 +84,8 @@ func (r *run) checkNodes(m move.Move) error {
 		nodes = nodes[:1]
 	}
 	for _, node := range nodes {
-		if !r.Cache.Nodes.IsReady(node) {
-			return task.BlockedOn(node, "node %s is not Ready; the work resumes when it is", node)
+		if err := r.Cache.Nodes.CheckReady(node); err != nil {
+			return err
 		}
 	}
 	return nil

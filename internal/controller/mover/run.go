@@ -16,10 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -53,7 +56,7 @@ func (m *Mover) carryOut(ctx context.Context, name string) error {
 		return nil // It is queued again when the cache shows it.
 	}
 	if err != nil || !volume.MadeBy(record, m.Cache.Provisioner) || !slices.Contains(record.Finalizers, move.Finalizer) {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
 	if record.Annotations[move.AnnFirst] != name {
 		return m.removeIfStray(ctx, record)
@@ -176,10 +179,7 @@ func (r *run) retry(ctx context.Context, cause error) error {
 		return r.giveUp(ctx, move.Failed, cause.Error())
 	}
 	r.delayed(ctx, errors.Join(cause, r.restore(ctx), r.stopHelpers(ctx)).Error())
-	select {
-	case <-ctx.Done():
-	case <-time.After(queue.Delay(m.Failures + 1)):
-	}
+	_ = kube.Pause(ctx, loop.Delay(m.Failures+1)) // The next phase sees why it was cut short.
 	return nil
 }
 
@@ -228,12 +228,7 @@ func (r *run) untilCalledOff(ctx context.Context) (context.Context, func()) {
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		defer cancel()
-		for ctx.Err() == nil && r.calledOff() == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(200 * time.Millisecond):
-			}
-		}
+		_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) { return false, r.calledOff() })
 	})
 	return ctx, func() {
 		cancel()

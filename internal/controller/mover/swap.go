@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/kube"
 )
 
 // A PV's path and affinity cannot be changed, so it is replaced by one with the same name and claim. These are the forms that it can have.
@@ -83,11 +83,11 @@ func (r *run) swapStep(ctx context.Context, i int, want form) (*corev1.Persisten
 		if want != fence {
 			r.awaitLost(ctx, v.Source.Claim)
 		}
-		return nil, r.create(ctx, want.of(m, v))
+		return nil, kube.EnsureVolume(ctx, r.Client, want.of(m, v))
 	case err != nil:
 		return nil, err
 	case v.Swapping != nil && v.Swapping.UID == live.UID && live.DeletionTimestamp != nil:
-		return nil, r.patch(ctx, live.Name, map[string]any{"resourceVersion": live.ResourceVersion, "finalizers": nil})
+		return nil, r.patch(ctx, live.Name, kube.Fields{"resourceVersion": live.ResourceVersion, "finalizers": nil})
 	case formOf(m, live) == want && v.Swapping == nil:
 		return live, nil
 	case formOf(m, live) == want:
@@ -110,7 +110,7 @@ func (r *run) swapStep(ctx context.Context, i int, want form) (*corev1.Persisten
 	if _, err := pvs.Create(ctx, want.of(m, v), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("PV %s cannot be replaced: %w", live.Name, err)
 	}
-	return nil, ignoreNotFound(pvs.Delete(ctx, live.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion}}))
+	return nil, kube.IgnoreNotFound(pvs.Delete(ctx, live.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion}}))
 }
 
 // awaitLost keeps the scheduler from placing a waiting pod before its claim is Bound again. Kubernetes marks the claim Lost a moment after
@@ -145,9 +145,7 @@ func (r *run) rebind(ctx context.Context, pv *corev1.PersistentVolume) {
 		} else if claim.Status.Phase != corev1.ClaimLost {
 			return true, nil
 		}
-		patch := move.Encode(map[string]any{"metadata": map[string]any{"uid": claim.UID, "annotations": annotations}})
-		_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-		return false, err
+		return false, kube.Patch(ctx, claims.Patch, claim.Name, kube.Fields{"metadata": kube.Fields{"uid": claim.UID, "annotations": annotations}})
 	})
 }
 

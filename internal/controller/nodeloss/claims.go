@@ -8,15 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -30,20 +27,17 @@ const (
 
 // Claims warns the claims of lost nodes, and gives them up where their class and the admin both allow it.
 type Claims struct {
-	Client        kubernetes.Interface
-	Cache         *kube.Cache
+	loop.Env
 	Absence       *Absence
-	Events        events.Recorder
-	Log           logrus.FieldLogger
 	AllowRecreate bool
 
-	queue  queue.Queue
+	queue  loop.Queue
 	warned map[string]time.Time
 }
 
 // Run works until ctx ends.
 func (c *Claims) Run(ctx context.Context) {
-	c.queue, c.warned = queue.New(c.Log), map[string]time.Time{}
+	c.queue, c.warned = loop.NewQueue(c.Log), map[string]time.Time{}
 	c.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
 		c.queue.Add(cmp.Or(change.Object.Annotations[volume.AnnOf], change.Object.Name))
 	})
@@ -136,18 +130,11 @@ func (c *Claims) recreate(ctx context.Context, v volume.Volume, claim *corev1.Pe
 	}
 	err = c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, *metav1.NewPreconditionDeleteOptions(string(claim.UID)))
 	if err != nil {
-		return ignoreGone(err)
+		return kube.IgnoreStale(err)
 	}
 	c.Events.Warn(claim, events.ClaimRecreated, fmt.Sprintf("deleted the claim and its Pending pod, since node %s is gone and class %s has onNodeLoss: recreate", v.Node, v.Class))
 	for _, pod := range users {
-		err = errors.Join(err, ignoreGone(pods.Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))))
-	}
-	return err
-}
-
-func ignoreGone(err error) error {
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return nil
+		err = errors.Join(err, kube.IgnoreStale(pods.Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))))
 	}
 	return err
 }

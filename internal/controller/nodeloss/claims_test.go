@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube/kubetest"
 )
 
@@ -53,7 +53,7 @@ func TestClaimIsRecreatedOnlyWhenEverythingAgrees(t *testing.T) {
 			recorder, _ := kubetest.Events()
 			w := world{
 				// Already warned, so that only the check just before deleting stands in the way.
-				claims: &Claims{Events: recorder, AllowRecreate: true, queue: queue.New(kubetest.Log()), warned: map[string]time.Time{v.PV: time.Now()}},
+				claims: &Claims{Env: loop.Env{Events: recorder}, AllowRecreate: true, queue: loop.NewQueue(kubetest.Log()), warned: map[string]time.Time{v.PV: time.Now()}},
 				live:   kubetest.Client(kubetest.Claim(v)),
 				class:  &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: v.Class}, Parameters: map[string]string{"onNodeLoss": "recreate"}},
 				pod: &corev1.Pod{

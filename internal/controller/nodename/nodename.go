@@ -4,33 +4,28 @@ package nodename
 import (
 	"context"
 
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 )
 
 // Selector gives claims their selected node.
 type Selector struct {
-	Client kubernetes.Interface
-	Cache  *kube.Cache
+	loop.Env
 	// Run starts Pods.
 	Pods *kube.PendingPods
-	Log  logrus.FieldLogger
 }
 
 // Run works until ctx ends.
 func (s Selector) Run(ctx context.Context) {
-	claims, handedBack := queue.New(s.Log), queue.Backoff[string]()
+	claims, handedBack := loop.NewQueue(s.Log), loop.Backoff[string]()
 	s.Pods.OnChange(func(change kube.Change[*corev1.Pod]) {
 		if change.Old == nil || change.Old.UID != change.Object.UID {
 			for _, key := range kube.ClaimsOf(change.Object) {
@@ -78,8 +73,5 @@ func (s Selector) selectNode(ctx context.Context, key string) error {
 	claim = claim.DeepCopy()
 	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volume.AnnSelectedNode, first.Spec.NodeName)
 	_, err := s.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil // That change brings the claim back here.
-	}
-	return err
+	return kube.IgnoreStale(err) // That change brings the claim back here.
 }

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/kubetest"
 )
@@ -37,7 +38,7 @@ func TestClaimGetsTheNodeOfItsFirstPod(t *testing.T) {
 			class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: *claim.Spec.StorageClassName}, Provisioner: c.provisioner, VolumeBindingMode: &c.mode}
 			client := kubetest.Client(class, claim, user("second", 2), user("first", 1), user("", 0))
 			cache, _ := kubetest.Watch(t, client)
-			go Selector{Client: client, Cache: cache, Pods: kube.NewPendingPods(client, kubetest.Log()), Log: kubetest.Log()}.Run(t.Context())
+			go Selector{Env: loop.Env{Client: client, Cache: cache, Log: kubetest.Log()}, Pods: kube.NewPendingPods(client, kubetest.Log())}.Run(t.Context())
 			time.Sleep(time.Second)
 			if got, _ := cache.Claims.Get("ns/db"); got.Annotations[volume.AnnSelectedNode] != c.want {
 				t.Errorf("%s: the claim has %v", name, got.Annotations)

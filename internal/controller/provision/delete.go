@@ -10,30 +10,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/archive"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/nodeloss"
 	"local-path-provisioner/internal/controller/reservation"
-	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/ownership"
 )
 
 // Deleter works from the PV, and never from today's class.
 type Deleter struct {
-	Client       kubernetes.Interface
-	Cache        *kube.Cache
-	Operations   task.Store
+	loop.Env
 	Reservations *reservation.Store
 	Absence      *nodeloss.Absence
 	Archive      archive.Keeper
-	Runner       task.Runner
-	Events       events.Recorder
 	AllowQuotas  bool
 }
 

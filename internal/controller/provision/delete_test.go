@@ -10,6 +10,7 @@ import (
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/nodeloss"
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/kube/kubetest"
@@ -29,7 +30,7 @@ func TestStaleCacheWipesNothing(t *testing.T) {
 	} {
 		live := cached.DeepCopy()
 		change(live)
-		if _, err := (Deleter{Client: kubetest.Client(live)}).Current(t.Context(), cached); errors.Is(err, task.ErrSkip) != (name != "") {
+		if _, err := (Deleter{Env: loop.Env{Client: kubetest.Client(live)}}).Current(t.Context(), cached); errors.Is(err, task.ErrSkip) != (name != "") {
 			t.Errorf("%q gives %v", name, err)
 		}
 	}
@@ -39,7 +40,7 @@ func TestNodeThatOnlyTheCacheLacksIsNotGone(t *testing.T) {
 	pv := kubetest.PV(kubetest.Volume("db", "n", "x"), corev1.VolumeReleased)
 	cache, operations := kubetest.Watch(t, kubetest.Client(pv))
 	for node, want := range map[string]bool{"n": false, "other": true} {
-		d := Deleter{Cache: cache, Reservations: reservation.NewStore(cache, operations), Absence: nodeloss.NewAbsence(kubetest.Client(kubetest.Node(node, node)), cache.Nodes, 0)}
+		d := Deleter{Env: loop.Env{Cache: cache}, Reservations: reservation.NewStore(cache, operations), Absence: nodeloss.NewAbsence(kubetest.Client(kubetest.Node(node, node)), cache.Nodes, 0)}
 		_, err := d.Decide(t.Context(), pv, config.Config{})
 		if _, goes := errors.AsType[KeptError](err); err == nil || goes != want {
 			t.Errorf("with node %s: %v", node, err)

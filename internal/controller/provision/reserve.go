@@ -15,6 +15,7 @@ import (
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership"
@@ -23,11 +24,9 @@ import (
 
 // Reserver gives claims their directories.
 type Reserver struct {
-	Cache        *kube.Cache
-	Operations   task.Store
+	loop.Env
 	Reservations *reservation.Store
 	Placer       *placement.Placer
-	Runner       task.Runner
 	// Pods is nil unless pods are watched.
 	Pods *kube.PendingPods
 }

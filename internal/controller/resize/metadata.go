@@ -2,16 +2,12 @@ package resize
 
 import (
 	"context"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -19,7 +15,7 @@ import (
 // RunMetadata writes the new size to the metadata files of expanded volumes, until ctx ends.
 // It comes after the expansion, which so does not wait for a node that is down or has a full disk.
 func (r Resizer) RunMetadata(ctx context.Context) {
-	queue := queue.New(r.Log)
+	queue := loop.NewQueue(r.Log)
 	r.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
 		if source, ok := volume.MoveSource(change.Object); ok && change.Gone {
 			queue.Add(source.PV)
@@ -48,10 +44,7 @@ func (r Resizer) record(ctx context.Context, pv *corev1.PersistentVolume) error 
 	if _, err := r.Runner.Run(ctx, task.ForRecord(b.Volume, b.Metadata), b.Guard(r.Client)); err != nil {
 		return err
 	}
-	patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"annotations":{%q:null}}}`, pv.ResourceVersion, volume.AnnMetadataOutdated)
-	_, err = r.Client.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	if apierrors.IsConflict(err) {
-		return nil // That change, which may be another expansion, brings the PV back here.
-	}
-	return err
+	metadata := kube.Fields{"resourceVersion": pv.ResourceVersion, "annotations": kube.Fields{volume.AnnMetadataOutdated: nil}}
+	// A change to the PV, which may be another expansion, brings it back here.
+	return kube.IgnoreStale(kube.Patch(ctx, r.Client.CoreV1().PersistentVolumes().Patch, pv.Name, kube.Fields{"metadata": metadata}))
 }

@@ -8,21 +8,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
-	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/ownership/placement"
@@ -32,19 +26,13 @@ const workers = 8
 
 // Resizer expands the claims of one provisioner.
 type Resizer struct {
-	Client  kubernetes.Interface
-	Cache   *kube.Cache
-	Config  func() *config.Version
-	Placer  *placement.Placer
-	Runner  task.Runner
-	Events  events.Recorder
-	Metrics *metrics.Metrics
-	Log     logrus.FieldLogger
+	loop.Env
+	Placer *placement.Placer
 }
 
 // Run works until ctx ends.
 func (r Resizer) Run(ctx context.Context) {
-	queue := queue.New(r.Log)
+	queue := loop.NewQueue(r.Log)
 	r.Cache.Claims.OnChange(func(change kube.Change[*corev1.PersistentVolumeClaim]) {
 		if !change.Gone && wantsMore(change.Object) {
 			queue.Add(cache.MetaObjectToName(change.Object).String())
@@ -144,18 +132,18 @@ func (r Resizer) growDirectory(ctx context.Context, v volume.Volume, bytes int64
 }
 
 func (r Resizer) updateVolume(ctx context.Context, pv *corev1.PersistentVolume, size resource.Quantity) error {
-	outdated := "null"
+	metadata := kube.Fields{"resourceVersion": pv.ResourceVersion}
 	if volume.FromPV(pv).HasMetadata {
-		outdated = `"true"`
+		metadata["annotations"] = kube.Fields{volume.AnnMetadataOutdated: "true"}
 	}
-	patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"annotations":{%q:%s}},"spec":{"capacity":{"storage":%q}}}`,
-		pv.ResourceVersion, volume.AnnMetadataOutdated, outdated, &size)
-	_, err := r.Client.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	return err
+	return kube.Patch(ctx, r.Client.CoreV1().PersistentVolumes().Patch, pv.Name, kube.Fields{"metadata": metadata, "spec": capacity(size)})
 }
 
 func (r Resizer) updateClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim, size resource.Quantity) error {
-	patch := fmt.Sprintf(`{"metadata":{"uid":%q},"status":{"capacity":{"storage":%q}}}`, claim.UID, &size)
-	_, err := r.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
-	return err
+	patch := kube.Fields{"metadata": kube.Fields{"uid": claim.UID}, "status": capacity(size)}
+	return kube.Patch(ctx, r.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch, claim.Name, patch, "status")
+}
+
+func capacity(size resource.Quantity) kube.Fields {
+	return kube.Fields{"capacity": kube.Fields{"storage": size.String()}}
 }

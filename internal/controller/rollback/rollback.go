@@ -12,13 +12,11 @@ import (
 	"github.com/sirupsen/logrus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
@@ -30,16 +28,10 @@ const patientTries = 3
 
 // Controller rolls reservations back. It has its own queue, since a rollback waits for a pod and removing finished helpers must not.
 type Controller struct {
-	Client       kubernetes.Interface
-	Cache        *kube.Cache
-	Operations   task.Store
+	loop.Env
 	Reservations *reservation.Store
-	Runner       task.Runner
-	Events       events.Recorder
-	Metrics      *metrics.Metrics
-	Log          logrus.FieldLogger
 	// Queue holds the PV names that need a Reconcile.
-	Queue queue.Queue
+	Queue loop.Queue
 
 	progress progress
 }

@@ -18,8 +18,8 @@ import (
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/controller/queue"
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/helperpod"
 	"local-path-provisioner/internal/kube/events"
@@ -49,10 +49,9 @@ func newController(t *testing.T, runner task.Runner, cached, live objects) *Cont
 	t.Helper()
 	cache, operations := kubetest.Watch(t, kubetest.Client(cached...))
 	recorder, _ := kubetest.Events()
-	return &Controller{
-		Client: kubetest.Client(live...), Cache: cache, Operations: operations, Reservations: reservation.NewStore(cache, operations),
-		Runner: runner, Events: recorder, Metrics: metrics.New("test"), Log: kubetest.Log(),
-	}
+	return &Controller{Reservations: reservation.NewStore(cache, operations), Env: loop.Env{
+		Client: kubetest.Client(live...), Cache: cache, Operations: operations, Runner: runner, Events: recorder, Metrics: metrics.New("test"), Log: kubetest.Log(),
+	}}
 }
 
 func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
@@ -156,7 +155,7 @@ func TestHungDiskHoldsFewWorkersAndNoMovedClaimForEver(t *testing.T) {
 		runner := &hung{}
 		w := newController(t, runner, objects{kubetest.Node("hung", "hung"), kubetest.Node("well", "well"), claim}, objects{claim})
 		sink := eventrecord.NewFakeRecorder(1000)
-		w.Events, w.Queue = events.To(sink, w.Log), queue.New(w.Log)
+		w.Events, w.Queue = events.To(sink, w.Log), loop.NewQueue(w.Log)
 		const workers = 64
 		go w.Queue.Run(t.Context(), workers, func(ctx context.Context, pv string) error {
 			_, err := w.Reconcile(ctx, pv)

@@ -16,8 +16,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/controller/queue"
+	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -35,12 +34,8 @@ const (
 
 // Surveyor is also the prometheus.Collector of what it found.
 type Surveyor struct {
+	loop.Env
 	Interval time.Duration
-	Cache    *kube.Cache
-	Runner   task.Runner
-	Events   events.Recorder
-	Metrics  *metrics.Metrics
-	Log      logrus.FieldLogger
 	// Bases, if set, returns base paths of a node that are surveyed even without volumes.
 	Bases func(node string) []string
 	// Surveyed, if set, hears of each survey that has succeeded.
@@ -61,7 +56,7 @@ type findings struct {
 
 // Run works until ctx ends. Nodes are surveyed at different times, to spread the load.
 func (s *Surveyor) Run(ctx context.Context) {
-	queue := queue.New(s.Log)
+	queue := loop.NewQueue(s.Log)
 	schedule := func(node string) { queue.AddAfter(node, untilNext(node, s.Interval, time.Now())) }
 	schedule(sharedFilesystems)
 	s.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {

@@ -1,5 +1,4 @@
-// Package queue runs a function for each key that needs a look, and again for as long as it fails.
-package queue
+package loop
 
 import (
 	"context"
@@ -24,14 +23,14 @@ func Backoff[K comparable]() workqueue.TypedRateLimiter[K] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstDelay, longestDelay)
 }
 
-// Queue never works on one key twice at once.
+// Queue runs a function for each key that needs a look, and again for as long as it fails. It never works on one key twice at once.
 type Queue struct {
 	workqueue.TypedRateLimitingInterface[string]
 	log logrus.FieldLogger
 }
 
-// New returns a queue that takes keys at once, and works on them during Run.
-func New(log logrus.FieldLogger) Queue {
+// NewQueue returns a queue that takes keys at once, and works on them during Run.
+func NewQueue(log logrus.FieldLogger) Queue {
 	return Queue{workqueue.NewTypedRateLimitingQueue(Backoff[string]()), log}
 }
 

@@ -1,0 +1,25 @@
+// Package loop holds what the control loops have in common: their view of the cluster, and their work queue.
+package loop
+
+import (
+	"github.com/sirupsen/logrus"
+	"k8s.io/client-go/kubernetes"
+
+	"local-path-provisioner/config"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
+)
+
+// Env is how a control loop reads the cluster, acts on it and its nodes, and tells what it has done.
+type Env struct {
+	Client     kubernetes.Interface
+	Cache      *kube.Cache
+	Config     func() *config.Version
+	Runner     task.Runner
+	Operations task.Store
+	Events     events.Recorder
+	Metrics    *metrics.Metrics
+	Log        logrus.FieldLogger
+}

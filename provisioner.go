@@ -12,10 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	library "sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
-	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/config"
-	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -32,11 +30,11 @@ type provisioner struct {
 
 // Wants implements dispatch.Provisioner.
 func (p provisioner) Wants(claim *corev1.PersistentVolumeClaim) bool {
-	sc, ok := p.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(claim))
-	if !ok || !p.Cache.Serves(sc) || claim.DeletionTimestamp != nil || provision.ForPopulator(claim) {
+	class, ours := p.Cache.ClassOf(claim)
+	if !ours || claim.DeletionTimestamp != nil || provision.ForPopulator(claim) {
 		return false
 	}
-	return claim.Annotations[volume.AnnSelectedNode] != "" || !storageclass.Class{StorageClass: sc}.WaitsForPod()
+	return claim.Annotations[volume.AnnSelectedNode] != "" || !class.WaitsForPod()
 }
 
 // Provision makes a claim's directory and returns its PV, which the library stores.

@@ -34,12 +34,12 @@ type link struct {
 	closed atomic.Bool
 }
 
-func dial(ctx context.Context, identity wire.Identity, helper *Helper, key string, port int) (*link, error) {
+func dial(ctx context.Context, identity wire.Identity, helper *Helper, key string) (*link, error) {
 	dialer := tls.Dialer{
 		NetDialer: &net.Dialer{Timeout: dialWithin, KeepAliveConfig: wire.KeepAlive},
 		Config:    identity.TLS(func(offered string) bool { return offered == key }),
 	}
-	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(helper.Status.PodIP, strconv.Itoa(port)))
+	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(helper.Status.PodIP, strconv.Itoa(wire.ResidentPort)))
 	if err != nil {
 		return nil, err
 	}

@@ -79,6 +79,8 @@ func (r *residents) reconcile(ctx context.Context, name string) {
 	}
 	if n.waiting.Clear(); !exists && pod == nil {
 		delete(r.nodes, name)
+		// No helper is left that could reach that node's own disks.
+		maps.DeleteFunc(r.finished, func(_ string, mark *finishedMark) bool { return mark.node == name && !mark.shared })
 	}
 }
 
@@ -260,7 +262,7 @@ func (r *residents) connect(ctx context.Context, n *resident, pod *Helper) error
 		r.queue.AddAfter(n.node, redialEvery)
 		return nil
 	}
-	return r.giveUp(ctx, n, pod, fmt.Errorf("the resident helper cannot be reached: %w; the controller needs its log, and its TCP port %d", err, r.port))
+	return r.giveUp(ctx, n, pod, fmt.Errorf("the resident helper cannot be reached: %w; the controller needs its log, and its TCP port %d", err, wire.ResidentPort))
 }
 
 // link fills the store with a helper's jobs and marks before any task can use it.
@@ -273,7 +275,7 @@ func (r *residents) link(ctx context.Context, n *resident, pod *Helper) error {
 	if err != nil {
 		return err
 	}
-	l, err := dial(ctx, identity, pod, key, r.port)
+	l, err := dial(ctx, identity, pod, key)
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,6 @@ type residents struct {
 	// changes wakes the tasks that wait for a helper.
 	changes  *signals
 	identity func() (wire.Identity, error)
-	port     int
 	queue    workqueue.TypedDelayingInterface[string]
 	running  sync.WaitGroup
 
@@ -94,7 +93,7 @@ type resident struct {
 func (c *Client) KeepResidents(options ResidentOptions) {
 	c.residents = &residents{
 		ResidentOptions: options, install: c.install, config: c.config, store: c.Store, pods: c.pods, changes: &c.changes,
-		identity: sync.OnceValues(wire.NewIdentity), port: wire.ResidentPort, nodes: map[string]*resident{}, finished: map[string]*finishedMark{},
+		identity: sync.OnceValues(wire.NewIdentity), nodes: map[string]*resident{}, finished: map[string]*finishedMark{},
 		queue: workqueue.NewTypedDelayingQueue[string](),
 	}
 }

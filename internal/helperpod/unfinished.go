@@ -20,6 +20,8 @@ import (
 type marked struct {
 	wire.Unfinished
 	node string
+	// shared says that any helper with its base path can remove it.
+	shared bool
 }
 
 // marksOf returns the marks of that very directory.
@@ -55,7 +57,7 @@ func (r *residents) remember(l *link, u *wire.Unfinished) {
 		return
 	}
 	helper := standIn(r.store.namespace, "unfinished-"+u.ID, u.ID, u.Task)
-	helper.unfinished = &marked{Unfinished: *u, node: l.node}
+	helper.unfinished = &marked{Unfinished: *u, node: l.node, shared: helper.Volume.Shared}
 	if !helper.Volume.Shared {
 		helper.Spec.NodeName = helper.Volume.Node.Name
 	}
@@ -73,7 +75,7 @@ func (r *residents) found(ctx context.Context, l *link, marks []wire.Unfinished)
 		v := described.Volume
 		switch {
 		case u.Task == "" || r.isFinished(u.ID):
-			r.unmark(ctx, marked{u, l.node}, v.Shared)
+			r.unmark(ctx, marked{u, l.node, v.Shared})
 		case u.Provisioner != r.install.Provisioner || described.Action != task.Create || described.Subject != v.PV || v.Base != u.Base:
 		case slices.ContainsFunc(r.Cache.Nodes.List(), func(node *corev1.Node) bool { return string(node.UID) == u.NodeUID }):
 			r.remember(l, &u)
@@ -84,7 +86,7 @@ func (r *residents) found(ctx context.Context, l *link, marks []wire.Unfinished)
 // finish takes a create's marks out of the store at once, and off the disk soon.
 func (r *residents) finish(ctx context.Context, v volume.Volume) {
 	for _, helper := range r.store.marksOf(v) {
-		r.unmark(ctx, *helper.unfinished, v.Shared)
+		r.unmark(ctx, *helper.unfinished)
 		r.mu.Lock()
 		r.store.drop(helper)
 		r.lookAgainIfLeaving(r.node(helper.unfinished.node))
@@ -101,23 +103,21 @@ func (r *residents) isFinished(id string) bool {
 // finishedMark is a mark that is done with, and may still be on a disk.
 type finishedMark struct {
 	marked
-	// shared says that any helper with its base path can remove it.
-	shared bool
 	// askedBy is the connection that last tried, at askedAt.
 	askedBy *link
 	askedAt time.Time
 }
 
 // unmark has a mark removed now or, if no helper can do that, at the next review of one that can.
-func (r *residents) unmark(ctx context.Context, m marked, shared bool) {
+func (r *residents) unmark(ctx context.Context, m marked) {
 	l := r.linkOf(m.node)
-	if l == nil && shared {
+	if l == nil && m.shared {
 		l = r.linkWith(m.Base)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.finished[m.ID] == nil {
-		r.finished[m.ID] = &finishedMark{marked: m, shared: shared}
+		r.finished[m.ID] = &finishedMark{marked: m}
 	}
 	r.askToUnmark(ctx, l, r.finished[m.ID])
 	if l == nil {

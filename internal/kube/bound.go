@@ -33,9 +33,7 @@ func (c *Cache) Bound(ctx context.Context, client kubernetes.Interface, cfg conf
 		return b, fmt.Errorf("it is not bound to a volume of provisioner %s", c.Provisioner)
 	}
 	v := volume.FromPV(pv)
-	// A class that the config no longer has simply has no shared filesystem.
-	storage, _ := cfg.Storage(v.Class)
-	if v.Base, err = volume.RemovalBase(v, volume.Bases{All: cfg.BasePaths(), Shared: storage.SharedFileSystemPath}); err != nil {
+	if v.Base, err = volume.RemovalBase(v, cfg); err != nil {
 		return b, fmt.Errorf("its directory is not this provisioner's: %w", err)
 	}
 	node, err := c.Nodes.Host(v)

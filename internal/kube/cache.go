@@ -9,7 +9,9 @@ import (
 	storageinformers "k8s.io/client-go/informers/storage/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
+	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/volume"
 )
 
@@ -44,6 +46,12 @@ func (c *Cache) Start(ctx context.Context, others ...cache.SharedIndexInformer) 
 // Serves reports whether a class names this provisioner.
 func (c *Cache) Serves(sc *storagev1.StorageClass) bool {
 	return sc.Provisioner == c.Provisioner || c.CapacityProvisioner != "" && sc.Provisioner == c.CapacityProvisioner
+}
+
+// ClassOf returns a claim's class, with its parameters unread, if that names this provisioner.
+func (c *Cache) ClassOf(claim *corev1.PersistentVolumeClaim) (storageclass.Class, bool) {
+	sc, ok := c.Classes.Get(util.GetPersistentVolumeClaimClass(claim))
+	return storageclass.Class{StorageClass: sc}, ok && c.Serves(sc)
 }
 
 // Claim returns the very claim, and not a later one with its name.

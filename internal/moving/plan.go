@@ -131,7 +131,7 @@ func (p *Planner) Source(name string, dataIsThere bool) (volume.Volume, error) {
 }
 
 func (p *Planner) locate(v *volume.Volume, dataIsThere bool) (err error) {
-	if v.Base, err = volume.RemovalBase(*v, volume.Bases{All: p.Config.BasePaths()}); err != nil {
+	if v.Base, err = volume.RemovalBase(*v, p.Config); err != nil {
 		return fmt.Errorf("its directory is not ours to remove: %w", err)
 	}
 	node, err := p.Cache.Nodes.Locate(v.Node)

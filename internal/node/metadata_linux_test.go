@@ -174,7 +174,7 @@ func TestAFinishedCopyIsNeverEmptiedUnlessItNeverHadAPV(t *testing.T) {
 	tt.Want(t, base, "source/data", "v/data", "v/written")
 
 	clone = cloneAt(base, "w", "refused")
-	clone.OwnCopy, clone.NeverBound = true, true
+	clone.OwnCopy, clone.Use = true, wire.NeverBound
 	do(t, clone, "create", wire.Copy, wire.Rollback)
 	tt.Want(t, base, "source/data", "v/data", "v/written")
 }
@@ -183,7 +183,7 @@ func TestRollbackLeavesTheMetadataOfDataThatMayBeItsVolumes(t *testing.T) {
 	base := t.TempDir()
 	for _, dir := range []string{"used", "empty"} {
 		v := volumeAt(base, dir, dir)
-		v.MaybeUsed = true
+		v.Use = wire.MaybeUsed
 		do(t, v, "create")
 		tt.Add(t, base, "used/data")
 		do(t, v, wire.Rollback)

@@ -14,51 +14,37 @@ import (
 	"local-path-provisioner/internal/node/volumedir"
 )
 
-func (s step) run(verb wire.Verb) error {
-	switch verb {
-	case wire.Survey:
-		return s.survey()
-	case wire.Scan:
-		return s.report(usage.Scan(s.ctx, s.hostRoot, s.Bases))
-	case wire.Check:
-		return s.at(volumedir.AtOrArchived, check)
-	case wire.Prepare:
-		return s.at(volumedir.At, s.prepare)
-	case wire.Limit:
-		return s.at(volumedir.At, s.limit)
-	case wire.Relimit:
-		return s.at(volumedir.At, s.relimit)
-	case wire.Subvolume:
-		return s.at(volumedir.At, s.subvolume)
-	case wire.Export:
-		return s.at(volumedir.At, s.export)
-	case wire.Import:
-		return s.at(volumedir.At, s.importTar)
-	case wire.Record:
-		return s.at(volumedir.At, func(p volumedir.Place) error { return s.withMetadata(p, volumedir.Refresh) })
-	case wire.Unlimit:
-		return s.at(volumedir.AtOrArchived, s.unlimit)
-	case wire.Subpaths:
-		return s.at(volumedir.At, func(p volumedir.Place) error { return volumedir.MakeSubpaths(p, s.Subpaths) })
-	case wire.Copy:
-		return s.at(volumedir.At, s.copy)
-	case wire.Send:
-		return s.transfer((*transferStep).send)
-	case wire.Receive:
-		return s.transfer((*transferStep).receive)
-	case wire.Rollback:
-		return s.at(volumedir.At, s.rollback)
-	case wire.Move:
-		return s.at(volumedir.AtOrArchived, s.move)
-	case wire.Remove:
-		return s.at(volumedir.AtOrArchived, s.remove)
-	case wire.Adopt:
-		return s.at(volumedir.At, func(p volumedir.Place) error { return s.withMetadata(p, volumedir.Adopt) })
-	case wire.Disown:
-		return s.at(volumedir.AtOrArchived, volumedir.Disown)
-	default:
-		return fmt.Errorf("unknown step %q", verb)
+// onVolumes are the steps that work on one volume, and onArchivesToo those that may also be given an archive.
+var (
+	onVolumes = map[wire.Verb]func(step, volumedir.Place) error{
+		wire.Prepare: step.prepare, wire.Limit: step.limit, wire.Relimit: step.relimit, wire.Subvolume: step.subvolume,
+		wire.Copy: step.copy, wire.Export: step.export, wire.Import: step.importTar, wire.Rollback: step.rollback,
+		wire.Subpaths: func(s step, p volumedir.Place) error { return volumedir.MakeSubpaths(p, s.Subpaths) },
+		wire.Record:   func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.Refresh) },
+		wire.Adopt:    func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.Adopt) },
 	}
+	onArchivesToo = map[wire.Verb]func(step, volumedir.Place) error{
+		wire.Check: step.check, wire.Unlimit: step.unlimit, wire.Move: step.move, wire.Remove: step.remove,
+		wire.Disown: func(_ step, p volumedir.Place) error { return volumedir.Disown(p) },
+	}
+)
+
+func (s step) run(verb wire.Verb) error {
+	switch {
+	case verb == wire.Survey:
+		return s.survey()
+	case verb == wire.Scan:
+		return s.report(usage.Scan(s.ctx, s.hostRoot, s.Bases))
+	case verb == wire.Send:
+		return s.transfer((*transferStep).send)
+	case verb == wire.Receive:
+		return s.transfer((*transferStep).receive)
+	case onVolumes[verb] != nil:
+		return s.at(volumedir.At, func(p volumedir.Place) error { return onVolumes[verb](s, p) })
+	case onArchivesToo[verb] != nil:
+		return s.at(volumedir.AtOrArchived, func(p volumedir.Place) error { return onArchivesToo[verb](s, p) })
+	}
+	return fmt.Errorf("unknown step %q", verb)
 }
 
 // at does work on the request's path, if locate accepts it.
@@ -99,7 +85,7 @@ func (s step) withMetadata(place volumedir.Place, write func(volumedir.Place, wi
 	return write(place, *s.Metadata)
 }
 
-func check(place volumedir.Place) error {
+func (step) check(place volumedir.Place) error {
 	if err := volumedir.Check(place); err != nil {
 		return err
 	}
@@ -132,7 +118,7 @@ func (s step) foundNothing() error {
 func (s step) rollback(place volumedir.Place) error {
 	discard := s.OwnCopy
 	if own, err := volumedir.Metadata(place); err == nil {
-		discard = own.UnfinishedCopy || s.OwnCopy && s.NeverBound
+		discard = own.UnfinishedCopy || s.OwnCopy && s.Use == wire.NeverBound
 	}
 	remove := func(p volumedir.Place) error { return volumedir.Rollback(p, s.Subpaths) }
 	if discard {
@@ -146,7 +132,7 @@ func (s step) rollback(place volumedir.Place) error {
 		return err
 	}
 	_, err = fmt.Fprintf(s.out, "%s%v\n", wire.KeptPrefix, err)
-	if holdsData && s.MaybeUsed {
+	if holdsData && s.Use == wire.MaybeUsed {
 		// `restore` needs the file to bring back the same claim.
 		return err
 	}

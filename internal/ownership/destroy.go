@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
@@ -143,9 +142,8 @@ func (s State) waitingClones(d Directory) (clones []*corev1.PersistentVolumeClai
 	pv, stored := s.Cache.Volumes.Get(d.PV)
 	_, replaced := s.Cache.Claims.Get(d.Claim.String())
 	for _, clone := range s.Cache.Claims.ClonesOf(d.Claim) {
-		class, ok := s.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(clone))
-		switch {
-		case !ok || !s.Cache.Serves(class):
+		switch _, ours := s.Cache.ClassOf(clone); {
+		case !ours:
 		case d.Orphan && !replaced,
 			!d.Orphan && stored && volume.AskedInTime(clone, pv) && !s.wipeBegun(pv) &&
 				clone.Spec.Resources.Requests.Storage().Cmp(*pv.Spec.Capacity.Storage()) >= 0:

@@ -16,7 +16,7 @@ func On(action Action, v volume.Volume, verbs ...wire.Verb) Task {
 	t := Task{Action: action, Subject: v.PV, Volume: v, Request: wire.Request{
 		Base: v.Root(), Path: v.Path, Bytes: v.Bytes, LimitID: v.LimitID, Limited: v.EnforceSize, Subvolume: v.Subvolume,
 		Subpaths: v.Making.Subpaths, OwnCopy: v.Making.OwnCopy,
-		Owner: v.Owner(), InUse: v.Making.InUse, Shared: v.Shared, NeverBound: v.Making.NeverBound, MaybeUsed: v.Making.MaybeUsed,
+		Owner: v.Owner(), InUse: v.Making.InUse, Shared: v.Shared, Use: v.Making.Use,
 	}}
 	for _, verb := range verbs {
 		t.add(true, Step{Verb: verb})

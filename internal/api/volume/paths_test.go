@@ -1,6 +1,10 @@
 package volume
 
-import "testing"
+import (
+	"testing"
+
+	"local-path-provisioner/config"
+)
 
 func TestVolumeNeverTakesInAnotherBase(t *testing.T) {
 	for dir, refused := range map[string]bool{"fast": true, "fast/ssd": true, "fast/ssd/x": false, "fastest": false} {
@@ -12,7 +16,10 @@ func TestVolumeNeverTakesInAnotherBase(t *testing.T) {
 
 func TestRemovalBase(t *testing.T) {
 	claim := Claim{Namespace: "shop", Name: "db", UID: "1"}
-	bases := Bases{All: []string{"/data", "/data/ssd", "/nfs"}, Shared: "/nfs"}
+	bases := config.Config{StorageClassConfigs: map[string]config.Storage{
+		"":      {SharedFileSystemPath: "/nfs"},
+		"other": {NodePathMap: []config.NodePaths{{Paths: []string{"/data", "/data/ssd"}}}},
+	}}
 	for name, c := range map[string]struct {
 		volume Volume
 		want   string
@@ -36,7 +43,7 @@ func TestRemovalBase(t *testing.T) {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, c.want)
 		}
 	}
-	if _, err := RemovalBase(Volume{Path: "/etc/x", Shared: true}, Bases{}); err == nil {
+	if _, err := RemovalBase(Volume{Path: "/etc/x", Shared: true}, config.Config{}); err == nil {
 		t.Error("no shared filesystem was taken for the root")
 	}
 }

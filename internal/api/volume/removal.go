@@ -4,21 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"path"
+
+	"local-path-provisioner/config"
 )
 
-// Bases are the base paths in today's config.
-type Bases struct {
-	All []string
-	// Shared is the shared filesystem of the volume's class, if it has one.
-	Shared string
-}
-
 // RemovalBase returns the directory to mount in order to remove the volume, or says why its path is not ours to remove.
-func RemovalBase(v Volume, configured Bases) (string, error) {
+func RemovalBase(v Volume, cfg config.Config) (string, error) {
+	bases := cfg.BasePaths()
 	if !path.IsAbs(v.Path) {
 		return "", errors.New("it has no absolute hostPath or local path")
 	}
-	if err := holdsNoBase(v.Path, configured.All); err != nil {
+	if err := holdsNoBase(v.Path, bases); err != nil {
 		return "", err
 	}
 	if v.Base != "" {
@@ -28,12 +24,14 @@ func RemovalBase(v Volume, configured Bases) (string, error) {
 		return v.Base, nil
 	}
 
-	candidates, kind := configured.All, "base path"
+	kind := "base path"
 	if v.Shared {
 		// Without a node to go to, a path on some node's own disk would be removed from the wrong one.
-		candidates, kind = []string{configured.Shared}, "shared filesystem of its class, and the PV names no node"
+		// A class that the config no longer has simply has no shared filesystem.
+		storage, _ := cfg.Storage(v.Class)
+		bases, kind = []string{storage.SharedFileSystemPath}, "shared filesystem of its class, and the PV names no node"
 	}
-	if deepest := DeepestBase(candidates, v.Path); deepest != "" {
+	if deepest := DeepestBase(bases, v.Path); deepest != "" {
 		return deepest, nil
 	}
 	usualName := uncutName("pvc-"+string(v.Claim.UID), v.Claim.Namespace, v.Claim.Name)

@@ -62,11 +62,8 @@ type Making struct {
 	// OwnCopy says that the directory holds nothing but our copy of Source, so that it may be emptied.
 	OwnCopy bool `json:"ownCopy,omitempty"`
 	// InUse says that the volume takes over or shares the directory of another PV.
-	InUse bool `json:"inUse,omitempty"`
-	// NeverBound says that the API server refused its PV, so that no workload can have had even a finished copy.
-	NeverBound bool `json:"neverBound,omitempty"`
-	// MaybeUsed says that the volume that is rolled back may have had a PV and a workload, both gone by now.
-	MaybeUsed bool `json:"maybeUsed,omitempty"`
+	InUse bool     `json:"inUse,omitempty"`
+	Use   wire.Use `json:"use,omitempty"`
 }
 
 // Source is the volume that a clone copies.

@@ -149,10 +149,8 @@ type Request struct {
 	// InUse says that another PV has Path too, and Shared that Path is on a shared filesystem.
 	InUse  bool `json:"inUse,omitempty"`
 	Shared bool `json:"shared,omitempty"`
-	// NeverBound says that the volume is known never to have had a PV, so that Rollback may remove even a finished copy.
-	NeverBound bool `json:"neverBound,omitempty"`
-	// MaybeUsed says that data which Rollback finds may be the volume's own, and then keeps its metadata file.
-	MaybeUsed bool `json:"maybeUsed,omitempty"`
+	// Use decides what Rollback does with the data that it finds.
+	Use Use `json:"use,omitempty"`
 
 	// Others are paths that may be other names for Path, or for a directory in or around it.
 	Others []string `json:"others,omitempty"`
@@ -161,6 +159,16 @@ type Request struct {
 	// Budget bounds the time that Survey spends walking. Zero means no bound.
 	Budget time.Duration `json:"budget,omitempty"`
 }
+
+// Use is what is known of whether a workload has had a volume that is rolled back. As a rule nothing is.
+type Use string
+
+const (
+	// NeverBound is a volume whose PV the API server refused, so that even a finished copy may be removed.
+	NeverBound Use = "never-bound"
+	// MaybeUsed may have had a PV and a workload, both gone by now. Its data keeps its metadata file.
+	MaybeUsed Use = "maybe-used"
+)
 
 // Base is a base directory and the volumes in it.
 type Base struct {

@@ -13,7 +13,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/storageclass"
@@ -221,11 +220,8 @@ func (p *Publisher) Oldest() (oldest time.Duration) {
 		}
 	}
 	for _, claim := range p.Cache.Claims.List() {
-		if !kube.AwaitsNode(claim) {
-			continue
-		}
-		sc, ok := p.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(claim))
-		if !ok || sc.Provisioner != p.Cache.CapacityProvisioner || !(storageclass.Class{StorageClass: sc}).WaitsForPod() {
+		sc, ours := p.Cache.ClassOf(claim)
+		if !ours || !kube.AwaitsNode(claim) || sc.Provisioner != p.Cache.CapacityProvisioner || !sc.WaitsForPod() {
 			continue
 		}
 		if bytes, _ := volume.Bytes(*claim.Spec.Resources.Requests.Storage()); bytes > largest[sc.Name] {

@@ -8,9 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
-	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
@@ -58,7 +56,7 @@ func (s Selector) selectNode(ctx context.Context, key string) error {
 	if !ok || !kube.AwaitsNode(claim) {
 		return nil
 	}
-	if sc, ok := s.Cache.Classes.Get(util.GetPersistentVolumeClaimClass(claim)); !ok || !s.Cache.Serves(sc) || !(storageclass.Class{StorageClass: sc}).WaitsForPod() {
+	if class, ours := s.Cache.ClassOf(claim); !ours || !class.WaitsForPod() {
 		return nil
 	}
 	var first *corev1.Pod

@@ -62,9 +62,7 @@ func stillReclaimable(pv, was *corev1.PersistentVolume) bool {
 // Decide returns the volume with the base and node on which to remove it, or KeptError, or why the PV must stay for now.
 func (d Deleter) Decide(ctx context.Context, pv *corev1.PersistentVolume, cfg config.Config) (volume.Volume, error) {
 	v := volume.FromPV(pv)
-	// A class that the config no longer has simply has no shared filesystem.
-	storage, _ := cfg.Storage(v.Class)
-	base, err := volume.RemovalBase(v, volume.Bases{All: cfg.BasePaths(), Shared: storage.SharedFileSystemPath})
+	base, err := volume.RemovalBase(v, cfg)
 	switch {
 	case err != nil && pv.DeletionTimestamp != nil:
 		return v, kept(v, "%v", err)

@@ -12,6 +12,7 @@ import (
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership"
 )
@@ -139,7 +140,7 @@ func (s *Store) Created(res volume.Reservation, result task.Result) volume.Volum
 // Refused records that the API server will not store the PV.
 func (s *Store) Refused(pv string) {
 	if res, ok := s.Get(pv); ok {
-		res.Making.NeverBound = true
+		res.Making.Use = wire.NeverBound
 		s.set(res.Volume, volume.Creating)
 	}
 }

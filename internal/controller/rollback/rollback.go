@@ -97,15 +97,19 @@ func (c *Controller) rollBackAndForget(ctx context.Context, res volume.Reservati
 		}
 	}
 	if onRecord {
-		if err := c.Forget(ctx, create, reason); err != nil {
-			return false, err
-		}
-		if err := task.AwaitForgotten(ctx, c.Operations, create); err != nil {
+		if err := c.forgetAndWait(ctx, create, reason); err != nil {
 			return false, err
 		}
 	}
 	c.Reservations.Forget(res.PV)
 	return true, nil
+}
+
+func (c *Controller) forgetAndWait(ctx context.Context, op task.Operation, reason Reason) error {
+	if err := c.Forget(ctx, op, reason); err != nil {
+		return err
+	}
+	return task.AwaitForgotten(ctx, c.Operations, op)
 }
 
 // Forget takes an operation off the record, and counts that.
@@ -158,8 +162,10 @@ func (c *Controller) stopCreateThenRemove(ctx context.Context, res volume.Reserv
 			return false, c.Operations.Cancel(ctx, create)
 		}
 		// A finished volume may have had a PV, and a workload, since.
-		finished := create.Completed && !v.Making.NeverBound
-		v.Making.OwnCopy, v.Making.MaybeUsed = v.Making.OwnCopy && !finished, finished && reason == Orphaned
+		finished := create.Completed && v.Making.Use != wire.NeverBound
+		if v.Making.OwnCopy = v.Making.OwnCopy && !finished; finished && reason == Orphaned {
+			v.Making.Use = wire.MaybeUsed
+		}
 	}
 	c.Reservations.BeginRollback(res)
 	if leave == nil {
@@ -181,20 +187,16 @@ func (c *Controller) tellIfSlow(v volume.Volume) time.Duration {
 
 // runHelper removes the directory or, if another volume has it, only this one's metadata file.
 func (c *Controller) runHelper(ctx context.Context, res volume.Reservation, v volume.Volume, reason Reason) (task.Result, error) {
-	mayDestroy := func(ctx context.Context) error {
-		directory, err := c.Reservations.Directory(ctx, c.Runner, v)
-		return cmp.Or(err, c.Reservations.MayDestroy(directory))
-	}
 	wanted := func() error {
 		c.tellIfSlow(v)
 		return nil
 	}
 	var result task.Result
-	err := mayDestroy(ctx)
+	err := c.mayDestroy(ctx, v, "")
 	if err == nil {
 		result, err = c.Runner.Run(ctx, task.On(task.Rollback, v, wire.Rollback).Within(patience), &task.Guard{
 			Wanted:  wanted,
-			Confirm: func(ctx context.Context) error { return cmp.Or(mayDestroy(ctx), c.confirm(ctx, res, reason)) },
+			Confirm: func(ctx context.Context) error { return cmp.Or(c.mayDestroy(ctx, v, ""), c.confirm(ctx, res, reason)) },
 		})
 	}
 	if !ownership.IsHeld(err) {
@@ -206,6 +208,13 @@ func (c *Controller) runHelper(ctx context.Context, res volume.Reservation, v vo
 		return task.Result{}, err
 	}
 	return task.Result{}, nil
+}
+
+// mayDestroy does not count the create whose ID is stray as a holder of the directory.
+func (c *Controller) mayDestroy(ctx context.Context, v volume.Volume, stray string) error {
+	directory, err := c.Reservations.Directory(ctx, c.Runner, v)
+	directory.Stray = stray
+	return cmp.Or(err, c.Reservations.MayDestroy(directory))
 }
 
 // awaitsSameNode reports whether the claim only changes its directory, so that it cannot go on without the node either.

@@ -18,6 +18,7 @@ import (
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/metrics"
 	"local-path-provisioner/internal/controller/reservation"
@@ -34,7 +35,7 @@ type spy struct {
 func (s *spy) Run(_ context.Context, t task.Task, _ *task.Guard) (task.Result, error) {
 	if s.did = "empty only"; t.Request.OwnCopy {
 		s.did = "whole copy"
-	} else if t.Request.MaybeUsed {
+	} else if t.Request.Use == wire.MaybeUsed {
 		s.did = "empty only, or not even its metadata"
 	}
 	if t.Action == task.Disown {

@@ -41,7 +41,7 @@ func (c *Controller) rollBackStray(ctx context.Context, op task.Operation) error
 		t.Subject, t.Volume = op.Subject+"-stray", v
 		return c.Runner.Run(ctx, t.Within(patience), guard)
 	}
-	result, err := run(remove, &task.Guard{Confirm: func(ctx context.Context) error { return c.mayDestroy(ctx, v, op) }})
+	result, err := run(remove, &task.Guard{Confirm: func(ctx context.Context) error { return c.mayDestroy(ctx, v, op.ID) }})
 	if held, ok := errors.AsType[*ownership.HeldError](err); ok {
 		if err = nil; held.On != op.Subject && held.On != volume.MovePVName(op.Subject) {
 			_, err = run(disown, nil)
@@ -55,17 +55,5 @@ func (c *Controller) rollBackStray(ctx context.Context, op task.Operation) error
 	case result.Kept != "":
 		c.report(op.Volume, "kept "+result.Kept)
 	}
-	if err := c.Forget(ctx, op, Moved); err != nil {
-		return err
-	}
-	return task.AwaitForgotten(ctx, c.Operations, op)
-}
-
-func (c *Controller) mayDestroy(ctx context.Context, v volume.Volume, stray task.Operation) error {
-	directory, err := c.Reservations.Directory(ctx, c.Runner, v)
-	if err != nil {
-		return err
-	}
-	directory.Stray = stray.ID
-	return c.Reservations.MayDestroy(directory)
+	return c.forgetAndWait(ctx, op, Moved)
 }

@@ -350,9 +350,7 @@ func (r *residents) review(ctx context.Context, n *resident, pod *Helper) error 
 		}
 	}
 	r.mu.Lock()
-	for _, mark := range r.finished {
-		r.askToUnmark(ctx, l, mark)
-	}
+	r.unmarkFinished(ctx, l)
 	idleIn := r.Idle - time.Since(n.lastWork)
 	outdated, unwanted := r.Wanted && r.outdated(n), !r.Wanted || r.Idle > 0 && idleIn <= 0
 	// The marks of creates that are under way can only be removed by a helper.

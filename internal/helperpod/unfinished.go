@@ -126,6 +126,13 @@ func (r *residents) unmark(ctx context.Context, m marked) {
 	}
 }
 
+// unmarkFinished gives a helper the marks that it can remove. It needs the lock.
+func (r *residents) unmarkFinished(ctx context.Context, l *link) {
+	for _, mark := range r.finished {
+		r.askToUnmark(ctx, l, mark)
+	}
+}
+
 // askToUnmark does not wait, since the disk may hang. It needs the lock.
 func (r *residents) askToUnmark(ctx context.Context, l *link, m *finishedMark) {
 	if !l.up() || ctx.Err() != nil || !slices.Contains(l.Bases, m.Base) || l.node != m.node && !m.shared {

@@ -129,8 +129,16 @@ func TestDeletedHelperIsReplacedBeforeOtherWork(t *testing.T) {
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	awaitFile(e, usualDir(e, claim))
 	e.CreateClaim("next", kit.On(kit.Node2))
-	e.Kubectl("-n", e.System, "delete", "pod", e.AwaitCreator().Name, "--wait=false")
-	awaitFile(e, usualDir(e, claim)+"/again")
+	deleted := e.AwaitCreator()
+	e.Kubectl("-n", e.System, "delete", "pod", deleted.Name, "--wait=false")
+	// A pod is a record from its creation on. A resident helper writes its record once it has the task.
+	if kit.Resident() {
+		awaitFile(e, usualDir(e, claim)+"/again")
+	} else {
+		e.Await("another helper", func() error {
+			return kit.Expect(slices.ContainsFunc(e.Helpers(), func(pod corev1.Pod) bool { return pod.UID != deleted.UID }), "there is none")
+		})
+	}
 
 	e.KillController()
 	// A controller that found no record would now choose another base, and leave the first directory behind.

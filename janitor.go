@@ -27,7 +27,7 @@ const (
 // janitor removes the helper pods that are done with, and has half-made volumes rolled back. It sees only pods with our labels.
 type janitor struct {
 	*controller.Controller
-	// queue holds the subjects of helper pods, which are PV names or node names.
+	// queue holds the subjects of helper pods, such as PV names and node names.
 	queue loop.Queue
 
 	mu   sync.Mutex
@@ -73,11 +73,10 @@ func (j *janitor) sweep(ctx context.Context, subject string) (err error) {
 		facts := rollback.FactsOf(j.Cache, op.Volume, op.Node)
 		facts.Held = op.Action != task.Create && op.Action.Durable() && j.Reservations.MayDestroy(ownership.Directory{Volume: op.Volume}) != nil
 		facts.Unpaired = j.unpaired(op)
-		reason := rollback.ReasonToForget(op, facts, time.Since(seen.since))
-		if reason == rollback.Keep && op.Action == task.Create {
+		if rollback.AwaitsPV(op, facts) {
 			j.Reservations.Remember(op)
 		}
-		switch {
+		switch reason := rollback.ReasonToForget(op, facts, time.Since(seen.since)); {
 		case reason != rollback.Keep:
 			err = errors.Join(err, j.remove(ctx, op, reason))
 		case rollback.MustStopDelete(op, facts), rollback.FailedButStillRunning(op, time.Since(seen.since)):

@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube/kubetest"
 )
 
@@ -66,6 +68,35 @@ func TestHelperOfANodeThatIsGoneIsRemoved(t *testing.T) {
 		c.did(nil, c.client.CoreV1().Nodes().Delete(c.Context(), "n", metav1.DeleteOptions{}))
 		c.wantNoHelpers()
 	})
+}
+
+func TestCloneOnASharedFilesystemIsRolledBackThoughItsNodeIsGone(t *testing.T) {
+	for name, want := range map[string]struct {
+		state  corev1.ContainerState
+		making volume.Making
+	}{
+		"an unfinished copy is discarded":   {kubetest.Running, volume.Making{OwnCopy: true}},
+		"a finished one may have been used": {succeeded, volume.Making{Use: wire.MaybeUsed}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inCluster(t, func(c *fakeCluster) {
+				c.stop()
+				v := kubetest.Volume("db", "gone", "db")
+				v.Shared, v.Making = true, volume.Making{OwnCopy: true, Source: volume.Source{PV: "pvc-source", Base: v.Base, Path: v.Base + "/source"}}
+				create := kubetest.Helper(c.T, task.ForCreate(v, volume.Owner{}))
+				c.did(c.client.CoreV1().Pods(kubetest.System).Create(c.Context(), create.Pod, metav1.CreateOptions{}))
+				c.play(c.helper(task.Create), want.state)
+				c.start()
+
+				rollback := c.helper(task.Rollback)
+				if got := rollback.Volume; got.Path != v.Path || got.Making.OwnCopy != want.making.OwnCopy || got.Making.Use != want.making.Use {
+					c.Errorf("%s is rolled back as %+v", got.Path, got.Making)
+				}
+				c.play(rollback, succeeded)
+				c.wantNoHelpers()
+			})
+		})
+	}
 }
 
 func TestHelperThatIsDeletedBeforeItsAdoptionIsStillRolledBack(t *testing.T) {

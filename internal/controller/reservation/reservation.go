@@ -86,9 +86,15 @@ func (s *Store) Remember(op task.Operation) {
 	defer s.mu.Unlock()
 	_, known := s.state.Reserved[op.Subject]
 	_, stored := s.state.Cache.Volumes.Get(op.Subject)
-	if now, onRecord := s.state.Operations.Get(task.Create, op.Subject); onRecord && now.ID == op.ID && !known && !stored {
-		s.state.Reserved[op.Subject] = reservationOf(op)
+	if now, onRecord := s.state.Operations.Get(task.Create, op.Subject); !onRecord || now.ID != op.ID || known || stored {
+		return
 	}
+	res := reservationOf(op)
+	if _, wanted := s.state.Cache.Claim(res.Claim); op.Completed && !wanted {
+		// It may have had a PV and a workload, which nothing else will show once the pod is gone.
+		res.Making.OwnCopy, res.Making.Use = false, wire.MaybeUsed
+	}
+	s.state.Reserved[op.Subject] = res
 }
 
 func reservationOf(op task.Operation) volume.Reservation {

@@ -47,7 +47,7 @@ type Facts struct {
 	Unpaired bool
 }
 
-// ReasonToForget says why an operation can be forgotten with nothing to undo, given how long it has been in its present state.
+// ReasonToForget says why an operation can be forgotten with nothing to undo on its node, given how long it has been in its present state.
 func ReasonToForget(op task.Operation, facts Facts, unchanged time.Duration) Reason {
 	switch {
 	case facts.NodeGone:
@@ -66,11 +66,15 @@ func ReasonToForget(op task.Operation, facts Facts, unchanged time.Duration) Rea
 	return Keep
 }
 
+// AwaitsPV reports whether the operation is a create whose PV has not been stored.
+// A claim that names the PV shows that it was, even if someone has removed it since.
+func AwaitsPV(op task.Operation, facts Facts) bool {
+	return op.Action == task.Create && facts.PV == nil && (facts.Claim == nil || facts.Claim.Spec.VolumeName != op.Subject)
+}
+
 func ofCreate(op task.Operation, facts Facts) Reason {
-	// A claim that names the PV shows that it was stored, even if someone has removed it since.
-	stored := facts.PV != nil || facts.Claim != nil && facts.Claim.Spec.VolumeName == op.Subject
 	switch {
-	case !stored || isStray(op, facts):
+	case AwaitsPV(op, facts) || isStray(op, facts):
 		return Keep
 	case op.State.Ended():
 		return Finished

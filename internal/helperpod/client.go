@@ -1,5 +1,5 @@
 // Package helperpod builds, starts, watches and limits the pods that do tasks on nodes.
-// Only it and the top level know that work runs in pods.
+// In the controller, only it and the top level know that work runs in pods.
 package helperpod
 
 import (

@@ -26,7 +26,7 @@ type State struct {
 	WillNotWipe, Wiping sets.Set[types.UID]
 }
 
-// Directory is one that someone wants to destroy: a Released PV's, a half-made volume's, or an orphan.
+// Directory is one that a new volume wants to take, or that someone wants to destroy: a Released PV's, a half-made volume's, or an orphan.
 type Directory struct {
 	volume.Volume
 	// Orphan says that it has no volume. PV and Claim are then whose it was, as far as that is known.

@@ -110,7 +110,7 @@ func ForRecord(v volume.Volume, metadata *wire.Metadata) Task {
 	return t
 }
 
-// ForMove returns the task that makes that directory equal to a source of about so many bytes.
+// ForMove returns the task that makes a move's target equal to a source of about so many bytes.
 func ForMove(subject string, source, target volume.Volume, bytes int64, transfer wire.Transfer) Task {
 	t := On(Move, target, wire.Receive)
 	t.Subject, t.About = subject, target.Claim.Ref()

@@ -11,9 +11,9 @@ type Reservation struct {
 type Phase int
 
 const (
-	// Reserved has nothing on the disk.
+	// Reserved is at its first try, and has nothing on the disk unless that try is on record.
 	Reserved Phase = iota
-	// Creating may have something on the disk.
+	// Creating may have something on the disk from an earlier try.
 	Creating
 	// Saving is complete on the disk. The provisioner library has its PV, and will store it.
 	Saving

@@ -50,11 +50,11 @@ demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
 
-# The guest runs beside the first tests on the cluster, which take turns and mostly wait.
-test: test-unit ## Run the unit, quota, end-to-end and upgrade tests, and a short soak
-	$(MAKE) test-quota & quota=$$!; \
+# The tests that need no cluster run beside the first ones on it, which take turns and mostly wait.
+test: ## Run the unit, quota, end-to-end and upgrade tests, and a short soak
+	$(MAKE) test-unit test-quota & others=$$!; \
 	$(CLUSTER) with $(MAKE) test-e2e test-upgrade soak TESTFLAGS=-short; status=$$?; \
-	wait $$quota && exit $$status
+	wait $$others && exit $$status
 
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -95,6 +95,8 @@ test-upgrade: ## Upgrade from the released commit, with volumes and work in flig
 
 soak: ## Churn VOLUMES volumes under FAULTS faults chosen by SEED, then check the disks
 	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
+
+bench bench-move scale: export CLUSTER_UNTUNED := 1
 
 # Only a KUBECONFIG on make's command line counts, so that an exported one never puts this load on a real cluster.
 ifeq ($(origin KUBECONFIG),command line)

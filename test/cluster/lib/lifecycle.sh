@@ -43,6 +43,7 @@ create() {
 	mkdir -m 755 "$STATE" "$STATE"/{pids,log,shared}
 	mkdir -m 700 "$STATE"/{pki,nodes,images}
 	cp -R "$1/." "$STATE/bin"
+	choose_tuning >"$STATE/tuning"
 	record creator $$
 	record owner "${2:-$$}"
 	setsid "$SELF" watch owner </dev/null >>"$STATE/log/watcher.log" 2>&1 &

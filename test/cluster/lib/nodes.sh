@@ -63,8 +63,7 @@ power_on() {
 	connect_node "$1"
 	(
 		enter_cgroups "$1"
-		exec setsid nsenter --net="/run/netns/$NAME-$1" \
-			unshare --mount --uts --ipc --cgroup --pid --fork --kill-child "$HERE/node/init" "$STATE" "$1"
+		launch "$NAME-$1" unshare --mount --uts --ipc --cgroup --pid --fork --kill-child "$HERE/node/init" "$STATE" "$1"
 	) </dev/null >>"$log" 2>&1 &
 	record "$1.parent" $!
 	disown

@@ -20,10 +20,23 @@ pid_of() {
 
 alive() { pid_of "$1" >/dev/null; }
 
+# The cluster's many programs share a few cores. With fewer threads and garbage collections each, and an etcd that
+# does not sync, they need a fifth less processor time. No test cuts etcd's power.
+choose_tuning() {
+	[[ -n ${CLUSTER_UNTUNED:-} ]] || echo "export GOGC=400 GOMAXPROCS=$((($(nproc) + 1) / 2)) ETCD_UNSAFE_NO_FSYNC=true"
+}
+
+# launch NETWORK COMMAND... replaces the current shell with a part of the cluster.
+launch() {
+	# shellcheck source=/dev/null
+	source "$STATE/tuning"
+	exec setsid nsenter --net="/run/netns/$1" "${@:2}"
+}
+
 # daemon NAME COMMAND... starts COMMAND in the control plane's network.
 daemon() {
 	alive "$1" && return
-	setsid nsenter --net="/run/netns/$NAME" "${@:2}" </dev/null >>"$STATE/log/$1.log" 2>&1 &
+	launch "$NAME" "${@:2}" </dev/null >>"$STATE/log/$1.log" 2>&1 &
 	record "$1" $!
 	disown
 }

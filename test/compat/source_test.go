@@ -135,10 +135,13 @@ func closest(released []string, candidates [][]string) int {
 	return best
 }
 
-// lastName returns Name for the expression pkg.Name, and "" for any other.
+// lastName returns Name for the expressions Name and pkg.Name, and "" for any other.
 func lastName(expression ast.Expr) string {
-	if selector, ok := expression.(*ast.SelectorExpr); ok {
-		return selector.Sel.Name
+	switch e := expression.(type) {
+	case *ast.Ident:
+		return e.Name
+	case *ast.SelectorExpr:
+		return e.Sel.Name
 	}
 	return ""
 }

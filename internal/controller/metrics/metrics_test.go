@@ -39,12 +39,16 @@ func TestFirstTryMakesBothSeriesAndOnlySuccessesAreTimed(t *testing.T) {
 }
 
 func TestWatchesAreCountedApartFromReads(t *testing.T) {
-	m, refused := metrics.New("v1"), errors.New("refused")
-	transport := m.CountRequests(promhttp.RoundTripperFunc(func(*http.Request) (*http.Response, error) { return nil, refused }))
+	m := metrics.New("v1")
+	transport := m.CountRequests(promhttp.RoundTripperFunc(func(*http.Request) (*http.Response, error) {
+		return httptest.NewRecorder().Result(), nil
+	}))
 	for _, url := range []string{"/pods", "/pods/watch", "/pods?watch=true"} {
-		if _, err := transport.RoundTrip(httptest.NewRequest(http.MethodGet, url, nil)); !errors.Is(err, refused) {
-			t.Errorf("%s gave %v, and not the transport's error", url, err)
+		response, err := transport.RoundTrip(httptest.NewRequest(http.MethodGet, url, nil))
+		if err != nil {
+			t.Fatalf("%s: %v", url, err)
 		}
+		response.Body.Close()
 	}
 	wantSeries(t, m, `api_requests_total{method="GET"} 2`, `api_requests_total{method="WATCH"} 1`)
 }

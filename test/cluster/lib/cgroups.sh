@@ -58,12 +58,15 @@ freezer_of() {
 	return 1
 }
 
-# freeze_cgroup FREEZER succeeds once every process has stopped. With v1 that can take several tries.
+# freeze_cgroup FREEZER succeeds once every process has stopped. With v1 that can take several tries, with a thaw
+# between them: a process that is in exec waits for its frozen threads to end, and cannot itself be frozen meanwhile.
 freeze_cgroup() {
 	if cgroup_v2; then
 		echo 1 >"$1" && grep -qx 'frozen 1' "${1%/*}/cgroup.events"
 	else
-		echo FROZEN >"$1" && grep -qx FROZEN "$1"
+		echo FROZEN >"$1" && sleep 0.1 && grep -qx FROZEN "$1" && return
+		thaw_cgroup "$1"
+		return 1
 	fi
 }
 

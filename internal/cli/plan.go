@@ -158,9 +158,12 @@ func (p planner) volumeFor(from orphan, c storageclass.Class) (volume.Volume, er
 		}
 		v.Node = volume.Node{Name: node.Name, UID: node.UID, LabelKey: c.NodeAffinityKey, LabelValue: node.Labels[c.NodeAffinityKey]}
 	}
-	// An orphan keeps its PV's name, so that restoring it twice at once makes one PV. An archive's old PV may linger.
-	_, taken := p.inv.cache.Volumes.Get(from.Volume)
-	if v.PV = from.Volume; v.PV == "" || from.Archive || taken {
+	// Each try chooses the same name, so that two at once make one PV, and a later one takes up what an earlier one left.
+	// An orphan keeps its PV's name. An archive's old PV may linger.
+	if v.PV = from.Volume; from.Archive {
+		v.PV = "pvc-" + uuid.NewSHA1(uuid.Nil, fmt.Append(nil, from, from.Changed.UnixNano())).String()
+	}
+	if _, taken := p.inv.cache.Volumes.Get(v.PV); v.PV == "" || taken {
 		v.PV = "pvc-" + uuid.NewString()
 	}
 	if !from.Archive {

@@ -161,7 +161,7 @@ func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 		move.Request.Path, move.Request.Target, move.Request.Metadata = p.from.Path, v.Path, p.metadata
 		free := func(ctx context.Context) error { return p.checkFree(ctx, s) }
 		if _, err := s.Run(ctx, move, &task.Guard{Confirm: free}); err != nil {
-			return err
+			return fmt.Errorf("%w; if the archive was moved all the same, restore %s", err, printable(v.Path))
 		}
 	} else if p.from.owners != "" {
 		adopt := task.On(actionRestore, v, wire.Adopt)

@@ -78,3 +78,16 @@ func TestAnArchiveWithoutAFileIsDescribedByThePVThatTimesIt(t *testing.T) {
 	c.add(reminder)
 	c.want(false, "undelete db", "20Gi, ReadWriteOncePod, class local-path, hostPath, Delete (guessed: volume type)")
 }
+
+func TestEachTryToRestoreAnArchiveChoosesTheSamePV(t *testing.T) {
+	c := recordedCluster(t, archiveDir)
+	try := func() string { return c.want(false, "restore /base/"+archiveDir+" --dry-run") }
+	first := try()
+	if again := try(); again != first || strings.Contains(first, "name: "+oldPV) {
+		t.Errorf("the first try planned\n%s\nand the second\n%s", first, again)
+	}
+	c.found[0].Changed = time.Unix(1, 0)
+	if try() == first {
+		t.Error("a later archive at the same path gets the same PV")
+	}
+}

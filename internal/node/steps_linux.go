@@ -21,7 +21,7 @@ var (
 		wire.Copy: step.copy, wire.Export: step.export, wire.Import: step.importTar, wire.Rollback: step.rollback,
 		wire.Subpaths: func(s step, p volumedir.Place) error { return volumedir.MakeSubpaths(p, s.Subpaths) },
 		wire.Record:   func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.Refresh) },
-		wire.Adopt:    func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.Adopt) },
+		wire.Adopt:    func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.RestoreOrphan) },
 	}
 	onArchivesToo = map[wire.Verb]func(step, volumedir.Place) error{
 		wire.Check: step.check, wire.Unlimit: step.unlimit, wire.Move: step.move, wire.Remove: step.remove,
@@ -144,7 +144,10 @@ func (s step) move(from volumedir.Place) error {
 	if err != nil {
 		return err
 	}
-	err = volumedir.Move(from, to, s.Metadata)
+	if s.Metadata != nil {
+		return volumedir.Restore(from, to, *s.Metadata)
+	}
+	err = volumedir.Move(from, to)
 	if s.MissingOK && errors.Is(err, volumedir.ErrNothingToMove) {
 		return s.foundNothing()
 	}

@@ -30,6 +30,8 @@ type Metadata struct {
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
 	// Copy is set for a clone.
 	Copy Consistency `json:"copy,omitempty"`
+	// RestoredFrom is the archive that the directory was, relative to the base.
+	RestoredFrom string `json:"restoredFrom,omitempty"`
 	// Predecessors are the PVs that had a file for this directory, or for one above it, when this volume came.
 	Predecessors []string `json:"predecessors,omitempty"`
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -18,8 +19,46 @@ import (
 var ErrNothingToMove = errors.New("does not exist")
 
 // Move renames a directory, never over anything, and prunes the parents that it leaves empty.
-// It succeeds if the move has happened already. The metadata file follows, unless next describes a new volume.
-func Move(from, to Place, next *wire.Metadata) error {
+// It succeeds if the move has happened already. The metadata file follows.
+func Move(from, to Place) error {
+	if err := rename(from, to); err != nil {
+		return err
+	}
+	return carryMetadata(from, to)
+}
+
+// Restore is Move for an archive that becomes the volume m. Nobody repeats a restore that is cut short, so the new
+// metadata file comes first: the directory has one at either place. A full disk does not stop it.
+func Restore(archive, to Place, m wire.Metadata) error {
+	m.RestoredFrom = path.Join(archive.names...)
+	if !to.mayExist() {
+		if err := unlessFull(Adopt(to, m)); err != nil {
+			return err
+		}
+	}
+	if err := rename(archive, to); err != nil {
+		if !to.mayExist() {
+			err = errors.Join(err, Disown(to.For(Owner{PV: m.PV})))
+		}
+		return err
+	}
+	return archive.forget()
+}
+
+// RestoreOrphan gives a directory to the volume m. If it was an archive whose Restore was cut short, that one's file goes now.
+func RestoreOrphan(p Place, m wire.Metadata) error {
+	if seen, _ := Inspect(p); seen.Last != nil { // Adopt reports what keeps this from looking.
+		archive, err := AtOrArchived(p.base, path.Join(p.base, seen.Last.RestoredFrom))
+		if err == nil && archive.names[0] == wire.ArchiveDir && !archive.mayExist() {
+			if err := Surrender(archive); err != nil {
+				return err
+			}
+		}
+	}
+	return Adopt(p, m)
+}
+
+func rename(from, to Place) error {
 	present, err := from.Exists()
 	if err != nil {
 		return err
@@ -39,10 +78,7 @@ func Move(from, to Place, next *wire.Metadata) error {
 	if err := source.Sync(); err != nil {
 		return err
 	}
-	if err := from.prune(); err != nil {
-		return err
-	}
-	return carryMetadata(from, to, next)
+	return from.prune()
 }
 
 func moveInto(from Place, target *fstree.Dir, name string) error {

@@ -153,6 +153,15 @@ func unlessDenied(err error) error {
 	return err
 }
 
+func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+func unlessFull(err error) error {
+	if isFull(err) {
+		return nil
+	}
+	return err
+}
+
 func unlessMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -82,7 +82,7 @@ var operations = map[string]func(Place) error{
 	"subpaths": func(p Place) error { return MakeSubpaths(p, []string{"sub"}) },
 	"rollback": func(p Place) error { return Rollback(p, nil) },
 	"delete":   Delete,
-	"move":     func(p Place) error { return Move(p, Place{base: p.base, names: []string{"moved"}}, nil) },
+	"move":     func(p Place) error { return Move(p, Place{base: p.base, names: []string{"moved"}}) },
 }
 
 func TestNoOperationFollowsASymlinkBelowTheBase(t *testing.T) {

@@ -155,20 +155,17 @@ func Refresh(p Place, m wire.Metadata) error {
 	return err
 }
 
-// carryMetadata follows the move of a directory. next is its new volume, or nil if that stays the same.
+// carryMetadata follows the move of a directory.
 // A full disk does not stop a move: the file is then renamed as it is or, failing that, left out.
-func carryMetadata(from, to Place, next *wire.Metadata) error {
-	full := func(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
-	var err error
-	if next != nil {
-		err = Adopt(to, *next)
-	} else if own, readErr := Metadata(from); readErr == nil {
-		if err = Adopt(to, own); full(err) {
+func carryMetadata(from, to Place) error {
+	if own, unreadable := Metadata(from); unreadable == nil {
+		err := Adopt(to, own)
+		if isFull(err) {
 			err = metadataFile{dir: to, pv: from.owner.PV}.renameFrom(from.ownFile())
 		}
-	}
-	if err != nil && !full(err) {
-		return err
+		if unlessFull(err) != nil {
+			return err
+		}
 	}
 	return from.forget()
 }

@@ -30,9 +30,6 @@ func (s *soak) audit() {
 	s.T.Logf("%d volumes, %d faults, %d changes of leader, %d repeated restores: checked %d live volumes, %d kept archives and %d purged ones",
 		*volumes, *faults, len(s.history.allHandovers()), retries, live, archives, purged)
 	s.T.Logf("excused %d empty directories and %d metadata files", len(excusedDirs), excusedFiles)
-	if kit.Resident() && len(excusedDirs)+excusedFiles > 0 {
-		s.T.Error("with resident helpers nothing is excused")
-	}
 	if !s.T.Failed() {
 		s.T.Log("no data is lost, and nothing else is left over")
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"local-path-provisioner/test/kit"
 )
 
 const (
@@ -15,6 +17,14 @@ const (
 	// warmUp is the time that a new leader takes to list the helper pods.
 	warmUp = 3 * time.Second
 )
+
+// excuse accepts nothing with resident helpers, which record their creates on the disk.
+func (s *soak) excuse(helpers []helper) (story string, ok bool) {
+	if kit.Resident() {
+		return "", false
+	}
+	return s.history.excuse(helpers)
+}
 
 // excuse accepts the one leak that nothing is left to tell of: the controller ended after a directory's last helper pod was
 // deleted, and before it could replace that pod. It takes the helpers that worked on the directory, and says what happened.

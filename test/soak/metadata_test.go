@@ -41,7 +41,7 @@ func (s *soak) excuseMetadata(file, dir place) bool {
 	// A file that was being written has another ending than .json.
 	pv, _, _ := strings.Cut(path.Base(file.dir), ".")
 	helpers := slices.DeleteFunc(s.history.helpersAt(dir), func(h helper) bool { return h.pv != pv })
-	story, ok := s.history.excuse(helpers)
+	story, ok := s.excuse(helpers)
 	if ok {
 		s.T.Logf("%s is left without its directory: %s", file, story)
 	} else {

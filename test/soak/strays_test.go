@@ -49,7 +49,7 @@ func isFile(entry os.DirEntry) bool { return !entry.IsDir() }
 // excuseDirectory fails the test for a stray, unless that is an empty directory with an excuse.
 func (s *soak) excuseDirectory(p place, entries []os.DirEntry, readErr error) bool {
 	helpers := s.history.helpersAt(p)
-	if story, ok := s.history.excuse(helpers); ok && readErr == nil && len(entries) == 0 {
+	if story, ok := s.excuse(helpers); ok && readErr == nil && len(entries) == 0 {
 		s.T.Logf("%s is left empty: %s", p, story)
 		return true
 	}

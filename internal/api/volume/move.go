@@ -12,9 +12,17 @@ import (
 var fence = []corev1.NodeSelectorRequirement{
 	{Key: Prefix + "being-moved", Operator: corev1.NodeSelectorOpExists},
 	{Key: Prefix + "being-moved", Operator: corev1.NodeSelectorOpDoesNotExist},
+	// The scheduler of Kubernetes 1.29 tries only the hostnames that a PV leaves possible, if there are any. If that one node is
+	// cordoned, it does not see that the pod waits for a volume, and lets five minutes pass after the switch.
+	{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{"being-moved"}},
+	{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{"being-moved-elsewhere"}},
 }
 
-func isFence(requirement corev1.NodeSelectorRequirement) bool { return requirement.Key == fence[0].Key }
+func isFence(requirement corev1.NodeSelectorRequirement) bool {
+	return slices.ContainsFunc(fence, func(part corev1.NodeSelectorRequirement) bool {
+		return part.Key == requirement.Key && slices.Equal(part.Values, requirement.Values)
+	})
+}
 
 func termsOf(pv *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
 	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {

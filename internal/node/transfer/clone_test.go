@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -44,9 +45,12 @@ func describe(t *testing.T, root string) []string {
 		stat := tt.Stat(t, path)
 		line := fmt.Sprintf("%s %o %d:%d links=%d device=%d %v", name, stat.Mode, stat.Uid, stat.Gid, stat.Nlink, stat.Rdev, stat.Mtim)
 		if entry.Type().IsRegular() {
-			data, err := os.ReadFile(path)
+			file, err := os.Open(path)
 			tt.Must(t, err)
-			line += fmt.Sprintf(" %x", sha256.Sum256(data))
+			hash := sha256.New()
+			_, err = io.Copy(hash, file)
+			tt.Must(t, errors.Join(err, file.Close()))
+			line += fmt.Sprintf(" %x", hash.Sum(nil))
 		}
 		for _, attribute := range []string{"user.note", "security.capability", "system.posix_acl_access", "system.posix_acl_default"} {
 			value := make([]byte, 256)

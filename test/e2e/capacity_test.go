@@ -232,6 +232,10 @@ func TestCapacityPlacesPodsOneAtATimeWithoutRescheduling(t *testing.T) {
 	sizes := slices.Repeat([]int64{total / 6}, len(kit.Nodes()))
 	sizes[0] = max(sizes[0]/2, 40*int64(pods/10+1))
 	sizes[len(sizes)-1] = total - total/6*int64(len(sizes)-2)
+	// No claim fits to the byte, since metadata files take a few KiB that only the next probe sees.
+	for i := range sizes {
+		sizes[i] += 5 - sizes[i]%10
+	}
 	disks := installWithCapacity(e, sizes, "helperMode=resident")
 	awaitCapacity(e, disks)
 	for i, sizes := range claims {

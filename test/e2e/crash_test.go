@@ -116,9 +116,11 @@ func TestDeletedHelperLeaksNothing(t *testing.T) {
 	e := kit.Parallel(t).Install(kit.WithConfig("setup", createLine+gateLine))
 	claim := e.CreateClaim("db", kit.On(kit.Node2))
 	awaitFile(e, usualDir(e, claim))
+	// The janitor stops it once the claim has gone.
+	creator := e.AwaitCreator()
 	e.DeleteClaim("db")
 	e.AwaitClaimGone("db")
-	e.Kubectl("-n", e.System, "delete", "pod", e.AwaitCreator().Name, "--wait=false")
+	e.Kubectl("-n", e.System, "delete", "pod", creator.Name, "--wait=false", "--ignore-not-found")
 	e.AwaitRemoved(kit.Node2, usualDir(e, claim))
 	e.AwaitNoHelpers()
 }

@@ -109,6 +109,7 @@ func earlierVolume(e *kit.Env, name string, edit func(*corev1.PersistentVolume))
 	edit(pv)
 	e.OnNode(kit.Node2, `mkdir -p -m 0777 "$1" && echo kept >"$1/file"`, kit.DirOf(pv))
 	e.Apply(pv)
+	e.AwaitBound(name)
 	return pv
 }
 

@@ -43,8 +43,9 @@ type NoSpaceError struct {
 }
 
 func (n *NoSpaceError) Error() string {
-	return fmt.Sprintf("no room for %s: %s has %s that is neither used nor allocated",
-		humanize.IBytes(uint64(n.wanted)), n.where, humanize.IBytes(uint64(max(0, n.available))))
+	size := func(bytes float64) string { return humanize.IBytes(uint64(max(0, bytes))) }
+	return fmt.Sprintf("no room for %s: %s has %s that is neither used nor allocated, which is %s too little",
+		size(n.wanted), n.where, size(n.available), size(n.wanted-n.available))
 }
 
 // Placer is safe for use by many goroutines.

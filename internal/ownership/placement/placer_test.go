@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -171,4 +172,11 @@ func TestPodsVolumesArePlacedAllOrNone(t *testing.T) {
 		}
 		wantRoom(100)
 	})
+}
+
+func TestNoRoomNamesAShortfallThatRoundingHides(t *testing.T) {
+	err := &NoSpaceError{where: "/base", wanted: 50 << 20, available: 50<<20 - 12<<10}
+	if !strings.HasSuffix(err.Error(), "12 KiB too little") {
+		t.Error(err)
+	}
 }

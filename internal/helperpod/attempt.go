@@ -125,8 +125,8 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 // awaitLimit waits until the lane may have another helper.
 func (a *Attempt) awaitLimit(ctx context.Context, pod *corev1.Pod, lane string) error {
 	node := pod.Spec.NodeName
-	// A helper that only reads does not wait, and the scheduler finds a place for one with no node.
-	if err := a.nodes.CheckReady(node); err != nil || a.task.ReadsOnly() || node == "" || a.release != nil {
+	// A helper that only reads, or for which a workload is down, does not wait, and the scheduler finds a place for one with no node.
+	if err := a.nodes.CheckReady(node); err != nil || a.task.ReadsOnly() || a.task.Urgent || node == "" || a.release != nil {
 		return err
 	}
 	kind := kindOf(a.task.Action, a.task.Volume)

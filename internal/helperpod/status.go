@@ -86,19 +86,21 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 			return s
 		}
 		s.Result.NothingFound = s.Result.NothingFound || state.Terminated.Message == wire.NothingFound
+		s.Result.StaysInPlace = s.Result.StaysInPlace || state.Terminated.Message == wire.StaysInPlace
 		if text, ok := strings.CutPrefix(state.Terminated.Message, wire.FreePrefix); ok {
 			if free, err := strconv.ParseInt(text, 10, 64); err == nil {
 				s.Result.FreeBytes = &free
 			}
 		}
 		switch wire.Verb(s.Step.Name) { //nolint:exhaustive // Only these leave a result.
-		case wire.Survey:
+		case wire.Survey, wire.Verify:
 			// Where the message is no report, the log has it.
 			_ = json.Unmarshal([]byte(strings.TrimPrefix(state.Terminated.Message, wire.ReportPrefix)), &s.Result.Report)
 		case wire.Copy, wire.Receive, wire.Import:
 			var got wire.Progress
 			_ = json.Unmarshal([]byte(state.Terminated.Message), &got)
 			s.Result.Sent, s.Result.Consistency, s.Result.Skipped = got.Sent, got.Consistency, got.Skipped
+			s.Result.Dropped = got.Dropped
 		case wire.Prepare:
 			s.Result.Prepared = true
 		case wire.Limit, wire.Relimit:
@@ -165,6 +167,10 @@ func CannotStart(pod *corev1.Pod, metadata Metadata, cause error) error {
 var otherVolume = regexp.MustCompile(`(?m)^"/(\\.|[^"\\])*" ` + wire.OtherVolume)
 
 func stepFailure(pod *corev1.Pod, metadata Metadata, step Step, exit *corev1.ContainerStateTerminated) error {
+	if refusal, ok := wire.ParseRefusal(exit.Message); ok {
+		refusal.Message = LastLines(refusal.Message)
+		return fmt.Errorf("%s was refused%s: %w", step.Name, place(pod, metadata), refusal)
+	}
 	how := fmt.Sprintf("exit %d", exit.ExitCode)
 	if exit.Reason != "" && exit.Reason != "Error" {
 		how += ", " + exit.Reason

@@ -30,6 +30,9 @@ func (s step) openSource() (volumedir.Place, *fstree.Dir, error) {
 	if err != nil {
 		return place, nil, err
 	}
+	if err := prove(place, s.SourceProof); err != nil {
+		return place, nil, fmt.Errorf("source of the copy: %w", err)
+	}
 	dir, err := place.OpenOrMount()
 	if err != nil {
 		return place, nil, fmt.Errorf("source of the copy: %w", err)

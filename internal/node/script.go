@@ -82,6 +82,7 @@ func (s *step) aimAt(base, dir string) error {
 	asked := wire.Request{Base: base, Path: dir}
 	if slices.Equal(below(base, dir), below(s.Base, s.Path)) {
 		asked.Owner, asked.Metadata, asked.MissingOK = s.Owner, s.Metadata, s.MissingOK
+		asked.Epoch, asked.Spare = s.Epoch, s.Spare
 		asked.OwnerSince, asked.InUse, asked.Shared, asked.TellFree = s.OwnerSince, s.InUse, s.Shared, s.TellFree
 	}
 	s.Request = asked

@@ -21,6 +21,7 @@ var (
 		wire.Copy: step.copy, wire.Export: step.export, wire.Import: step.importTar, wire.Rollback: step.rollback,
 		wire.Subpaths: func(s step, p volumedir.Place) error { return volumedir.MakeSubpaths(p, s.Subpaths) },
 		wire.Record:   func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.Refresh) },
+		wire.Promote:  step.promote,
 		wire.Adopt:    func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.RestoreOrphan) },
 	}
 	onArchivesToo = map[wire.Verb]func(step, volumedir.Place) error{
@@ -35,6 +36,8 @@ func (s step) run(verb wire.Verb) error {
 		return s.survey()
 	case verb == wire.Scan:
 		return s.report(usage.Scan(s.ctx, s.hostRoot, s.Bases))
+	case verb == wire.Verify:
+		return s.report(usage.Verify(s.ctx, s.hostRoot, s.Bases, s.Search))
 	case verb == wire.Send:
 		return s.transfer((*transferStep).send)
 	case verb == wire.Receive:
@@ -53,13 +56,42 @@ func (s step) at(locate func(base, dir string) (volumedir.Place, error), work fu
 	if err != nil {
 		return err
 	}
-	place = place.For(volumedir.Owner{PV: s.Owner, Since: s.OwnerSince, Orphan: s.Orphan, Seen: s.SeenOwners}).Until(s.ctx.Done())
-	err = work(place)
+	owner := volumedir.Owner{PV: s.Owner, Epoch: s.Epoch, Spare: s.Spare, Since: s.OwnerSince, Orphan: s.Orphan, Seen: s.SeenOwners}
+	place = place.For(owner).Until(s.ctx.Done())
+	if err = prove(place, s.Proof); err == nil {
+		err = work(place)
+	}
 	if errors.Is(err, volumedir.ErrOtherVolume) {
 		// The volume gives up the directory, and its file would stand in the other's way.
 		err = errors.Join(err, volumedir.Disown(place))
 	}
+	if refusal, ok := errors.AsType[wire.RefusalError](err); ok {
+		// Without the message it counts as any other failure, which changes nothing either.
+		_ = os.WriteFile(s.messageFile, []byte(refusal.Encode()), 0o600)
+	}
 	return withAdvice(err)
+}
+
+// prove passes a request that has no proof, as those of earlier releases' commands.
+func prove(place volumedir.Place, proof *wire.Proof) error {
+	if proof == nil {
+		return nil
+	}
+	return volumedir.Prove(place, *proof)
+}
+
+func (s step) promote(place volumedir.Place) error {
+	if s.Metadata == nil || s.Promotion == nil {
+		return errors.New("the request describes no promotion")
+	}
+	if s.Promotion.From == "" {
+		return volumedir.Promote(place, *s.Metadata, s.Promotion.Chosen)
+	}
+	archive, err := volumedir.AtOrArchived(s.Base, s.Promotion.From)
+	if err != nil {
+		return err
+	}
+	return volumedir.PromoteArchived(archive, place, *s.Metadata)
 }
 
 // record writes the new volume's metadata file, if it is to have one.
@@ -117,7 +149,13 @@ func (s step) foundNothing() error {
 
 func (s step) rollback(place volumedir.Place) error {
 	discard := s.OwnCopy
-	if own, err := volumedir.Metadata(place); err == nil {
+	own, unread := volumedir.Metadata(place)
+	if own.Role != "" && !own.Partial() {
+		// Only a move gives a file a role, so the cluster has gone back to before work that the disk has seen done.
+		_, err := fmt.Fprintf(s.out, "%s%q: it is a copy of the volume that is %s at epoch %d\n", wire.KeptPrefix, place, own.Role, own.Epoch)
+		return err
+	}
+	if unread == nil {
 		discard = own.UnfinishedCopy || s.OwnCopy && s.Use == wire.NeverBound
 	}
 	remove := func(p volumedir.Place) error { return volumedir.Rollback(p, s.Subpaths) }
@@ -147,7 +185,14 @@ func (s step) move(from volumedir.Place) error {
 	if s.Metadata != nil {
 		return volumedir.Restore(from, to, *s.Metadata)
 	}
-	err = volumedir.Move(from, to)
+	if s.Spare {
+		var inPlace bool
+		if inPlace, err = volumedir.Retire(from, to); inPlace {
+			return os.WriteFile(s.messageFile, []byte(wire.StaysInPlace), 0o600)
+		}
+	} else {
+		err = volumedir.Move(from, to)
+	}
 	if s.MissingOK && errors.Is(err, volumedir.ErrNothingToMove) {
 		return s.foundNothing()
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"runtime/debug"
 	"sync"
@@ -51,9 +50,12 @@ func (s step) transfer(work func(*transferStep, volumedir.Place) error) (err err
 	if t.endpoint, err = transfer.NewEndpoint(s.peer); err != nil {
 		return err
 	}
-	stop := every(time.Second, t.print)
-	err = s.at(volumedir.At, func(place volumedir.Place) error { return work(t, place) })
-	if stop(); err != nil {
+	// A sender that fails its proof prints no key, so no workload is stopped for it.
+	err = s.at(volumedir.At, func(place volumedir.Place) error {
+		defer every(time.Second, t.print)()
+		return work(t, place)
+	})
+	if _, refused := errors.AsType[wire.RefusalError](err); err != nil && !refused {
 		// Without a message of its own, a failure would be quoted with the lines of progress before it.
 		_ = os.WriteFile(s.messageFile, []byte(err.Error()), 0o600)
 	}
@@ -155,18 +157,15 @@ func (t *transferStep) lastPass(place volumedir.Place, dir *fstree.Dir, source *
 	if user, err := dir.MountedBy(t.nodeProc); err != nil || user != "" {
 		return errors.Join(errors.New("the volume may have been used during the last pass: "+user), err)
 	}
-	return transfer.CheckStillThere(place, dir)
+	if err := transfer.CheckStillThere(place, dir); err != nil {
+		return err
+	}
+	source.Consistency = wire.Unchanged
+	return prove(place, t.Proof)
 }
 
 func (t *transferStep) receive(place volumedir.Place) error {
-	if err := t.record(place, false); err != nil {
-		return err
-	}
-	own, err := volumedir.Metadata(place)
-	recorded := !errors.Is(err, fs.ErrNotExist)
-	if recorded && (err != nil || t.Transfer.Kind == wire.Clone && !own.UnfinishedCopy) {
-		// A workload may have a finished clone by now, so a late helper does not start it over.
-		t.leaveResult(wire.Progress{Consistency: own.Copy})
+	if done, err := t.checkTarget(place); done || err != nil {
 		return err
 	}
 	target, err := place.OpenOrMount()
@@ -182,20 +181,18 @@ func (t *transferStep) receive(place volumedir.Place) error {
 	if err != nil {
 		return err
 	}
-	if recorded && !own.UnfinishedCopy {
-		// A move has gone back to its source after a last pass.
-		if err := volumedir.Update(place, func(m *wire.Metadata) { m.UnfinishedCopy = true }); err != nil {
-			return errors.Join(err, conn.Close())
-		}
+	// Only a sender that has proved its source listens, so nothing here has changed on the word of one that has not.
+	if err := t.beginFilling(place); err != nil {
+		return errors.Join(err, conn.Close())
 	}
 	stop := every(progressInterval, func() { volumedir.MarkCopying(place) })
-	received, err := transfer.Receive(target, conn)
+	received, err := transfer.Receive(target, conn, func(begun time.Time) error { return t.passEnded(place, begun) })
 	if stop(); err != nil {
 		// What a broken connection leaves is resumed. Any other failure of a clone frees its space. So does a move that
 		// has run out of it, perhaps only because a renamed file arrived before its old name went.
 		full := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
 		if full || t.Transfer.Kind == wire.Clone && !errors.Is(err, transfer.ErrBroken) {
-			err = errors.Join(err, fstree.Clear(target))
+			err = errors.Join(err, emptyTarget(place, target))
 		}
 		return err
 	}

@@ -48,6 +48,11 @@ type Request struct {
 
 	NoEvict     bool `json:"noEvict,omitempty"`
 	DataIsThere bool `json:"dataIsThere,omitempty"`
+	// Promote is DataIsThere for a copy that the admin has chosen, which may be older than the one that the PV names.
+	// Path is then the copy's own path or its base, and may be left out if the node has only one. The other copy is kept.
+	Promote bool `json:"promote,omitempty"`
+	// PurgeSource has the old directory removed after the switch, in place of being kept for a day.
+	PurgeSource bool `json:"purgeSource,omitempty"`
 	// Bandwidth, in bytes a second, bounds the pre-copy.
 	Bandwidth int64 `json:"bandwidth,omitempty"`
 }
@@ -64,6 +69,8 @@ func ParseRequest(text string) (r Request, err error) {
 		err = errors.New("it has neither node nor path")
 	case r.Bandwidth < 0:
 		err = errors.New("bandwidth is negative")
+	case r.PurgeSource && (r.DataIsThere || r.Promote):
+		err = errors.New("purgeSource goes only with a move that copies the data")
 	}
 	if err != nil {
 		return r, fmt.Errorf(`annotation %s is not a request such as {"node": "worker-2"}: %w`, AnnRequest, err)
@@ -81,12 +88,13 @@ const (
 	Copying   Phase = "Copying"
 	Stopping  Phase = "Stopping"
 	LastPass  Phase = "LastPass"
+	Promoting Phase = "Promoting"
 	Switching Phase = "Switching"
 	Undoing   Phase = "Undoing"
 )
 
 // Phases lists them all.
-var Phases = []Phase{Preparing, Copying, Stopping, LastPass, Switching, Undoing}
+var Phases = []Phase{Preparing, Copying, Stopping, LastPass, Promoting, Switching, Undoing}
 
 // Move is the state of some volumes that move together.
 type Move struct {
@@ -112,6 +120,8 @@ type Volume struct {
 	Target volume.Volume `json:"target"`
 	// Used is what the source took on its disk when the move was planned.
 	Used int64 `json:"used"`
+	// Archived is where the copy that is to be promoted lies, if that is in the archive.
+	Archived string `json:"archived,omitempty"`
 	// Prepared says that the target directory is known to hold nothing but this move's work.
 	Prepared bool `json:"prepared,omitempty"`
 	// Swapping is the source's PV while the cluster may be without it.

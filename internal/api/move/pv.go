@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 )
 
@@ -17,6 +18,11 @@ const KeepSourceFor = 24 * time.Hour
 
 // Subject names the helper pods of a volume's move, apart from those of an earlier one that a dead node still has.
 func (m Move) Subject(v Volume) string { return v.Source.PV + "-" + m.ID }
+
+// Filling names the work on a volume's target.
+func (m Move) Filling(v Volume) task.Filling {
+	return task.Filling{Move: m.ID, Subject: m.Subject(v), Source: v.Source, Target: v.Target}
+}
 
 // Name is that of the record that has the state.
 func (m Move) Name() string { return volume.MovePVName(m.Volumes[0].Source.PV) }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"local-path-provisioner/internal/api/wire"
 )
 
 // ErrNoBinary says that built-in work cannot run, since no image is known to hold our binary.
@@ -47,3 +49,9 @@ type RescheduleError struct{ error }
 
 // Reschedule returns a RescheduleError with this cause.
 func Reschedule(cause error) error { return RescheduleError{cause} }
+
+// Refused reports whether a node has refused a task for this kind of cause.
+func Refused(err error, kind wire.RefusalKind) bool {
+	refusal, ok := errors.AsType[wire.RefusalError](err)
+	return ok && refusal.Kind == kind
+}

@@ -2,6 +2,7 @@ package task
 
 import (
 	"cmp"
+	"encoding/json"
 	"path"
 	"strings"
 	"time"
@@ -16,7 +17,7 @@ func On(action Action, v volume.Volume, verbs ...wire.Verb) Task {
 	t := Task{Action: action, Subject: v.PV, Volume: v, Request: wire.Request{
 		Base: v.Root(), Path: v.Path, Bytes: v.Bytes, LimitID: v.LimitID, Limited: v.EnforceSize, Subvolume: v.Subvolume,
 		Subpaths: v.Making.Subpaths, OwnCopy: v.Making.OwnCopy,
-		Owner: v.Owner(), InUse: v.Making.InUse, Shared: v.Shared, Use: v.Making.Use,
+		Owner: v.Owner(), Epoch: v.Epoch, Spare: v.Of != "", InUse: v.Making.InUse, Shared: v.Shared, Use: v.Making.Use,
 	}}
 	for _, verb := range verbs {
 		t.add(true, Step{Verb: verb})
@@ -42,11 +43,15 @@ func ForCreate(v volume.Volume, owner volume.Owner) Task {
 	t.Request.RequireEmpty = v.IsClone() && !v.Making.OwnCopy
 	source, remote := v.Making.Source.Volume(v.Node), v.Making.Source.Remote()
 	snapshot := v.Making.Source.Snapshot
+	var proof *wire.Proof
+	if v.Making.Source.Proof.PV != "" {
+		proof = new(v.Making.Source.Proof)
+	}
 	if remote {
 		t.receiveFrom(source, wire.Transfer{Kind: wire.Clone})
-		t.Sender.Request.Snapshot = snapshot
+		t.Sender.Request.Snapshot, t.Sender.Request.Proof = snapshot, proof
 	} else if v.IsClone() {
-		t.Request.Source, t.Request.Snapshot = source.Dir(), snapshot
+		t.Request.Source, t.Request.Snapshot, t.Request.SourceProof = source.Dir(), snapshot, proof
 	}
 	t.add(t.Request.RequireEmpty, Step{Verb: wire.Prepare})
 	t.add(!t.Request.RequireEmpty && patterned(v), Step{Verb: wire.Prepare, Need: SafetyCheck})
@@ -79,13 +84,6 @@ func forUnfinished(action Action, v volume.Volume, owner volume.Owner, metadata 
 	return t
 }
 
-// ForMoveTarget returns the task that makes the directory to which a volume moves.
-func ForMoveTarget(subject string, target volume.Volume, owner volume.Owner, metadata *wire.Metadata) Task {
-	t := forUnfinished(Move, target, owner, *metadata)
-	t.Subject, t.About = subject, target.Claim.Ref()
-	return t
-}
-
 // ForImport returns the task that makes a directory, and fills it from a stream.
 func ForImport(v volume.Volume, owner volume.Owner, metadata *wire.Metadata, stream wire.Stream) Task {
 	t := forUnfinished(Import, v, owner, *metadata)
@@ -99,6 +97,7 @@ func ForExport(v volume.Volume, metadata *wire.Metadata, stream wire.Stream) Tas
 	v.RequireBase = true
 	t := On(Export, v, wire.Export)
 	t.Request.Metadata, t.Request.Stream, t.Request.Snapshot = metadata, &stream, v.IsSubvolume()
+	t.Request.Proof = new(v.Proof())
 	return t
 }
 
@@ -106,16 +105,7 @@ func ForExport(v volume.Volume, metadata *wire.Metadata, stream wire.Stream) Tas
 func ForRecord(v volume.Volume, metadata *wire.Metadata) Task {
 	v.RequireBase = true
 	t := On(Record, v, wire.Record)
-	t.Request.Metadata = metadata
-	return t
-}
-
-// ForMove returns the task that makes a move's target equal to a source of about so many bytes.
-func ForMove(subject string, source, target volume.Volume, bytes int64, transfer wire.Transfer) Task {
-	t := On(Move, target, wire.Receive)
-	t.Subject, t.About = subject, target.Claim.Ref()
-	t.receiveFrom(source, transfer)
-	t.Sender.Request.Bytes, t.Sender.About = bytes, t.About
+	t.Request.Metadata, t.Request.Proof = metadata, new(v.Proof())
 	return t
 }
 
@@ -133,7 +123,7 @@ func ForDelete(v volume.Volume) Task {
 	t := On(Delete, v)
 	// The limit is cleared by its ID, in a step of its own.
 	t.Request.Limited, t.Request.MissingOK = false, true
-	t.add(patterned(v) || v.HasMetadata, Step{Verb: wire.Check, Need: SafetyCheck})
+	t.add(patterned(v) || v.HasMetadata || v.Of != "", Step{Verb: wire.Check, Need: SafetyCheck})
 	t.add(true, Step{Verb: wire.Remove, Need: InsteadOfTeardown})
 	t.add(true, Step{Script: Teardown, Need: UnlessReplaced})
 	t.add(v.LimitID != "", Step{Verb: wire.Unlimit})
@@ -187,6 +177,10 @@ const maxListing = 200 << 10
 
 // Listings sorts volumes by base into as few lists as fit a request each. The first also has every base in extra.
 func Listings(volumes []volume.Volume, extra ...string) [][]wire.Base {
+	return listings(volumes, extra, func(v volume.Volume) wire.Volume { return wire.Volume{Dir: v.Dir(), LimitID: v.LimitID} })
+}
+
+func listings(volumes []volume.Volume, extra []string, describe func(volume.Volume) wire.Volume) [][]wire.Base {
 	lists, index, size := [][]wire.Base{nil}, map[string]int{}, 0
 	entry := func(base string) *wire.Base {
 		list := &lists[len(lists)-1]
@@ -203,9 +197,10 @@ func Listings(volumes []volume.Volume, extra ...string) [][]wire.Base {
 		if size > maxListing {
 			lists, index, size = append(lists, nil), map[string]int{}, 0
 		}
-		base := entry(v.Root())
-		base.Volumes = append(base.Volumes, wire.Volume{Dir: v.Dir(), LimitID: v.LimitID})
-		size += len(v.Dir()) + len(v.LimitID) + len(`{"dir":"","limitID":""},`)
+		base, described := entry(v.Root()), describe(v)
+		base.Volumes = append(base.Volumes, described)
+		text, _ := json.Marshal(described)
+		size += len(text) + len(",")
 	}
 	return lists
 }

@@ -57,6 +57,8 @@ const (
 	Probe    Action = "probe"
 	Disown   Action = "disown"
 	Find     Action = "find"
+	// Verify compares a node's disks with the PVs.
+	Verify Action = "verify"
 	// Move is all work on a move's target, and Send the source's side of any transfer.
 	Move Action = "move"
 	Send Action = "send"
@@ -94,6 +96,8 @@ type Task struct {
 	// PrivateMounts is for a node that cannot pass its unmounts on to a pod. A task that walks then holds every disk until it ends.
 	PrivateMounts bool
 
+	// Urgent says that a workload is down until the task ends, so that it waits for no other work on its node.
+	Urgent bool
 	// Touched says that an earlier try reached the disk, so that a record of the task must stay however this one ends.
 	Touched bool
 	// About, if set, is the claim or the PV that gets events on delays and progress.
@@ -108,8 +112,14 @@ func (t Task) ReadsOnly() bool { return t.Observes() || t.Action.Serves() }
 
 // Walks reports whether the task only reads, but goes through whole volumes, which can take an hour.
 func (t Task) Walks() bool {
-	return t.Observes() && t.Request.Budget == 0 && (slices.Contains(t.Steps, Step{Verb: wire.Scan}) ||
-		slices.ContainsFunc(t.Request.Bases, func(base wire.Base) bool { return len(base.Volumes) > 0 }))
+	return t.Observes() && t.Request.Budget == 0 && (slices.Contains(t.Steps, Step{Verb: wire.Scan}) || t.measures())
+}
+
+func (t Task) measures() bool {
+	if slices.Contains(t.Steps, Step{Verb: wire.Verify}) {
+		return t.Request.Search != nil && t.Request.Search.PV != ""
+	}
+	return slices.ContainsFunc(t.Request.Bases, func(base wire.Base) bool { return len(base.Volumes) > 0 })
 }
 
 // Script is one of the two scripts in the config.
@@ -161,6 +171,8 @@ type Result struct {
 	Recorded bool
 	// NothingFound says that a removal or a move found no directory.
 	NothingFound bool
+	// StaysInPlace says that a copy was retired, and could not be moved into the archive.
+	StaysInPlace bool
 	LimitID      string
 	Report       wire.Report
 	// FreeBytes is what a setup saw of its disk, or nil.
@@ -170,6 +182,8 @@ type Result struct {
 	// Consistency is that of a clone, and Skipped that of wire.Progress.
 	Consistency wire.Consistency
 	Skipped     int64
+	// Dropped is that of wire.Progress.
+	Dropped string
 	// Kept is what a rollback said of data that it left in place.
 	Kept string
 }

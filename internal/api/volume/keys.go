@@ -16,6 +16,10 @@ const (
 	AnnMetadata    = Prefix + "metadata-file"
 	AnnOnDelete    = Prefix + "on-delete"
 	AnnArchiveFor  = Prefix + "archive-for"
+	// AnnEpoch is the epoch of the copy that the PV names. It is absent for 0.
+	AnnEpoch = Prefix + "epoch"
+	// AnnDiskState is on a PV while its node's disks disagree with it, and holds a DiskState.
+	AnnDiskState = Prefix + "disk-state"
 	// AnnCopy is on a clone's PV, and holds its wire.Consistency.
 	AnnCopy = Prefix + "copy"
 	// AnnMetadataOutdated is on a PV from its expansion until its metadata file has the new size.

@@ -23,6 +23,9 @@ func (v Volume) Metadata(options PVOptions, claim metav1.ObjectMeta) *wire.Metad
 	if len(labels.Set(claim.Labels).String()) <= maxLabelBytes {
 		m.Claim.Labels = claim.Labels
 	}
+	if v.Epoch > 0 {
+		m.Role, m.Epoch = wire.Current, v.Epoch
+	}
 	if v.Archive {
 		m.OnDelete = OnDeleteArchive
 	}

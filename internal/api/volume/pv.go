@@ -3,6 +3,7 @@ package volume
 import (
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -73,6 +74,7 @@ func (v Volume) annotations() map[string]string {
 	set(v.Subvolume, AnnSubvolume, "true")
 	set(v.Copy != "", AnnCopy, string(v.Copy))
 	set(v.HasMetadata, AnnMetadata, "true")
+	set(v.Epoch > 0, AnnEpoch, strconv.FormatInt(v.Epoch, 10))
 	set(v.Of != "", AnnOf, v.Of)
 	set(v.Archive, AnnOnDelete, OnDeleteArchive)
 	set(v.ArchiveFor > 0, AnnArchiveFor, v.ArchiveFor.String())
@@ -153,6 +155,13 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 			Archive:     annotations[AnnOnDelete] == OnDeleteArchive,
 			ArchiveFor:  archiveFor,
 		},
+	}
+	// An unreadable epoch counts as the first, on whose word no later copy is touched.
+	if epoch, err := strconv.ParseUint(annotations[AnnEpoch], 10, 62); err == nil {
+		v.Epoch = int64(epoch)
+	}
+	if !pv.CreationTimestamp.IsZero() {
+		v.Since = pv.CreationTimestamp.Unix()
 	}
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		v.Claim = Claim{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}

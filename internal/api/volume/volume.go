@@ -34,6 +34,10 @@ type Volume struct {
 	LimitID string `json:"limitID,omitempty"`
 	// HasMetadata says that a step of ours was to write the volume's metadata file.
 	HasMetadata bool `json:"hasMetadata,omitempty"`
+	// Epoch is that of the copy at Path.
+	Epoch int64 `json:"epoch,omitempty"`
+	// Since, in Unix seconds, is when the PV was created.
+	Since int64 `json:"since,omitempty"`
 	// Of is set if the PV only stands for a directory that a move gives to, or takes from, another PV. It is that PV's name.
 	Of string `json:"of,omitempty"`
 
@@ -76,6 +80,8 @@ type Source struct {
 	Node Node `json:"node,omitzero"`
 	// Snapshot says that the source is meant to be a btrfs subvolume.
 	Snapshot bool `json:"snapshot,omitempty"`
+	// Proof is zero if an earlier release began the clone.
+	Proof wire.Proof `json:"proof,omitzero"`
 }
 
 // Volume returns the source as far as it is known. copiedOn is the copy's node.

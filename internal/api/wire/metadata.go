@@ -26,9 +26,13 @@ type Metadata struct {
 	OnDelete   string `json:"onDelete,omitempty"`
 	ArchiveFor string `json:"archiveFor,omitempty"`
 
+	Standing
+	// MountPoint says that the directory was a mount point when the file was written.
+	MountPoint bool `json:"mountPoint,omitempty"`
+
 	// UnfinishedCopy says that the directory holds a part of a clone, an import or a moved volume, and nothing that a workload wrote.
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
-	// Copy is set for a clone.
+	// Copy is set for a clone, and for the target of a move.
 	Copy Consistency `json:"copy,omitempty"`
 	// RestoredFrom is the archive that the directory was, relative to the base.
 	RestoredFrom string `json:"restoredFrom,omitempty"`
@@ -36,10 +40,26 @@ type Metadata struct {
 	Predecessors []string `json:"predecessors,omitempty"`
 }
 
+// CopyRole returns the role, also of a file that states none.
+func (m Metadata) CopyRole() Role {
+	switch {
+	case m.Role != "":
+		return m.Role
+	case m.UnfinishedCopy:
+		return Incoming
+	}
+	return Current
+}
+
+// Partial reports whether the directory lacks files, since no pass into it has ended, or its removal has begun.
+func (m Metadata) Partial() bool { return m.UnfinishedCopy && m.ReadAt.IsZero() }
+
 // ClaimMetadata is what a metadata file keeps of a claim's own metadata.
 type ClaimMetadata struct {
 	Namespace string            `json:"namespace"`
 	Name      string            `json:"name"`
 	Labels    map[string]string `json:"labels,omitempty"`
-	Created   time.Time         `json:"created,omitzero"`
+	// Annotations leaves out those of binding and placement.
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Created     time.Time         `json:"created,omitzero"`
 }

@@ -52,6 +52,8 @@ const (
 const (
 	// NothingFound is the termination message of a removal or a move that found no directory.
 	NothingFound = "nothing found"
+	// StaysInPlace is the termination message of a Move that has retired a copy, and could not rename it.
+	StaysInPlace = "stays in place"
 	// FreePrefix starts the termination message of a setup, and is followed by the free bytes of its disk.
 	FreePrefix = "free: "
 	// OtherVolume is in the error of a step that leaves a directory alone because of its metadata files.
@@ -78,6 +80,10 @@ const (
 	Export Verb = "export"
 	// Import makes Path hold the tar that this command sends, in at most Bytes. If it fails, it removes what it has.
 	Import Verb = "import"
+	// Promote makes Path the volume's current copy, with the Standing in Metadata, and syncs that.
+	Promote Verb = "promote"
+	// Verify reports which of the Volumes of Bases fail their Proof, and the copies that Search asks for.
+	Verify Verb = "verify"
 	// Record writes Metadata for a directory that exists, and keeps what only the node knows of it.
 	Record Verb = "record"
 	// Unlimit clears LimitID once Path's data is gone, with what is left of its subvolume and qgroup.
@@ -139,6 +145,16 @@ type Request struct {
 
 	// Owner is the PV for which Path is removed or moved. The step fails if the metadata names a later volume.
 	Owner string `json:"owner,omitempty"`
+	// Epoch is that of the copy at Path, as the cluster knows it. A copy of a later epoch is not overwritten, moved or removed.
+	Epoch int64 `json:"epoch,omitempty"`
+	// Spare says that Owner's PV names another copy than Path. Move then retires Path, where it is if need be.
+	Spare bool `json:"spare,omitempty"`
+	// Move is the ID of the move that Receive works for.
+	Move string `json:"move,omitempty"`
+	// Proof, if set, is what Path must show before any work begins. SourceProof is the same for Source.
+	Proof       *Proof     `json:"proof,omitempty"`
+	SourceProof *Proof     `json:"sourceProof,omitempty"`
+	Promotion   *Promotion `json:"promotion,omitempty"`
 	// OwnerSince is set for a PV that a provisioner made without a metadata file. It is when that was.
 	OwnerSince time.Time `json:"ownerSince,omitzero"`
 	// Orphan says that Path has no PV. It is removed or moved only while Found.Owners would still be SeenOwners.
@@ -155,7 +171,8 @@ type Request struct {
 	// Others are paths that may be other names for Path, or for a directory in or around it.
 	Others []string `json:"others,omitempty"`
 
-	Bases []Base `json:"bases,omitempty"`
+	Bases  []Base  `json:"bases,omitempty"`
+	Search *Search `json:"search,omitempty"`
 	// Budget bounds the time that Survey spends walking. Zero means no bound.
 	Budget time.Duration `json:"budget,omitempty"`
 }
@@ -182,6 +199,7 @@ type Base struct {
 type Volume struct {
 	Dir     string `json:"dir"`
 	LimitID string `json:"limitID,omitempty"`
+	Proof   *Proof `json:"proof,omitempty"`
 }
 
 // Report is the result of Survey and Scan, in the order of Request.Bases.
@@ -202,6 +220,13 @@ type BaseReport struct {
 	FreeBytes  int64  `json:"freeBytes"`
 	// Used maps Volume.Dir to bytes on disk. It lacks volumes that are missing or that the budget did not reach.
 	Used map[string]int64 `json:"used,omitempty"`
+	// SizeLimits says why no size limit could be enforced here. It is empty if one could, or if that is not known.
+	SizeLimits string `json:"sizeLimits,omitempty"`
+	// Apparent maps Volume.Dir to what its data would take uncompressed, where the filesystem compresses.
+	Apparent map[string]int64 `json:"apparent,omitempty"`
+	// Refusals, by Volume.Dir, and Copies are what Verify found.
+	Refusals map[string]RefusalError `json:"refusals,omitempty"`
+	Copies   []FoundCopy             `json:"copies,omitempty"`
 	// Found is what Scan found.
 	Found []Found `json:"found,omitempty"`
 	// Error says why this base could not be read. The other bases are still reported.
@@ -215,6 +240,8 @@ type Found struct {
 	Bytes   int64     `json:"bytes"`
 	Changed time.Time `json:"changed"`
 	LimitID string    `json:"limitID,omitempty"`
+	// Identity is that of FoundCopy.
+	Identity string `json:"identity,omitempty"`
 	// Owners is a digest of which volumes have metadata files for the directory or in it. It is empty if none has.
 	Owners         string `json:"owners,omitempty"`
 	UnfinishedCopy bool   `json:"unfinishedCopy,omitempty"`

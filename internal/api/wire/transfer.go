@@ -54,6 +54,8 @@ type Progress struct {
 	// Consistency and Skipped are part of a result. Skipped counts an export's sockets, or an import's files that lost an attribute.
 	Consistency Consistency `json:"consistency,omitempty"`
 	Skipped     int64       `json:"skipped,omitempty"`
+	// Dropped is part of a result, and says in words what the copy has not kept of its source's files.
+	Dropped string `json:"dropped,omitempty"`
 }
 
 // Consistency says whether a copy shows its source as it was at one moment.

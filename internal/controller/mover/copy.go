@@ -88,7 +88,7 @@ func (r *run) setupTask(ctx context.Context, m move.Move, v move.Volume) (task.T
 	class, _ := moving.Class(r.Cache, v.Source)
 	owner, _ := storageclass.Subject{PVName: v.Source.PV, PVC: claim.ObjectMeta}.Owner(class)
 	v.Target.LimitID = ""
-	return task.ForMoveTarget(m.Subject(v), v.Target, owner, v.Target.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)), nil
+	return m.Filling(v).Prepare(owner, *v.Target.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)), nil
 }
 
 // preCopy copies while the workload runs, and ends when that may be stopped.
@@ -119,7 +119,7 @@ func (r *run) transfer(ctx context.Context, transfer wire.Transfer, mayBegin fun
 		defer giveUp(nil)
 		var last wire.Progress
 		changed := time.Now()
-		result, err := r.Runner.Run(copying, task.ForMove(m.Subject(v), v.Source, v.Target, v.Used, transfer), &task.Guard{
+		result, err := r.Runner.Run(copying, m.Filling(v).Transfer(v.Used, transfer), &task.Guard{
 			MayBegin: func() bool { return mayBegin == nil || mayBegin(v.Source.PV) },
 			Progress: func(progress wire.Progress) {
 				if progress != last {

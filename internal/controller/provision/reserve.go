@@ -215,7 +215,7 @@ func (req Request) volume(node *corev1.Node, base string, source *volume.Volume)
 		v.Node.LabelKey, v.Node.LabelValue = req.Class.NodeAffinityKey, node.Labels[req.Class.NodeAffinityKey]
 	}
 	if source != nil {
-		v.Making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared, Snapshot: source.IsSubvolume()}
+		v.Making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared, Snapshot: source.IsSubvolume(), Proof: source.Proof()}
 		if !source.Shared && source.Node.Name != v.Node.Name {
 			v.Making.Source.Node = source.Node
 		}

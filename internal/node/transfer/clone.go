@@ -50,7 +50,7 @@ func Update(source, target *fstree.Dir, count *Counters) error {
 	near, far := net.Pipe()
 	sender, sent := NewSource(near, 0, count), make(chan error, 1)
 	go func() { sent <- sender.End(sender.Pass(source, fstree.Size{})) }()
-	_, err := Receive(target, far)
+	_, err := Receive(target, far, nil)
 	if sendErr := <-sent; sendErr != nil && !errors.Is(sendErr, ErrBroken) {
 		return sendErr
 	}

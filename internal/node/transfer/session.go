@@ -101,7 +101,8 @@ func (s *Source) End(err error) error {
 
 // Receive makes target what the Source at the other end sends, and returns the bytes of file content that it got, and their consistency.
 // It returns no error only after a whole, synced pass that the sender has vouched for. It closes the connection.
-func Receive(target *fstree.Dir, conn net.Conn) (result wire.Progress, err error) {
+// passed, if set, is called after each whole pass with the time at which that began.
+func Receive(target *fstree.Dir, conn net.Conn, passed func(begun time.Time) error) (result wire.Progress, err error) {
 	defer conn.Close()
 	// Small frames let the sender start on a listing early.
 	r := receiver{target: target, conn: conn, in: newDecoder(framed(conn)), out: newEncoder(link{Conn: conn}, blockBytes)}
@@ -115,7 +116,12 @@ func Receive(target *fstree.Dir, conn net.Conn) (result wire.Progress, err error
 		case m.op != opBegin:
 			return result, malformed("message %d between passes", m.op)
 		}
-		if err := r.pass(fstree.Size{Inodes: m.offset, FileBytes: m.length}); err != nil {
+		begun := time.Now()
+		err := r.pass(fstree.Size{Inodes: m.offset, FileBytes: m.length})
+		if err == nil && passed != nil {
+			err = passed(begun)
+		}
+		if err != nil {
 			return result, err
 		}
 	}

@@ -63,7 +63,7 @@ func pass(t *testing.T, root string, size fstree.Size, tamper *tampered) (int64,
 	source, sent := NewSource(near, 0, &count), make(chan error)
 	from := open(t, root+"/from")
 	go func() { sent <- source.End(source.Pass(from, size)) }()
-	received, err := Receive(open(t, root+"/to"), far)
+	received, err := Receive(open(t, root+"/to"), far, nil)
 	if sendErr := <-sent; err == nil && (sendErr != nil || received.Sent != count.Sent.Load()) {
 		t.Errorf("the receiver has finished with %d bytes, and the sender has sent %d: %v", received.Sent, count.Sent.Load(), sendErr)
 	}

@@ -11,7 +11,13 @@ import (
 
 // Delete removes the directory with everything in it, and then its empty parents and its metadata files.
 func Delete(p Place) error {
-	return p.remove(func(dir *fstree.Dir) error { return fstree.ClearUntil(p.stop, dir) })
+	return p.remove(func(dir *fstree.Dir) error {
+		if p.owner.Spare {
+			// A full or failing disk must not stop a removal.
+			_ = MarkPartial(p)
+		}
+		return fstree.ClearUntil(p.stop, dir)
+	})
 }
 
 // Until returns the place, whose removal is given up once stop is closed.

@@ -3,6 +3,7 @@
 package volumedir
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -86,18 +87,25 @@ func (p Place) overlappingFiles() ([]metadataFile, error) {
 	return files, err
 }
 
-func (f metadataFile) read() (wire.Metadata, error) {
-	var m wire.Metadata
+func (f metadataFile) open(flags int) (*os.File, error) {
 	folder, err := f.place().Parent()
 	if err != nil {
-		return m, err
+		return nil, err
 	}
 	defer folder.Close()
-	fd, err := folder.OpenEntry(f.place().Name(), unix.O_RDONLY|unix.O_NONBLOCK)
+	fd, err := folder.OpenEntry(f.place().Name(), flags|unix.O_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), f.place().String()), nil
+}
+
+func (f metadataFile) read() (wire.Metadata, error) {
+	var m wire.Metadata
+	file, err := f.open(unix.O_RDONLY)
 	if err != nil {
 		return m, err
 	}
-	file := os.NewFile(uintptr(fd), f.place().String())
 	defer file.Close()
 	err = json.NewDecoder(transform.NewReader(io.LimitReader(file, maxMetadataBytes), unicode.BOMOverride(transform.Nop))).Decode(&m)
 	if err == nil && m.Version != wire.MetadataVersion {
@@ -111,8 +119,7 @@ func (f metadataFile) read() (wire.Metadata, error) {
 
 // write replaces the file in one step.
 func (f metadataFile) write(m wire.Metadata) error {
-	m.Version, m.Directory, m.PV = wire.MetadataVersion, path.Join(f.dir.names...), f.pv
-	content, err := json.MarshalIndent(m, "", "  ")
+	content, err := json.MarshalIndent(f.complete(m), "", "  ")
 	if err != nil {
 		return err
 	}
@@ -133,6 +140,47 @@ func (f metadataFile) write(m wire.Metadata) error {
 		}
 		return err
 	})
+}
+
+// rewrite is write for a file that exists. On a full disk it overwrites the file in the block that it has.
+func (f metadataFile) rewrite(m wire.Metadata) error {
+	err := f.write(m)
+	if isFull(err) && f.overwrite(m) == nil {
+		return nil
+	}
+	return err
+}
+
+// overwrite leaves out the indentation, which makes way for more keys, and pads the text to the file's length.
+func (f metadataFile) overwrite(m wire.Metadata) error {
+	content, err := json.Marshal(f.complete(m))
+	if err != nil {
+		return err
+	}
+	file, err := f.open(unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if padding := int(info.Size()) - len(content); padding > 0 {
+		content = append(content, bytes.Repeat([]byte{' '}, padding)...)
+	} else if _, err := file.WriteAt(bytes.Repeat([]byte{' '}, -padding), info.Size()); err != nil {
+		// Growing comes first, so that a failure leaves the old text whole.
+		return err
+	}
+	if _, err := file.WriteAt(content, 0); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+func (f metadataFile) complete(m wire.Metadata) wire.Metadata {
+	m.Version, m.Directory, m.PV = wire.MetadataVersion, path.Join(f.dir.names...), f.pv
+	return m
 }
 
 // renameFrom makes the file out of another, which takes no new block or inode.

@@ -18,6 +18,8 @@ import (
 // ErrNothingToMove says that neither end of a move exists.
 var ErrNothingToMove = errors.New("does not exist")
 
+var errOtherMount = errors.New("it is on another mount or in another quota project")
+
 // Move renames a directory, never over anything, and prunes the parents that it leaves empty.
 // It succeeds if the move has happened already. The metadata file follows.
 func Move(from, to Place) error {
@@ -101,7 +103,7 @@ func moveInto(from Place, target *fstree.Dir, name string) error {
 	case errors.Is(err, unix.EEXIST):
 		err = errors.New("it exists already; move one of the two away")
 	case errors.Is(err, unix.EXDEV):
-		err = errors.New("it is on another mount or in another quota project")
+		err = errOtherMount
 	}
 	return target.Fail(fmt.Sprintf("move %q to", from), name, err)
 }

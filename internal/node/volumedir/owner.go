@@ -19,6 +19,10 @@ var ErrOtherVolume = errors.New(wire.OtherVolume)
 type Owner struct {
 	// PV is the volume whose directory it is.
 	PV string
+	// Epoch is that of the copy, as far as the task knows.
+	Epoch int64
+	// Spare says that the volume's PV names another copy.
+	Spare bool
 	// Since, for a volume that was made without a metadata file, is when. Files of earlier claims are its predecessors.
 	Since time.Time
 	// Orphan stands for an admin, who saw the directory when Inspect gave the digest Seen.
@@ -43,6 +47,9 @@ func (p Place) checkOwner() ([]metadataFile, error) {
 			err = fmt.Errorf("%q %w, which has come or gone since the directory was listed", p, ErrOtherVolume)
 		}
 		return files, err
+	}
+	if err := p.checkEpoch(); err != nil {
+		return nil, err
 	}
 	files, err := p.overlappingFiles()
 	if err != nil {
@@ -99,6 +106,9 @@ func (p Place) forget() error {
 func Disown(p Place) error {
 	if p.owner.PV == "" {
 		return nil
+	}
+	if err := p.checkEpoch(); err != nil {
+		return err
 	}
 	return p.ownFile().remove()
 }

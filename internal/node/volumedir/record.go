@@ -31,8 +31,12 @@ type Arrival struct {
 // and first discards an unfinished copy that another volume left there.
 func Record(p Place, m wire.Metadata, arrival Arrival) error {
 	own := metadataFile{dir: p, pv: m.PV}
-	if _, err := own.read(); !errors.Is(err, fs.ErrNotExist) {
+	switch was, err := own.read(); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil || m.Role != wire.Incoming:
 		return err
+	case was.Epoch > m.Epoch || p.mayExist():
+		return checkPrepared(was, m)
 	}
 	if err := Check(p); err != nil {
 		return err
@@ -69,11 +73,13 @@ func (p Place) succeed(file metadataFile, m wire.Metadata, arrival Arrival) erro
 		return file.remove()
 	case !other.UnfinishedCopy:
 		return nil
+	case other.Role != "" && !other.Partial():
+		return fmt.Errorf("%q holds a copy of volume %.100q, which may be all that is left of it; `orphans` lists it, and `orphans remove` removes it", file.dir, file.pv)
 	}
 	if err := file.checkUntouched(); err != nil {
 		return err
 	}
-	if err := Delete(file.dir.For(Owner{PV: file.pv})); !errors.Is(err, ErrOtherVolume) {
+	if err := Delete(file.dir.For(Owner{PV: file.pv, Epoch: other.Epoch})); !errors.Is(err, ErrOtherVolume) {
 		return err
 	}
 	return nil
@@ -132,7 +138,7 @@ func Update(p Place, change func(*wire.Metadata)) error {
 		return unlessMissing(err)
 	}
 	change(&m)
-	return p.ownFile().write(m)
+	return p.ownFile().rewrite(m)
 }
 
 // Refresh writes the metadata file of a volume that is in use, whether it has one, a damaged one or none.
@@ -142,17 +148,21 @@ func Refresh(p Place, m wire.Metadata) error {
 		return err
 	}
 	dir.Close()
+	m.MountPoint = p.IsMountPoint()
 	if own, unreadable := Metadata(p); unreadable != nil {
 		err = Adopt(p, m)
-	} else {
+	} else if err = checkCurrent(own, m.Epoch); err == nil {
 		m.Predecessors, m.Copy = own.Predecessors, own.Copy
-		err = p.ownFile().write(m)
+		if own.Epoch >= m.Epoch {
+			m.Standing = own.Standing
+		}
+		err = p.ownFile().rewrite(m)
 	}
 	if err == nil && !p.mayExist() {
 		// The volume was deleted meanwhile.
 		return Disown(p)
 	}
-	return err
+	return asUnwritable(err)
 }
 
 // carryMetadata follows the move of a directory.

@@ -1,0 +1,27 @@
+package volume
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/wire"
+)
+
+// Proof returns what the volume's directory must show before it is read.
+func (v Volume) Proof() wire.Proof {
+	return wire.Proof{PV: v.Owner(), Epoch: v.Epoch, HasMetadata: v.HasMetadata, Since: v.Since}
+}
+
+// DiskState says how the nodes' disks disagree with a PV. It is empty if they do not.
+type DiskState string
+
+const (
+	// Missing says that the PV's directory is absent or is not the volume's, as when its disk is not mounted.
+	Missing DiskState = "Missing"
+	// Outdated says that the disks are ahead of the cluster: the volume has been promoted since the PV was as it is.
+	Outdated DiskState = "Outdated"
+)
+
+// DiskStateOf returns what the controller last found.
+func DiskStateOf(pv *corev1.PersistentVolume) DiskState {
+	return DiskState(pv.Annotations[AnnDiskState])
+}

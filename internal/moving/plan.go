@@ -34,10 +34,13 @@ type Planner struct {
 	Pods []corev1.Pod
 
 	disks map[string]*disks
+	// proofs holds, by PV name, whether its directory has proved to be the volume.
+	proofs map[string]error
 }
 
 // Plan returns the move that a request on a PV stands for, or why it is refused.
 func (p *Planner) Plan(ctx context.Context, pv string, request move.Request) (move.Move, error) {
+	request.DataIsThere = request.DataIsThere || request.Promote
 	m := move.Move{Request: request, Phase: move.Preparing}
 	sources, err := p.sources(pv, &m.Request)
 	if err != nil {
@@ -109,7 +112,7 @@ func (p *Planner) Source(name string, dataIsThere bool) (volume.Volume, error) {
 	_, moving := p.Cache.MoveOf(name)
 	var err error
 	switch {
-	case moving || volume.Fenced(pv):
+	case moving, volume.Fenced(pv) && volume.DiskStateOf(pv) != volume.Outdated:
 		err = errors.New("it is being moved already")
 	case !bound || pv.Status.Phase != corev1.VolumeBound:
 		return v, fmt.Errorf("PV %s is %s, and only a volume that has a claim is moved", name, pv.Status.Phase)
@@ -191,7 +194,7 @@ func (p *Planner) targets(source volume.Volume, node *corev1.Node, base string) 
 	}
 	for _, base := range bases {
 		target := source.On(node)
-		target.UID, target.Base, target.LimitID = "", base, ""
+		target.UID, target.Base, target.LimitID, target.Epoch, target.Since = "", base, "", source.Epoch+1, 0
 		target.Node.LabelKey, target.Node.LabelValue = key, node.Labels[key]
 		target.RequireBase, target.RequireRoom = source.RequireBase || class.RequireBase, source.RequireRoom || class.RequireRoom
 		target.EnforceSize = source.EnforceSize || class.EnforceSize
@@ -210,13 +213,15 @@ func (p *Planner) targets(source volume.Volume, node *corev1.Node, base string) 
 
 // place chooses the target with the most free space. taken holds, by filesystem, what the move's other volumes need.
 func (p *Planner) place(ctx context.Context, request move.Request, source volume.Volume, node *corev1.Node, base string, taken map[string]int64) (move.Volume, error) {
+	if request.DataIsThere {
+		return p.adopt(ctx, request, source, node, base)
+	}
 	v := move.Volume{Source: source}
 	targets, err := p.targets(source, node, base)
 	if err != nil {
 		return v, err
 	}
-	if request.DataIsThere {
-		v.Target, err = p.findCarried(ctx, source, targets)
+	if err := p.prove(ctx, source); err != nil {
 		return v, err
 	}
 	if targets[0].EnforceSize && !p.AllowQuotas {

@@ -124,10 +124,13 @@ func (m *Mover) plan(ctx context.Context, pv *corev1.PersistentVolume, request m
 	planner := moving.Planner{
 		State: ownership.State{Cache: m.Cache, Operations: m.Operations}, Config: m.Config().Config, Runner: m.Runner, AllowQuotas: m.AllowQuotas,
 	}
-	if planner.Pods, err = kube.LivePods(ctx, m.Client, volume.FromPV(pv).Claim.Namespace); err != nil {
+	if planner.Pods, err = moving.Workloads(ctx, m.Client, m.Cache, volume.FromPV(pv).Claim.Namespace); err != nil {
 		return move.Move{}, err
 	}
 	plan, err := planner.Plan(ctx, pv.Name, request)
+	if err == nil {
+		err = planner.Rehearse(ctx, m.Client, plan)
+	}
 	if err != nil || plan.DataIsThere {
 		return plan, err
 	}

@@ -59,9 +59,10 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	return mounts
 }
 
-// checksMounts reports whether the task must see that none of its node's processes has the volume mounted.
+// checksMounts reports whether the task looks at the mounts of its node's processes. A last pass must see that none has
+// the volume, and a pre-copy finds out, before any pod is evicted, whether the last pass will be allowed to look.
 func (b builder) checksMounts() bool {
-	return b.task.Action == task.Send && b.task.Request.Transfer.Kind == wire.LastPass
+	return b.task.Action == task.Send && b.task.Request.Transfer.Kind != wire.Clone
 }
 
 // mount adds the volumes that the steps' mounts name.

@@ -19,6 +19,18 @@ func TestReleasedChartValuesStayInTheSchema(t *testing.T) {
 	Check(t, "chart-schema", schemaPaths("", schema, child(schema, "definitions")))
 }
 
+func TestReleasedAlertsKeepTheirNames(t *testing.T) {
+	var names []string
+	groups, _ := readChartFile(t, "files/alerts.yaml")["groups"].([]any)
+	for _, group := range groups {
+		for _, rule := range group.(map[string]any)["rules"].([]any) {
+			name, _ := rule.(map[string]any)["alert"].(string)
+			names = append(names, name)
+		}
+	}
+	Check(t, "alerts", names)
+}
+
 func readChartFile(t *testing.T, name string) map[string]any {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(root, "deploy", "chart", "local-path-provisioner", name))

@@ -9,15 +9,20 @@ import (
 	"testing"
 )
 
-// Each line of the list is one object of `-o json`. Some struct or map of the product must still have all of its keys.
-func TestReleasedJSONOutputKeepsItsKeys(t *testing.T) {
+func TestReleasedJSONOutputKeepsItsKeys(t *testing.T) { checkObjects(t, "json-keys") }
+
+func TestStoredJSONKeepsItsKeys(t *testing.T) { checkObjects(t, "stored-keys") }
+
+// checkObjects takes each line of a list for one JSON object. Some struct or map of the product must still have all of its keys.
+func checkObjects(t *testing.T, list string) {
+	t.Helper()
 	objects := product(t).objects()
-	for _, line := range Released(t, "json-keys") {
+	for _, line := range Released(t, list) {
 		name, keys, _ := strings.Cut(line, ":")
 		released := strings.Fields(keys)
 		i := closest(released, objects)
 		for _, key := range missing(released, objects[i]) {
-			t.Errorf("json-keys: %q of %s was released and is gone; the closest object has %q", key, name, objects[i])
+			t.Errorf("%s: %q of %s was released and is gone; the closest object has %q", list, key, name, objects[i])
 		}
 		// One object cannot stand for two lines.
 		objects = slices.Delete(objects, i, i+1)

@@ -8,7 +8,7 @@ func TestReleasedStringsAreStillUsed(t *testing.T) {
 	for _, p := range s.packages {
 		texts = append(texts, s.texts(p)...)
 	}
-	for _, list := range []string{"event-reasons", "labels-and-annotations", "script-variables", "configmap-keys"} {
+	for _, list := range []string{"event-reasons", "labels-and-annotations", "script-variables", "configmap-keys", "values"} {
 		Check(t, list, texts)
 	}
 }

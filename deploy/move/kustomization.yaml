@@ -7,6 +7,9 @@ patches:
       - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [pods], verbs: [list]}}
       - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [pods/eviction], verbs: [create]}}
       - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}}
+      - {op: add, path: /rules/-, value: {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list]}}
+      - {op: add, path: /rules/-, value: {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}}
+      - {op: add, path: /rules/-, value: {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}}
   - target: {kind: Deployment, name: local-path-provisioner}
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/env/-, value: {name: ALLOW_MOVE, value: "true"}}

@@ -38,6 +38,16 @@ func MovePermissions() []Permission {
 	}
 }
 
+// PlanPermissions let a move's plan see workloads that have no pods, disruption budgets and Jobs. A move works without them.
+func PlanPermissions(namespace string) (permissions []Permission) {
+	for _, resource := range []string{
+		"deployments.apps", "replicasets.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch", "cronjobs.batch", "poddisruptionbudgets.policy",
+	} {
+		permissions = append(permissions, Permission{Resource: resource, Verbs: "list", Namespace: namespace})
+	}
+	return permissions
+}
+
 // Denied describes the verbs that allowed says no to, such as "get, list pods in namespace a". It returns "" if there is none.
 func (p Permission) Denied(allowed func(authorizationv1.ResourceAttributes) (bool, error)) (string, error) {
 	name, subresource, _ := strings.Cut(p.Resource, "/")

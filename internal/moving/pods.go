@@ -78,7 +78,7 @@ func (p *Planner) checkPods(volumes []volume.Volume, node *corev1.Node) error {
 			continue
 		}
 		if why := cmp.Or(misfit(pod, node), p.heldBack(pod, volumes, node), p.repelled(pod, moving, node)); why != "" {
-			return fmt.Errorf("pod %s/%s could not run on %s, since %s", pod.Namespace, pod.Name, node.Name, why)
+			return fmt.Errorf("%s could not run on %s, since %s", describe(pod), node.Name, why)
 		}
 	}
 	return nil
@@ -123,7 +123,7 @@ func (p *Planner) repelled(pod *corev1.Pod, moving []*corev1.Pod, node *corev1.N
 		other := &p.Pods[i]
 		theirs, placed := p.Cache.Nodes.Get(other.Spec.NodeName)
 		if placed && !slices.Contains(moving, other) && (repels(pod, other, node, theirs) || repels(other, pod, theirs, node)) {
-			return fmt.Sprintf("an anti-affinity keeps it away from pod %s/%s", other.Namespace, other.Name)
+			return "an anti-affinity keeps it away from " + describe(other)
 		}
 	}
 	return ""

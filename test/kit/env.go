@@ -45,6 +45,7 @@ type Env struct {
 	counter   atomic.Int64
 	replicas  int32
 	pastLogs  strings.Builder
+	disks     disks
 }
 
 // Parallel starts a test that leaves nodes and control plane alone, and so runs beside others.

@@ -23,6 +23,13 @@ func (e *Env) PowerOff(node string) {
 	e.disturb("power", "off", machineOf(node))
 }
 
+// LoseNode is a node that is gone for good: it loses power, and its Node object is deleted. PowerOn brings both back.
+func (e *Env) LoseNode(node string) {
+	e.T.Helper()
+	e.PowerOff(node)
+	e.Must(ignoreNotFound(e.Client.CoreV1().Nodes().Delete(e.Ctx, node, metav1.DeleteOptions{})))
+}
+
 // PowerOn boots a node and awaits it.
 func (e *Env) PowerOn(node string) {
 	e.T.Helper()
@@ -104,6 +111,26 @@ func (e *Env) StopAPIServer() {
 func (e *Env) StartAPIServer() {
 	e.T.Helper()
 	e.disturb("apiserver", "start")
+}
+
+// SaveEtcd backs the cluster's objects up, in place of the test's earlier backup.
+func (e *Env) SaveEtcd() {
+	e.T.Helper()
+	e.disturb("etcd", "save")
+}
+
+// RestoreEtcd takes every object back to the test's last SaveEtcd, and awaits the nodes whose kubelets run.
+// Kubernetes' own programs restart. Disks stay as they are, pods that the backup knows keep running, and
+// their watches end as too old. No node may be frozen.
+func (e *Env) RestoreEtcd() {
+	e.T.Helper()
+	e.disturb("etcd", "restore")
+	since := time.Now()
+	for _, machine := range machines() {
+		if e.Exists(machine, "/run/kubelet.pid") {
+			e.Must(awaitNode(machine, since))
+		}
+	}
 }
 
 // LabelNode sets a node's label. A parallel test may set one whose key holds its Name.

@@ -158,17 +158,6 @@ func (e *Env) MountDisk(node, dir string, filesystem Filesystem, size string) {
 		dir, size, path.Join("/tmp", e.Unique("disk")), string(filesystem))
 }
 
-// fstab lists the disks that a node mounts when it boots.
-const fstab = "/etc/fstab"
-
-// AttachDisk is MountDisk for a disk that outlasts a power cut. The node mounts it again before its kubelet starts.
-func (e *Env) AttachDisk(node, dir string, filesystem Filesystem, size string) {
-	e.T.Helper()
-	e.requireExclusive()
-	e.OnNode(node, `mkdir -p "$1"; truncate -s "$2" "$3"; "mkfs.$4" -q "$3"; echo "$3 $1 $4 loop" >>"$5"; mount "$1"`,
-		dir, size, path.Join(e.Dir, e.Unique("disk")), string(filesystem), fstab)
-}
-
 // BindMount mounts one of a node's directories at another below Dir, and makes both.
 func (e *Env) BindMount(node, source, target string) {
 	e.T.Helper()

@@ -25,6 +25,10 @@ func restoreCluster() error {
 	if err := control("apiserver", "start"); err != nil {
 		return err
 	}
+	// A later test must not go back to a moment of this one.
+	if err := os.RemoveAll(filepath.Join(cluster.state, "etcd.saved")); err != nil {
+		return err
+	}
 	aliases.Clear()
 	for _, machine := range machines() {
 		if err := restoreNode(machine); err != nil {

@@ -74,7 +74,7 @@ start_control_plane() {
 
 stop_control_plane() {
 	local part
-	for part in scheduler controller-manager apiserver etcd; do end "$part"; done
+	for part in scheduler controller-manager apiserver etcd etcd.other; do end "$part"; done
 	remove_network "$NAME"
 }
 

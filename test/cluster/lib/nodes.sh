@@ -119,3 +119,9 @@ kubelet_start() {
 	signal_node USR1 "$1"
 	await "the kubelet on $1" "$STATE/log/$1.log" on "$1" test -s /run/kubelet.pid
 }
+
+# kubelet_restart NODE ends a kubelet in a way after which node/init starts it again. One that was stopped stays so.
+kubelet_restart() {
+	# shellcheck disable=SC2016 # The node's shell expands it.
+	on "$1" sh -c 'kill -TERM "$(cat /run/kubelet.pid)" || true' 2>/dev/null
+}

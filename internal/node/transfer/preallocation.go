@@ -1,0 +1,151 @@
+//go:build linux
+
+package transfer
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// From linux/fs.h and linux/fiemap.h.
+const (
+	ioctlFiemap     = 0xc020660b
+	fiemapSync      = 0x1
+	extentLast      = 0x1
+	extentUnwritten = 0x800
+
+	// The bits for an ioctl's direction differ between architectures.
+	ioctlGetXattr     = unix.FS_IOC_GETFLAGS&0xe0000000 | 0x1c581f
+	xflagPreallocated = 0x2
+)
+
+// statBlockBytes is the unit of a file's allocated size.
+const statBlockBytes = 512
+
+type fiemap struct {
+	start, length          uint64
+	flags, mapped, room, _ uint32
+	extents                [32]struct {
+		logical, _, length uint64
+		_                  [2]uint64
+		flags              uint32
+		_                  [3]uint32
+	}
+}
+
+// allocatedExtents visits the extents that a file has in a range, of which the first and the last may reach beyond it.
+func allocatedExtents(fd int, within extent, flags uint32, visit func(e extent, unwritten bool)) error {
+	for start, end := within.offset, within.offset+within.length; start < end; {
+		m := fiemap{start: uint64(start), length: uint64(end - start), flags: flags}
+		m.room = uint32(len(m.extents))
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), ioctlFiemap, uintptr(unsafe.Pointer(&m))); errno != 0 {
+			return errno
+		}
+		if m.mapped == 0 {
+			return nil
+		}
+		for _, e := range m.extents[:m.mapped] {
+			visit(extent{int64(e.logical), int64(e.length)}, e.flags&extentUnwritten != 0)
+			if e.flags&extentLast != 0 {
+				return nil
+			}
+			start = int64(e.logical + e.length)
+		}
+	}
+	return nil
+}
+
+func unwrittenExtents(fd int, flags uint32) (found []extent, err error) {
+	err = allocatedExtents(fd, extent{0, math.MaxInt64}, flags, func(e extent, unwritten bool) {
+		switch last := len(found) - 1; {
+		case !unwritten:
+		case last >= 0 && found[last].offset+found[last].length == e.offset:
+			found[last].length += e.length
+		default:
+			found = append(found, e)
+		}
+	})
+	return found, err
+}
+
+// preallocated returns, in order, the space that fallocate has given an open regular file and that nothing has been written to.
+// It may lie past the file's end. It says nothing about content: only a hole is sure to read as zeros.
+func preallocated(fd int, stat *unix.Stat_t) ([]extent, error) {
+	if stat.Blocks == 0 {
+		return nil, nil
+	}
+	found, err := unwrittenExtents(fd, 0)
+	if err != nil {
+		return allocatedHoles(fd, stat), nil //nolint:nilerr // Filesystems without a map of extents refuse in many ways.
+	}
+	if len(found) == 0 || onlySpeculative(fd) {
+		return nil, nil
+	}
+	// Data that is on its way to the disk also lies in unwritten extents.
+	if found, err = unwrittenExtents(fd, fiemapSync); err != nil {
+		return nil, fmt.Errorf("find its preallocated space: %w", err)
+	}
+	return found, nil
+}
+
+// onlySpeculative reports whether a file is on XFS and has never seen fallocate. XFS allocates ahead of a growing file by itself.
+func onlySpeculative(fd int) bool {
+	var disk unix.Statfs_t
+	if unix.Fstatfs(fd, &disk) != nil || uint32(disk.Type) != unix.XFS_SUPER_MAGIC {
+		return false
+	}
+	var fsxattr [7]uint32
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), ioctlGetXattr, uintptr(unsafe.Pointer(&fsxattr)))
+	return errno == 0 && fsxattr[0]&xflagPreallocated == 0
+}
+
+// allocatedHoles serves tmpfs and NFS, which show preallocated space as a hole in a file that takes its full size.
+func allocatedHoles(fd int, stat *unix.Stat_t) []extent {
+	if stat.Blocks*statBlockBytes < stat.Size {
+		return nil
+	}
+	hole, err := unix.Seek(fd, 0, unix.SEEK_HOLE)
+	if err != nil || hole >= stat.Size {
+		return nil
+	}
+	return []extent{{hole, stat.Size - hole}}
+}
+
+// preallocate gives a file space, and reports false if its filesystem cannot. It changes the file's times, but neither its content
+// nor its length. It must follow any truncation, which would free the space again.
+func preallocate(fd int, e extent) (kept bool, err error) {
+	// XFS wants free space even for a range that is allocated already.
+	if isAllocated(fd, e) {
+		return true, nil
+	}
+	err = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, e.offset, e.length)
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, e.offset, e.length)
+	}
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("preallocate %d bytes: %w", e.length, err)
+	}
+	// ZFS accepts the call, and reserves nothing.
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return false, err
+	}
+	return stat.Blocks*statBlockBytes >= e.length, nil
+}
+
+func isAllocated(fd int, wanted extent) bool {
+	reached := wanted.offset
+	err := allocatedExtents(fd, wanted, 0, func(e extent, _ bool) {
+		if e.offset <= reached {
+			reached = max(reached, e.offset+e.length)
+		}
+	})
+	return err == nil && reached >= wanted.offset+wanted.length
+}

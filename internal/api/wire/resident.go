@@ -13,6 +13,10 @@ const (
 	EnvMessageFile = "LOCAL_PATH_MESSAGE_FILE"
 )
 
+// ResidentProtocol rises with each verb or field of a Request that an earlier helper would not know, and must not ignore.
+// A helper that tells a lower one gets no job. At 1 came Verify, Request.Epoch, Request.Spare and Request.Proof.
+const ResidentProtocol = 1
+
 // Method is a call that a resident helper answers.
 type Method string
 
@@ -80,6 +84,8 @@ type Exit struct {
 
 // Jobs has the IDs of all of a helper's jobs, and the status of those that have changed.
 type Jobs struct {
+	// Protocol is the helper's ResidentProtocol.
+	Protocol int
 	Revision int64
 	IDs      []string
 	Changed  []JobStatus
@@ -102,4 +108,17 @@ type Unfinished struct {
 	// Provisioner and NodeUID tell the file from that of another install or cluster on the same filesystem.
 	Provisioner string `json:"provisioner"`
 	NodeUID     string `json:"nodeUID"`
+}
+
+// Mark is the first step of a create's pod whose Unfinished no resident helper has written. It does what MarkingFile says.
+const Mark Verb = "mark"
+
+// MarkingFile holds a JSON Marking, and lies beside RequestFile.
+const MarkingFile = "marking"
+
+// Marking is the input of Mark.
+type Marking struct {
+	Write Unfinished `json:"write"`
+	// Remove has the IDs of files in the same base that are done with.
+	Remove []string `json:"remove,omitempty"`
 }

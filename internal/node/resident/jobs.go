@@ -146,7 +146,7 @@ func (js *jobs) after(since int64, gone <-chan struct{}) wire.Jobs {
 		}
 		js.mu.Lock()
 	}
-	news := wire.Jobs{Revision: js.revision}
+	news := wire.Jobs{Protocol: wire.ResidentProtocol, Revision: js.revision}
 	for id, j := range js.byID {
 		if news.IDs = append(news.IDs, id); j.revision > since {
 			status := j.status

@@ -114,10 +114,13 @@ func TestJobEndsAtItsFirstFailureAndQuotesIt(t *testing.T) {
 func TestBuiltinStepGetsItsOwnRequest(t *testing.T) {
 	h := serve(t)
 	request := strings.Repeat("x", 2*tailBytes)
-	h.run(wire.Job{ID: "a", Name: "a", Request: request, Steps: []wire.JobStep{{Verb: wire.Survey}}})
-	var output string
-	if tt.Must(t, h.Call(string(wire.JobOutput), "a", &output)); output != "survey "+request {
-		t.Errorf("the report has %d bytes", len(output))
+	for _, verb := range []wire.Verb{wire.Survey, wire.Verify} {
+		id := string(verb)
+		h.run(wire.Job{ID: id, Name: id, Request: request, Steps: []wire.JobStep{{Verb: verb}}})
+		var output string
+		if tt.Must(t, h.Call(string(wire.JobOutput), id, &output)); output != id+" "+request {
+			t.Errorf("the report of %s has %d bytes", verb, len(output))
+		}
 	}
 }
 

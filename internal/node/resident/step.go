@@ -38,8 +38,8 @@ type runner struct {
 // step returns the error that its exit stands for, if any.
 func (r runner) step(ctx context.Context, job wire.Job, index int, output *tail) (wire.Exit, error) {
 	step := job.Steps[index]
-	// A survey's report is its whole output.
-	output.reset(step.Verb == wire.Survey)
+	// The report of these is their whole output.
+	output.reset(step.Verb == wire.Survey || step.Verb == wire.Verify)
 	var message string
 	err := r.prepare(ctx, job, index == 0)
 	if err == nil {

@@ -6,12 +6,14 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const statBlockBytes = 512
+// StatBlockBytes is the unit in which stat gives the space that a file takes.
+const StatBlockBytes = 512
 
 // Size is what a directory and everything in it take.
 type Size struct {
@@ -19,7 +21,13 @@ type Size struct {
 	Bytes int64
 	// FileBytes is the part of Bytes that is not in directories.
 	FileBytes int64
-	Inodes    int64
+	// Padding is the part of FileBytes that exceeds the files' lengths, and so depends on the filesystem.
+	Padding int64
+	// Lengths is the sum of the files' lengths, holes included. It stops growing before it would overflow.
+	Lengths int64
+	Inodes  int64
+	// Names counts the entries below the directory, so a file with several links counts for each.
+	Names int64
 	// Changed is the last change of any file's content or metadata.
 	Changed time.Time
 	// Stamp is the sum of all such times. It also shows a change where a file's time is in the future.
@@ -28,8 +36,17 @@ type Size struct {
 
 // Measure walks dir, passing over mounts and whatever vanishes meanwhile.
 func Measure(ctx context.Context, dir *Dir) (Size, error) {
-	m := meter{stop: ctx.Err, linked: map[FileID]bool{}}
-	if err := Walk(dir, &m); err != nil {
+	return measure(dir, &meter{stop: ctx.Err})
+}
+
+// MeasureCounting is Measure that keeps Size.Names in names while it walks.
+func MeasureCounting(ctx context.Context, dir *Dir, names *atomic.Int64) (Size, error) {
+	return measure(dir, &meter{stop: ctx.Err, progress: names})
+}
+
+func measure(dir *Dir, m *meter) (Size, error) {
+	m.linked = IDSet{}
+	if err := Walk(dir, m); err != nil {
 		return Size{}, err
 	}
 	err := m.Leave(nil, dir)
@@ -39,7 +56,10 @@ func Measure(ctx context.Context, dir *Dir) (Size, error) {
 type meter struct {
 	Size
 	stop   func() error
-	linked map[FileID]bool
+	linked IDSet
+	// progress and onFile may be nil.
+	progress *atomic.Int64
+	onFile   func(dir *Dir, name string, stat *unix.Stat_t)
 }
 
 func (m *meter) Files(dir *Dir, names []string) error {
@@ -53,22 +73,41 @@ func (m *meter) Files(dir *Dir, names []string) error {
 		} else if err != nil {
 			return err
 		}
+		m.addName()
 		if stat.Nlink > 1 {
-			if m.linked[IDOf(&stat)] {
+			if first := m.linked.Add(IDOf(&stat)); !first {
 				continue
 			}
-			m.linked[IDOf(&stat)] = true
 		}
-		m.add(&stat)
-		m.FileBytes += stat.Blocks * statBlockBytes
+		m.addFile(&stat)
+		if m.onFile != nil {
+			m.onFile(dir, name, &stat)
+		}
 	}
 	return nil
+}
+
+func (m *meter) addName() {
+	m.Names++
+	if m.progress != nil {
+		m.progress.Store(m.Names)
+	}
+}
+
+func (m *meter) addFile(stat *unix.Stat_t) {
+	const mostLengths = 1 << 60
+	m.add(stat)
+	allocated := stat.Blocks * StatBlockBytes
+	m.FileBytes += allocated
+	m.Padding += max(0, allocated-stat.Size)
+	m.Lengths += min(stat.Size, mostLengths-m.Lengths)
 }
 
 func (m *meter) Enter(parent *Dir, name string) (*Dir, error) {
 	if err := m.stop(); err != nil {
 		return nil, err
 	}
+	m.addName()
 	dir, err := parent.Child(name)
 	if errors.Is(err, ErrMount) {
 		return nil, nil
@@ -85,7 +124,7 @@ func (m *meter) Leave(_, dir *Dir) error {
 func (m *meter) add(stat *unix.Stat_t) {
 	m.Inodes++
 	m.Stamp += uint64(stat.Ctim.Nano())
-	m.Bytes += stat.Blocks * statBlockBytes
+	m.Bytes += stat.Blocks * StatBlockBytes
 	if changed := time.Unix(stat.Ctim.Unix()).UTC(); changed.After(m.Changed) {
 		m.Changed = changed
 	}

@@ -97,9 +97,25 @@ func (d *Dir) unlink(name string, flags int) error {
 			err = ErrMount
 		}
 	case errors.Is(err, unix.EPERM):
-		err = fmt.Errorf("%w (if it is immutable, run chattr -i on it)", err)
+		err = fmt.Errorf("%w (%s)", err, d.lockOn(name))
 	}
 	return d.Fail("remove", name, err)
+}
+
+// lockOn names the flag that keeps an entry from being removed. No helper may clear one.
+func (d *Dir) lockOn(name string) string {
+	own, parent := d.attributes(name), d.attributes("")
+	switch {
+	case own&unix.STATX_ATTR_IMMUTABLE != 0:
+		return "it is immutable; run chattr -i on it on the node"
+	case own&unix.STATX_ATTR_APPEND != 0:
+		return "it is append-only; run chattr -a on it on the node"
+	case parent&unix.STATX_ATTR_IMMUTABLE != 0:
+		return "its directory is immutable; run chattr -i on that on the node"
+	case parent&unix.STATX_ATTR_APPEND != 0:
+		return "its directory is append-only; run chattr -a on that on the node"
+	}
+	return "if it or its directory is immutable or append-only, run chattr -i -a on that"
 }
 
 // remover leaves what changed its type or got new entries to the next pass.

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +19,13 @@ type mount struct {
 	id, device string
 	// root is the directory of the filesystem that is mounted, and point is where.
 	root, point string
+	// rest is what follows on the line.
+	rest string
+}
+
+// options returns those of the filesystem, which come last.
+func (m mount) options() []string {
+	return strings.Split(strings.TrimSpace(m.rest[strings.LastIndexByte(m.rest, ' ')+1:]), ",")
 }
 
 var escapeMountPath = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace
@@ -28,7 +34,7 @@ func readMounts(process string) (mounts []mount, err error) {
 	info, err := os.ReadFile(process + "/mountinfo")
 	for line := range strings.Lines(string(info)) {
 		if fields := strings.SplitN(line, " ", 6); len(fields) == 6 {
-			mounts = append(mounts, mount{id: fields[0], device: fields[2], root: fields[3], point: fields[4]})
+			mounts = append(mounts, mount{id: fields[0], device: fields[2], root: fields[3], point: fields[4], rest: fields[5]})
 		}
 	}
 	return mounts, err
@@ -42,40 +48,55 @@ func (d *Dir) MountedBy(proc string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	processes, _ := filepath.Glob(proc + "/[0-9]*") // The pattern is well-formed.
-	if len(processes) == 0 {
-		return "", fmt.Errorf("%s shows no processes", proc)
-	}
-	for _, process := range processes {
-		mounts, err := readMounts(process)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EINVAL) {
-			return "", err
-		}
+	var user string
+	err = eachProcess(proc, func(process string, mounts []mount) bool {
 		for _, m := range mounts {
 			inside := m.device == own.device && strings.HasPrefix(m.root+"/", strings.TrimSuffix(own.root, "/")+"/")
 			if inside && !strings.HasSuffix(m.point, own.point) {
 				name, _ := os.ReadFile(process + "/comm")
-				return fmt.Sprintf("process %s (%q) has it mounted at %.200q", path.Base(process), strings.TrimSpace(string(name)), m.point), nil
+				user = fmt.Sprintf("process %s (%q) has it mounted at %.200q", path.Base(process), strings.TrimSpace(string(name)), m.point)
+				return false
 			}
 		}
+		return true
+	})
+	return user, err
+}
+
+// CheckMountsVisible fails unless MountedBy could read the mounts of every process in proc.
+func CheckMountsVisible(proc string) error {
+	return eachProcess(proc, func(string, []mount) bool { return true })
+}
+
+// eachProcess goes on while visit returns true. A process that has ended has no mounts.
+func eachProcess(proc string, visit func(process string, mounts []mount) bool) error {
+	processes, _ := filepath.Glob(proc + "/[0-9]*") // The pattern is well-formed.
+	if len(processes) == 0 {
+		return fmt.Errorf("%s shows no processes", proc)
 	}
-	return "", nil
+	for _, process := range processes {
+		mounts, err := readMounts(process)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+		if !visit(process, mounts) {
+			break
+		}
+	}
+	return nil
 }
 
 // asMount returns the line that mountinfo would have if the directory were mounted on itself. Unless it is a mount point,
 // no other mount has its point.
 func (d *Dir) asMount() (mount, error) {
-	id, errID := mountID(d.fd)
-	at, errAt := os.Readlink(FDPath(d.fd))
-	mounts, errMounts := readMounts("/proc/self")
-	if err := errors.Join(errID, errAt, errMounts); err != nil {
+	own, err := d.mount()
+	if err != nil {
 		return mount{}, err
 	}
-	i := slices.IndexFunc(mounts, func(m mount) bool { return m.id == strings.TrimSpace(id) })
-	if i < 0 {
-		return mount{}, d.Fail("find the mount of", "", fs.ErrNotExist)
+	at, err := os.Readlink(FDPath(d.fd))
+	if err != nil {
+		return mount{}, err
 	}
-	own := mounts[i]
 	if below := strings.TrimPrefix(escapeMountPath(at), own.point); below != "" {
 		own.root, own.point = path.Join(own.root, below), "\x00"
 	}

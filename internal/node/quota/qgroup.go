@@ -16,6 +16,11 @@ import (
 	"local-path-provisioner/internal/node/fstree"
 )
 
+var (
+	errQgroupsOff          = errors.New("btrfs quotas are off; run `btrfs quota enable` on this filesystem")
+	errQgroupsInconsistent = errors.New("btrfs has lost count of its quotas; run `btrfs quota rescan -w` on this filesystem")
+)
+
 // qgroups limits directories on btrfs, by making them subvolumes.
 type qgroups struct{}
 
@@ -24,12 +29,12 @@ func (qgroups) kind() string { return qgroupKind }
 func (qgroups) enforced(dir *fstree.Dir) error {
 	status, err := findItem(dir, itemKey{tree: quotaTree, kind: qgroupStatusItem})
 	if errors.Is(err, fs.ErrNotExist) {
-		return errors.New("btrfs quotas are off; run `btrfs quota enable` on this filesystem")
+		return errQgroupsOff
 	} else if err != nil {
 		return err
 	}
 	if flags := binary.LittleEndian.Uint64(status[statusFlagsOffset:]); flags&statusInconsistent != 0 {
-		return errors.New("btrfs has lost count of its quotas; run `btrfs quota rescan -w` on this filesystem")
+		return errQgroupsInconsistent
 	}
 	return nil
 }

@@ -34,6 +34,8 @@ type mechanism interface {
 	kind() string
 	// enforced says what keeps the filesystem of dir from enforcing limits.
 	enforced(dir *fstree.Dir) error
+	// obstacle is enforced for a helper without privileges. It returns "" unless it has seen a cause.
+	obstacle(dir *fstree.Dir) string
 	// claim makes the named directory, if need be, and gives it a number of its own.
 	claim(parent *fstree.Dir, name string) (uint64, error)
 	// number returns the number that dir has of its own, or 0.

@@ -5,6 +5,7 @@ package usage
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,7 +39,8 @@ func Survey(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Repor
 			if report.Bases[i] = b.report; b.readable() {
 				late := make(chan struct{})
 				defer context.AfterFunc(ctx, func() { time.AfterFunc(stopWithin, func() { close(late) }) })()
-				report.Bases[i].Used, _ = unlessHung("walk "+w.Path, late, func() map[string]int64 { return b.measure(ctx) })
+				sizes, _ := unlessHung("walk "+w.Path, late, func() volumeSizes { return b.measure(ctx) })
+				report.Bases[i].Used, report.Bases[i].Apparent = sizes.used, sizes.apparent
 			}
 		})
 	}
@@ -46,53 +48,77 @@ func Survey(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Repor
 	return report
 }
 
-func (b *base) measure(ctx context.Context) map[string]int64 {
-	b.report.Used = map[string]int64{}
-	var toWalk []surveyed
+// volumeSizes are the figures of wire.BaseReport that take a walk.
+type volumeSizes struct{ used, apparent map[string]int64 }
+
+func (b *base) measure(ctx context.Context) volumeSizes {
+	sizes := volumeSizes{used: map[string]int64{}, apparent: map[string]int64{}}
+	// A limit's count is of compressed bytes, so such a volume is walked too, if time is left.
+	var unknown, compressed []string
 	for _, v := range b.Volumes {
-		if s := (surveyed{base: b, dir: v.Dir}); v.LimitID == "" || !s.record(quota.Used) {
-			toWalk = append(toWalk, s)
+		if v.LimitID != "" {
+			b.withVolume(v.Dir, func(parent, dir *fstree.Dir) {
+				if bytes, ok := quota.Used(parent, dir); ok {
+					sizes.used[v.Dir] = bytes
+					if dir.Compresses() {
+						compressed = append(compressed, v.Dir)
+					}
+				}
+			})
+		}
+		if _, known := sizes.used[v.Dir]; !known {
+			unknown = append(unknown, v.Dir)
 		}
 	}
-	// So that a short budget does not miss the same volumes every time.
-	rand.Shuffle(len(toWalk), func(i, j int) { toWalk[i], toWalk[j] = toWalk[j], toWalk[i] })
 	inBackground(func() {
-		for _, s := range toWalk {
+		for _, name := range slices.Concat(shuffled(unknown), shuffled(compressed)) {
 			if ctx.Err() != nil {
 				return
 			}
-			s.record(func(_, dir *fstree.Dir) (int64, bool) {
-				size, err := fstree.Measure(ctx, dir)
-				return size.Bytes, err == nil
-			})
+			b.withVolume(name, func(_, dir *fstree.Dir) { sizes.walk(ctx, name, dir) })
 		}
 	})
-	return b.report.Used
+	return sizes
 }
 
-type surveyed struct {
-	base *base
-	dir  string
+// shuffled keeps a short budget from missing the same volumes every time.
+func shuffled(names []string) []string {
+	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+	return names
 }
 
-func (s surveyed) record(measure func(parent, dir *fstree.Dir) (int64, bool)) bool {
-	place, err := volumedir.AtOrArchived(s.base.local, s.base.local+"/"+s.dir)
+func (s volumeSizes) walk(ctx context.Context, name string, dir *fstree.Dir) {
+	if !dir.Compresses() {
+		if size, err := fstree.Measure(ctx, dir); err == nil {
+			s.used[name] = size.Bytes
+		}
+		return
+	}
+	size, apparent, err := fstree.MeasureApparent(ctx, dir)
 	if err != nil {
-		return false
+		return
+	}
+	s.apparent[name] = apparent
+	if _, counted := s.used[name]; !counted {
+		s.used[name] = size.Bytes
+	}
+}
+
+// withVolume does nothing for a volume that cannot be opened.
+func (b *base) withVolume(name string, use func(parent, dir *fstree.Dir)) {
+	place, err := volumedir.AtOrArchived(b.local, b.local+"/"+name)
+	if err != nil {
+		return
 	}
 	parent, err := place.Parent()
 	if err != nil {
-		return false
+		return
 	}
 	defer parent.Close()
 	dir, err := parent.ChildOrMount(place.Name())
 	if err != nil {
-		return false
+		return
 	}
 	defer dir.Close()
-	bytes, ok := measure(parent, dir)
-	if ok {
-		s.base.report.Used[s.dir] = bytes
-	}
-	return ok
+	use(parent, dir)
 }

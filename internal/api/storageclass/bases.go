@@ -15,7 +15,7 @@ func (c Class) BasesOn(node *corev1.Node, storage config.Storage) ([]string, err
 	const steer = "set allowedTopologies on the class so that the scheduler chooses among the nodes that have"
 	bases := storage.PathsFor(node.Name, node.Labels)
 	if len(bases) == 0 {
-		return nil, fmt.Errorf("node %s has no paths in nodePathMap; give it one, or %s them", node.Name, steer)
+		return nil, fmt.Errorf("node %s has no paths in nodePathMap for class %s; give it one, or %s them", node.Name, c.Name, steer)
 	}
 	if c.NodePath != "" {
 		if !slices.Contains(bases, path.Clean(c.NodePath)) {

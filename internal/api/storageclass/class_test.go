@@ -5,8 +5,11 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"local-path-provisioner/config"
 )
 
 type keys = map[string]string
@@ -23,6 +26,14 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 	}
 	if !c.EnforceSize || !c.RequireRoom || !c.Archive || c.ArchiveFor != 168*time.Hour || !c.RecreateOnNodeLoss || c.UserPattern != "1" || c.GroupPattern != "3" {
 		t.Errorf("read as %+v", c)
+	}
+}
+
+func TestNodeWithoutPathsIsNamedWithTheClass(t *testing.T) {
+	c, _ := parseClass(nil, nil)
+	_, err := c.BasesOn(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node3"}}, config.Storage{})
+	if err == nil || !strings.Contains(err.Error(), "node3 has no paths in nodePathMap for class c;") {
+		t.Errorf("got %v", err)
 	}
 }
 

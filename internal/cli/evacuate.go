@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -101,13 +102,18 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 		if planned.Has(source.PV) {
 			continue
 		}
-		planned.Insert(p.Together([]string{source.PV})...)
-		if m, err := p.Choose(ctx, source, request); err != nil {
-			e.refused = append(e.refused, fmt.Errorf("claim %s cannot be moved:\n%w", source.Claim, err))
-		} else {
-			p.Accept(m)
-			e.plans = append(e.plans, m)
+		group := p.Together([]string{source.PV})
+		planned.Insert(group...)
+		m, err := p.Choose(ctx, source, request)
+		if err == nil {
+			err = p.CheckEvictions(ctx, s.client, m)
 		}
+		if err != nil {
+			e.refused = append(e.refused, fmt.Errorf("%s cannot be moved:\n%w", nameClaims(claimsOfPVs(p.Cache, group)), err))
+			continue
+		}
+		p.Accept(m)
+		e.plans = append(e.plans, m)
 	}
 	done()
 	for _, text := range e.left {
@@ -116,8 +122,20 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 	if len(e.refused) > 0 {
 		s.say("Not every claim can be moved; the reasons come at the end.")
 	}
-	proceed, err = s.agree(ctx, p, e.plans, o.moveFlags)
-	return e, proceed, err
+	if proceed, err = s.agree(ctx, p, e.plans, o.moveFlags); err != nil {
+		return e, false, err
+	}
+	if err := s.changeOptions(ctx, e.begun, o.moveFlags); err != nil {
+		return e, false, err
+	}
+	return e, proceed, nil
+}
+
+func nameClaims(claims []string) string {
+	if len(claims) == 1 {
+		return "claim " + claims[0]
+	}
+	return "claims " + strings.Join(claims, ", ")
 }
 
 // sort returns the node's volumes that are to be planned, largest first, since those have the fewest places to go. It notes the rest.
@@ -129,9 +147,9 @@ func (e *evacuation) sort(p *moving.Planner, node *corev1.Node) (sources []volum
 	for _, v := range volumes {
 		pv, _ := p.Cache.Volumes.Get(v.PV)
 		t := trackedIn(p.Cache, cmp.Or(v.Of, v.PV))
-		_, record := volume.MoveSource(pv)
+		source, record := volume.MoveSource(pv)
 		switch {
-		case record && t != nil && t.Volumes[0].Source.Node.Name == node.Name:
+		case record && t != nil && source.Node.Name == node.Name:
 			// The volume itself stands for a move between two of the node's disks.
 		case record, v.Of == "" && t != nil && t.Node == node.Name:
 			e.refused = append(e.refused, fmt.Errorf("claim %s is being moved to this node; end that with `move --cancel`", v.Claim))

@@ -3,48 +3,15 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"local-path-provisioner/internal/api/move"
-	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/moving"
 )
-
-// moveFlags are those that move and evacuate share.
-type moveFlags struct {
-	yes, noEvict, dryRun bool
-	bandwidth            string
-}
-
-func (f *moveFlags) define(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "evict pods without asking")
-	cmd.Flags().BoolVar(&f.noEvict, "no-evict", false, "wait for the pods to end, and evict none")
-	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "print the plan, and change nothing")
-	cmd.Flags().StringVar(&f.bandwidth, "bandwidth", "", "the most bytes a second for each move while its workload runs, such as 50Mi")
-}
-
-func (f moveFlags) request() (move.Request, error) {
-	request := move.Request{NoEvict: f.noEvict}
-	if f.bandwidth == "" {
-		return request, nil
-	}
-	quantity, err := resource.ParseQuantity(f.bandwidth)
-	if err == nil {
-		request.Bandwidth, err = volume.Bytes(quantity)
-	}
-	// 50m is a twentieth of a byte.
-	if err != nil || request.Bandwidth < 1<<10 {
-		return request, fmt.Errorf("--bandwidth %q is not a number of bytes a second from 1Ki up, such as 50Mi or 50M", f.bandwidth)
-	}
-	return request, nil
-}
 
 type moveOptions struct {
 	moveFlags
@@ -60,10 +27,12 @@ func (c *connection) moveCommand() *cobra.Command {
 		Long: `Move volumes to another node or disk, keeping their claims.
 
 The data is copied while the workload runs. Then its pods are evicted, what has changed is copied, and they start again
-with the new directory. The controller does the work, so a move goes on if this command is interrupted.`,
+with the new directory. The controller does the work, so a move goes on if this command is interrupted.
+Given again with --no-evict, --bandwidth or --purge-source, it changes those options of a move that is under way.`,
 		Example: `  local-path-provisioner move data-db-0 -n shop --to-node worker-2
   local-path-provisioner move data-db-0 -n shop --to-path /mnt/new-disk --bandwidth 50Mi
   local-path-provisioner move data-db-0 -n shop            # watch a move that is under way
+  local-path-provisioner move data-db-0 -n shop --no-evict # have it wait for its pods instead
   local-path-provisioner move data-db-0 -n shop --cancel`,
 		Args: cobra.MinimumNArgs(1),
 	}
@@ -74,9 +43,10 @@ with the new directory. The controller does the work, so a move goes on if this 
 	cmd.Flags().BoolVar(&o.dataIsThere, "data-is-there", false, "copy nothing, since the disk has been carried there")
 	cmd.Flags().BoolVar(&o.cancel, "cancel", false, "end the claims' moves, and leave them where they were")
 	cmd.Flags().BoolVar(&o.noWait, "no-wait", false, "return once the controller has begun the move")
-	for _, other := range []string{"to-node", "to-path", "dry-run", "data-is-there"} {
+	for _, other := range []string{"to-node", "to-path", "dry-run", "data-is-there", "purge-source"} {
 		cmd.MarkFlagsMutuallyExclusive("cancel", other)
 	}
+	cmd.MarkFlagsMutuallyExclusive("data-is-there", "purge-source")
 	return c.attach(cmd, o.run)
 }
 
@@ -106,11 +76,15 @@ func (o *moveOptions) run(ctx context.Context, s *session, claims []string) erro
 	if o.cancel {
 		return s.cancelMoves(ctx, begun, !o.noWait)
 	}
-	plans, err := o.plan(ctx, p, fresh)
+	plans, err := o.plan(ctx, s, p, fresh)
 	if err != nil {
 		return err
 	}
-	if proceed, err := s.agree(ctx, p, plans, o.moveFlags); !proceed {
+	proceed, err := s.agree(ctx, p, plans, o.moveFlags)
+	if err != nil {
+		return err
+	}
+	if err := s.changeOptions(ctx, begun, o.moveFlags); err != nil || !proceed {
 		return err
 	}
 	return s.carryOut(ctx, begun, plans, len(begun)+len(plans), !o.noWait)
@@ -127,59 +101,47 @@ func (o *moveOptions) fits(m move.Move, pv string) bool {
 }
 
 // plan refuses all if it refuses one.
-func (o *moveOptions) plan(ctx context.Context, p *moving.Planner, pvs []string) (plans []move.Move, err error) {
+func (o *moveOptions) plan(ctx context.Context, s *session, p *moving.Planner, pvs []string) (plans []move.Move, err error) {
 	request, err := o.request()
+	if err != nil {
+		return nil, err
+	}
 	request.Node, request.Path, request.DataIsThere = o.node, o.path, o.dataIsThere
-	for err == nil && len(pvs) > 0 {
-		first := pvs[0]
-		group := p.Together([]string{first})
+	for _, group := range groupsOf(p, pvs) {
+		// The request goes on a PV that moves, and one that is on the node already may not.
+		first := max(0, slices.IndexFunc(group, func(pv string) bool { return p.NodeOf(pv) != o.node }))
 		request.With = map[string]string{}
-		pvs = slices.DeleteFunc(pvs, func(pv string) bool {
-			if slices.Contains(group, pv) && pv != first {
+		for i, pv := range group {
+			if i != first {
 				request.With[pv] = o.path
 			}
-			return slices.Contains(group, pv)
-		})
-		var m move.Move
-		if m, err = p.Plan(ctx, first, request); err == nil {
-			p.Accept(m)
-			plans = append(plans, m)
 		}
+		m, err := p.Plan(ctx, group[first], request)
+		if err != nil {
+			return nil, err
+		}
+		if err := p.CheckEvictions(ctx, s.client, m); err != nil {
+			return nil, err
+		}
+		p.Accept(m)
+		plans = append(plans, m)
 	}
-	return plans, err
+	return plans, nil
 }
 
-// agree prints the plans, and asks before pods are evicted.
-func (s *session) agree(ctx context.Context, p *moving.Planner, plans []move.Move, f moveFlags) (bool, error) {
-	if len(plans) == 0 {
-		return !f.dryRun, nil
-	}
-	var volumes []move.Volume
-	var pods []*corev1.Pod
-	for _, m := range plans {
-		volumes = append(volumes, m.Volumes...)
-		pods = append(pods, slices.DeleteFunc(p.PodsOf(m.Sources()), func(pod *corev1.Pod) bool { return pod.Status.StartTime == nil })...)
-	}
-	if err := list(s.console, &format{}, volumes, []column[move.Volume]{
-		{"CLAIM", true, func(v move.Volume) string { return v.Source.Claim.String() }},
-		{"USED", !plans[0].DataIsThere, func(v move.Volume) string { return size(v.Used) }},
-		{"FROM", true, func(v move.Volume) string { return v.Source.Node.String() + ":" + v.Source.Base }},
-		{"TO", true, func(v move.Volume) string { return v.Target.Node.String() + ":" + v.Target.Base }},
-	}, ""); err != nil {
-		return false, err
-	}
-	for _, pod := range pods {
-		switch {
-		case f.noEvict:
-			s.say("The move ends when pod %s/%s does.", pod.Namespace, pod.Name)
-		case len(pod.OwnerReferences) == 0:
-			s.say("Pod %s/%s will be evicted, and nothing will start it again.", pod.Namespace, pod.Name)
-		default:
-			s.say("Pod %s/%s will be evicted.", pod.Namespace, pod.Name)
+// groupsOf sorts PVs into those that workloads tie together, and keeps their order.
+func groupsOf(p *moving.Planner, pvs []string) (groups [][]string) {
+	for len(pvs) > 0 {
+		together := p.Together(pvs[:1])
+		var group, rest []string
+		for _, pv := range pvs {
+			if !slices.Contains(together, pv) {
+				rest = append(rest, pv)
+			} else if !slices.Contains(group, pv) {
+				group = append(group, pv)
+			}
 		}
+		groups, pvs = append(groups, group), rest
 	}
-	if !f.dryRun && !f.yes && !f.noEvict && !s.confirm(ctx, "The pods that use these claims are evicted once the data is copied.") {
-		return false, errors.New("nothing was moved")
-	}
-	return !f.dryRun, nil
+	return groups
 }

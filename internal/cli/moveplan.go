@@ -2,16 +2,14 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"slices"
-	"strconv"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/move"
-	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/moving"
 )
 
@@ -28,42 +26,90 @@ func (s *session) newMovePlanner(ctx context.Context) (*moving.Planner, error) {
 		return nil, err
 	}
 	p := &moving.Planner{State: inv.owners, Config: version.Config, Runner: s, AllowQuotas: s.install.AllowQuotas}
-	if p.Pods, err = kube.LivePods(ctx, s.client, metav1.NamespaceAll); err != nil {
+	if p.Pods, err = moving.Workloads(ctx, s.client, inv.cache, metav1.NamespaceAll); err != nil {
 		return nil, err
-	}
-	sets, err := s.client.AppsV1().StatefulSets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for i := range sets.Items {
-		p.Pods = append(p.Pods, absentReplicas(&sets.Items[i], inv.cache.Claims.List(), p.Pods)...)
 	}
 	return p, nil
 }
 
-// absentReplicas returns the pods that a StatefulSet would make for its claims that have none, as when it is scaled down.
-// Their claims must stay together too, on a node that suits them.
-func absentReplicas(set *appsv1.StatefulSet, claims []*corev1.PersistentVolumeClaim, present []corev1.Pod) (pods []corev1.Pod) {
-	templates := set.Spec.VolumeClaimTemplates
-	for _, claim := range claims {
-		if len(templates) == 0 || claim.Namespace != set.Namespace {
-			continue
-		}
-		ordinal, ok := strings.CutPrefix(claim.Name, templates[0].Name+"-"+set.Name+"-")
-		name := set.Name + "-" + ordinal
-		if _, err := strconv.ParseUint(ordinal, 10, 32); err != nil || !ok ||
-			slices.ContainsFunc(present, func(pod corev1.Pod) bool { return pod.Namespace == set.Namespace && pod.Name == name }) {
-			continue
-		}
-		pod := corev1.Pod{Spec: *set.Spec.Template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
-			Namespace: set.Namespace, Name: name, Labels: set.Spec.Template.Labels,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))},
-		}}
-		for _, template := range templates {
-			source := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: template.Name + "-" + name}
-			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}})
-		}
-		pods = append(pods, pod)
+// agree prints the plans and what stands in their way, and asks before pods are evicted.
+//
+// A dry run fails if anything stands in the way. A real run goes on after the warning: the admin may mean to change a budget
+// once the data is copied, and the controller asks the admission policies again under its own name.
+func (s *session) agree(ctx context.Context, p *moving.Planner, plans []move.Move, f moveFlags) (bool, error) {
+	if len(plans) == 0 {
+		return !f.dryRun, nil
 	}
-	return pods
+	if err := s.printPlans(p, plans); err != nil {
+		return false, err
+	}
+	obstacles, err := s.obstacles(ctx, p, plans)
+	if err != nil {
+		return false, err
+	}
+	unchecked, err := moving.Unchecked(ctx, s.client, metav1.NamespaceAll)
+	if err != nil {
+		return false, err
+	}
+	if unchecked != "" {
+		s.note("Warning: %s.", unchecked)
+	}
+	if f.dryRun && len(obstacles) > 0 {
+		return false, errors.New("this plan would not get to its end:\n" + strings.Join(obstacles, "\n"))
+	}
+	for _, obstacle := range obstacles {
+		s.note("Warning: %s.", obstacle)
+	}
+	if !f.dryRun && !f.yes && !f.noEvict && !s.confirm(ctx, "The pods that use these claims are evicted once the data is copied.") {
+		return false, errors.New("nothing was moved")
+	}
+	return !f.dryRun, nil
+}
+
+func (s *session) printPlans(p *moving.Planner, plans []move.Move) error {
+	var volumes []move.Volume
+	var pods []*corev1.Pod
+	for _, m := range plans {
+		volumes = append(volumes, m.Volumes...)
+		pods = append(pods, slices.DeleteFunc(p.PodsOf(m.Sources()), func(pod *corev1.Pod) bool { return pod.Status.StartTime == nil })...)
+	}
+	// All plans of one command have the same options.
+	options := plans[0].Request
+	if err := list(s.console, &format{}, volumes, []column[move.Volume]{
+		{"CLAIM", true, func(v move.Volume) string { return v.Source.Claim.String() }},
+		{"USED", !options.DataIsThere, func(v move.Volume) string { return size(v.Used) }},
+		{"FROM", true, func(v move.Volume) string { return v.Source.Node.String() + ":" + v.Source.Base }},
+		{"TO", true, func(v move.Volume) string { return v.Target.Node.String() + ":" + v.Target.Base }},
+	}, ""); err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		switch {
+		case options.NoEvict:
+			s.say("The move ends when pod %s/%s does.", pod.Namespace, pod.Name)
+		case len(pod.OwnerReferences) == 0:
+			s.say("Pod %s/%s will be evicted, and nothing will start it again.", pod.Namespace, pod.Name)
+		default:
+			s.say("Pod %s/%s will be evicted.", pod.Namespace, pod.Name)
+		}
+	}
+	if options.PurgeSource {
+		s.say("Each old directory will be removed after its switch, and not kept for a day.")
+	}
+	return nil
+}
+
+// obstacles returns what would keep the plans from their end until someone changes the cluster.
+func (s *session) obstacles(ctx context.Context, p *moving.Planner, plans []move.Move) (obstacles []string, err error) {
+	for _, m := range plans {
+		blockers, err := p.Blockers(ctx, s.client, m)
+		if err != nil {
+			return nil, err
+		}
+		obstacles = append(obstacles, blockers...)
+		if refusal := p.CheckAdmission(ctx, s.client, m); refusal != nil {
+			obstacles = append(obstacles, refusal.Error())
+		}
+	}
+	return obstacles, ctx.Err()
 }

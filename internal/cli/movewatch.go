@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -22,10 +23,14 @@ import (
 // tracked is a move that has been asked for, as this command last saw it.
 type tracked struct {
 	move.Move
-	// pv has the request, and then the result. begun says that the controller has made the record.
-	pv, claim string
-	begun     bool
-	result    *move.Result
+	// pv has the request, and then the result. Its claim is the first of claims.
+	pv     string
+	claims []string
+	// begun says that the controller has made the record.
+	begun  bool
+	result *move.Result
+	// earlier is the result that the PV had before this move, which tells the two apart if the request has no ID.
+	earlier move.Result
 	// pass is the first sight of the present pass, from which its rate is taken.
 	pass struct {
 		phase  move.Phase
@@ -40,31 +45,59 @@ func trackedIn(cache *kube.Cache, name string) *tracked {
 	if record, ok := cache.MoveOf(name); ok {
 		if first, ok := cache.Volumes.Get(record.Annotations[move.AnnFirst]); ok {
 			if m, err := move.Of(first); err == nil {
-				return &tracked{Move: m, pv: m.Volumes[0].Source.PV, claim: m.Volumes[0].Source.Claim.String(), begun: true}
+				return &tracked{Move: m, pv: m.Volumes[0].Source.PV, claims: claimsOfMove(m), begun: true}
 			}
 		}
 	}
 	if pv, ok := cache.Volumes.Get(name); ok {
 		if request, err := move.ParseRequest(pv.Annotations[move.AnnRequest]); err == nil {
-			return &tracked{Move: move.Move{Request: request}, pv: name, claim: volume.FromPV(pv).Claim.String()}
+			pvs := append([]string{name}, slices.Sorted(maps.Keys(request.With))...)
+			return &tracked{Move: move.Move{Request: request}, pv: name, claims: claimsOfPVs(cache, pvs), earlier: move.ResultOf(pv)}
 		}
 	}
 	return nil
 }
 
+func claimsOfMove(m move.Move) (claims []string) {
+	for _, v := range m.Volumes {
+		claims = append(claims, v.Source.Claim.String())
+	}
+	return claims
+}
+
+func claimsOfPVs(cache *kube.Cache, names []string) (claims []string) {
+	for _, name := range names {
+		if pv, ok := cache.Volumes.Get(name); ok {
+			claims = append(claims, volume.FromPV(pv).Claim.String())
+		}
+	}
+	return claims
+}
+
+// label names all claims of the move, since what holds it up or ends it may be due to any of them.
+func (t *tracked) label() string { return strings.Join(t.claims, ", ") }
+
 func (s *session) annotateRequest(ctx context.Context, pv string, request any) error {
 	return kube.Patch(ctx, s.client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{move.AnnRequest: request}}})
 }
 
-// ask names every volume and its base, so that the controller does what the plan showed.
+// ask names every volume and its place, so that the controller does what the plan showed.
 func (s *session) ask(ctx context.Context, plan move.Move) (*tracked, error) {
 	first, request := plan.Volumes[0], plan.Request
-	request.ID, request.Path, request.With = rand.String(5), first.Target.Base, map[string]string{}
+	request.ID, request.Path, request.With = rand.String(5), requestedPath(plan, first), map[string]string{}
 	for _, v := range plan.Volumes[1:] {
-		request.With[v.Source.PV] = v.Target.Base
+		request.With[v.Source.PV] = requestedPath(plan, v)
 	}
-	t := &tracked{Move: move.Move{Request: request}, pv: first.Source.PV, claim: first.Source.Claim.String()}
+	t := &tracked{Move: move.Move{Request: request}, pv: first.Source.PV, claims: claimsOfMove(plan)}
 	return t, s.annotateRequest(ctx, t.pv, move.Encode(request))
+}
+
+// requestedPath is the target's base. A copy that is promoted goes by its own path, since one base may hold several.
+func requestedPath(plan move.Move, v move.Volume) string {
+	if plan.Promote {
+		return cmp.Or(v.Archived, v.Target.Path)
+	}
+	return v.Target.Base
 }
 
 // refresh reads the PV before the record: the record is made before the request goes, and goes after the result is written.
@@ -85,13 +118,19 @@ func (t *tracked) refresh(ctx context.Context, s *session) error {
 	if pvErr == nil && pv.Annotations[move.AnnRequest] != "" && !t.begun {
 		return nil
 	}
-	if pv, err = pvs.Get(ctx, t.pv, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+	pv, err = pvs.Get(ctx, t.pv, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
 		t.result = &move.Result{Outcome: move.Failed, Message: "its PV is gone"}
-	} else if err != nil {
-		return err
-	} else if t.result = new(move.ResultOf(pv)); cmp.Or(t.ID, t.result.ID) != t.result.ID {
-		t.result = &move.Result{Outcome: move.Cancelled, Message: "the request was withdrawn"}
+		return nil
 	}
+	if err != nil {
+		return err
+	}
+	result := move.ResultOf(pv)
+	if result == t.earlier || cmp.Or(t.ID, result.ID) != result.ID {
+		result = move.Result{Outcome: move.Cancelled, Message: "the request was withdrawn"}
+	}
+	t.result = &result
 	return nil
 }
 
@@ -101,16 +140,18 @@ var phaseNames = map[move.Phase]string{
 	move.Copying:   "copying while the workload runs",
 	move.Stopping:  "stopping the workload",
 	move.LastPass:  "copying the last changes",
+	move.Promoting: "marking the new directory as the volume",
 	move.Switching: "switching to the new directory",
 	move.Undoing:   "undoing the move",
 }
 
 func (t *tracked) update(s *session, m move.Move) {
+	t.claims = claimsOfMove(m)
 	if m.Phase != t.Phase {
-		s.note("%s: %s", t.claim, phaseNames[m.Phase])
+		s.note("%s: %s", t.label(), phaseNames[m.Phase])
 	}
 	if m.Message != t.Message && m.Message != "" {
-		s.note("%s: %s", t.claim, printable(m.Message))
+		s.note("%s: %s", t.label(), printable(m.Message))
 	}
 	t.Move, t.begun = m, true
 	if p := m.Progress(); t.pass.phase != m.Phase || t.pass.number != p.Pass || p.Done < t.pass.done {
@@ -122,12 +163,12 @@ func (t *tracked) status() string {
 	p := t.Progress()
 	switch {
 	case p.Waiting != "":
-		return t.claim + ": still in use on its node"
+		return t.label() + ": still in use on its node"
 	case t.Phase != move.Copying && t.Phase != move.LastPass || p.Pass == 0:
-		return t.claim + ": " + phaseNames[t.Phase]
+		return t.label() + ": " + phaseNames[t.Phase]
 	}
 	rate := float64(p.Done-t.pass.done) / time.Since(t.pass.at).Seconds()
-	return fmt.Sprintf("%s: pass %d %s", t.claim, p.Pass, describeProgress(p.Done, p.Total, rate))
+	return fmt.Sprintf("%s: pass %d %s", t.label(), p.Pass, describeProgress(p.Done, p.Total, rate))
 }
 
 // carryOut asks for the plans, so many at a time, and follows them and the moves that had begun before.
@@ -137,14 +178,11 @@ func (s *session) carryOut(ctx context.Context, running []*tracked, plans []move
 		running = slices.DeleteFunc(running, func(t *tracked) bool {
 			switch {
 			case t.result == nil && !wait && t.begun:
-				s.say("%s: the move has begun", t.claim)
+				s.say("%s: the move has begun", t.label())
 			case t.result == nil:
 				return false
 			case t.result.Outcome == move.Moved:
-				s.say("%s: %s", t.claim, printable(t.result.Message))
-				for _, v := range t.Volumes[min(1, len(t.Volumes)):] {
-					s.say("%s: the volume is now at %s", v.Source.Claim, printable(v.Target.Where()))
-				}
+				s.sayMoved(t)
 			default:
 				failures = append(failures, t.failure())
 			}
@@ -162,8 +200,15 @@ func (s *session) carryOut(ctx context.Context, running []*tracked, plans []move
 	return errors.Join(append(failures, err)...)
 }
 
+func (s *session) sayMoved(t *tracked) {
+	s.say("%s: %s", t.claims[0], printable(t.result.Message))
+	for _, v := range t.Volumes[min(1, len(t.Volumes)):] {
+		s.say("%s: the volume is now at %s", v.Source.Claim, printable(v.Target.Where()))
+	}
+}
+
 func (t *tracked) failure() error {
-	return fmt.Errorf("%s: %s: %s", t.claim, strings.ToLower(string(t.result.Outcome)), printable(t.result.Message))
+	return fmt.Errorf("%s: %s: %s", t.label(), strings.ToLower(string(t.result.Outcome)), printable(t.result.Message))
 }
 
 // follow shows the moves' progress, until next leaves none to follow.
@@ -180,7 +225,7 @@ func (s *session) follow(ctx context.Context, running []*tracked, next func([]*t
 		}
 		for i, t := range running {
 			// A move outlasts a restart of the API server, and so does its watcher.
-			text := t.claim + ": cannot reach the API server"
+			text := t.label() + ": cannot reach the API server"
 			if err := t.refresh(ctx, s); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 				return err
 			} else if err == nil {
@@ -210,6 +255,9 @@ func (s *session) cancelMoves(ctx context.Context, moves []*tracked, wait bool) 
 		}
 	}
 	if !wait {
+		for _, t := range moves {
+			s.say("%s: the move is being cancelled, unless it is too late for that", t.label())
+		}
 		return nil
 	}
 	err := s.follow(ctx, moves, func(running []*tracked) (left []*tracked, err error) {
@@ -219,9 +267,11 @@ func (s *session) cancelMoves(ctx context.Context, moves []*tracked, wait bool) 
 				// The controller may have made the record just as the request was withdrawn.
 				left, err = append(left, t), errors.Join(err, cancel(t))
 			case t.result.Outcome == move.Moved:
-				late = append(late, fmt.Errorf("%s: too late to cancel: %s", t.claim, printable(t.result.Message)))
+				late = append(late, fmt.Errorf("%s: too late to cancel: %s", t.label(), printable(t.result.Message)))
+			case t.result.Outcome == move.Cancelled:
+				s.say("%s: cancelled: %s", t.label(), printable(t.result.Message))
 			default:
-				s.say("%s: %s", t.claim, printable(t.result.Message))
+				s.say("%s: cancelled, though it was ending by itself: %s", t.label(), printable(t.result.Message))
 			}
 		}
 		return left, err

@@ -27,6 +27,7 @@ func Evict(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod, dr
 	if !dryRun || overHTTP == nil {
 		return client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, eviction)
 	}
-	return overHTTP.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+	// A refusal is the answer that a dry run asks for, so it is not tried again.
+	return overHTTP.Post().MaxRetries(0).Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 		Param("dryRun", metav1.DryRunAll).Body(eviction).Do(ctx).Error()
 }

@@ -39,7 +39,8 @@ func (p *Planner) otherNodes(than string) []*corev1.Node {
 	return nodes
 }
 
-// Choose is Plan to the best other node: the one with the fewest replicas of the same workload, then with no taint, then with the most free space.
+// Choose is Plan to the best other node: the one that has most of the volume's group already, then the one with the fewest
+// replicas of the same workload, then with no taint, then with the most free space.
 func (p *Planner) Choose(ctx context.Context, source volume.Volume, request move.Request) (move.Move, error) {
 	var plans []move.Move
 	var refusals []error
@@ -60,7 +61,10 @@ func (p *Planner) Choose(ctx context.Context, source volume.Volume, request move
 	}
 	free := func(m move.Move) int64 { return p.disks[m.Node].free(m.Volumes[0].Target) }
 	return slices.MinFunc(plans, func(a, b move.Move) int {
-		return cmp.Or(cmp.Compare(p.replicasAtTarget(a), p.replicasAtTarget(b)), cmp.Compare(taints(a), taints(b)), cmp.Compare(free(b), free(a)))
+		return cmp.Or(
+			cmp.Compare(len(a.Volumes), len(b.Volumes)), cmp.Compare(p.replicasAtTarget(a), p.replicasAtTarget(b)),
+			cmp.Compare(taints(a), taints(b)), cmp.Compare(free(b), free(a)),
+		)
 	}), nil
 }
 
@@ -68,7 +72,7 @@ func (p *Planner) replicasAtTarget(m move.Move) (count int) {
 	for _, pod := range p.PodsOf(m.Sources()) {
 		owner := metav1.GetControllerOf(pod)
 		for i := range p.Pods {
-			if theirs := metav1.GetControllerOf(&p.Pods[i]); owner != nil && theirs != nil && theirs.UID == owner.UID && p.nodeOf(&p.Pods[i]) == m.Node {
+			if theirs := metav1.GetControllerOf(&p.Pods[i]); owner != nil && theirs != nil && theirs.UID == owner.UID && p.nodeOfPod(&p.Pods[i]) == m.Node {
 				count++
 			}
 		}
@@ -76,8 +80,8 @@ func (p *Planner) replicasAtTarget(m move.Move) (count int) {
 	return count
 }
 
-// nodeOf returns where a pod runs or, by its volumes, will run.
-func (p *Planner) nodeOf(pod *corev1.Pod) string {
+// nodeOfPod returns where a pod runs or, by its volumes, will run.
+func (p *Planner) nodeOfPod(pod *corev1.Pod) string {
 	for _, pv := range p.volumesOf(pod) {
 		if node, err := p.Cache.Nodes.Locate(volume.FromPV(pv).Node); err == nil && pod.Spec.NodeName == "" {
 			return node.Name

@@ -59,6 +59,8 @@ func (d *disks) check(target volume.Volume, free, need int64) error {
 	case !at.Missing:
 		return fmt.Errorf("%s exists already; `copies %s -n %s` says whether it is a copy of this volume and how old, and `orphans remove` removes it",
 			target.Where(), target.Claim.Name, target.Claim.Namespace)
+	case target.EnforceSize && at.SizeLimits != "":
+		return fmt.Errorf("%s on %s cannot enforce the volume's size limit: %q", target.Base, target.Node.Name, at.SizeLimits)
 	case free < need:
 		return fmt.Errorf("no room: it needs %s, and %s on %s has %s free", size(need), target.Base, target.Node.Name, size(free))
 	}
@@ -99,7 +101,8 @@ func (p *Planner) disksOf(ctx context.Context, node string, sources, targets []v
 		for _, base := range result.Report.Bases {
 			d.at[base.Path] = base
 			for dir, bytes := range base.Used {
-				d.used[path.Join(base.Path, dir)] = bytes
+				// The copy is not compressed, even if its source is.
+				d.used[path.Join(base.Path, dir)] = max(bytes, base.Apparent[dir])
 			}
 		}
 	}

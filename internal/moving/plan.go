@@ -30,7 +30,7 @@ type Planner struct {
 	Config      config.Config
 	Runner      task.Runner
 	AllowQuotas bool
-	// Pods are those that have not ended.
+	// Pods are those that Workloads returns.
 	Pods []corev1.Pod
 
 	disks map[string]*disks
@@ -52,10 +52,11 @@ func (p *Planner) Plan(ctx context.Context, pv string, request move.Request) (mo
 		return m, fmt.Errorf("there is no node %q", m.Node)
 	case !kube.Ready(node):
 		return m, fmt.Errorf("node %s is not Ready", node.Name)
-	case kube.UnderPressure(node) && node.Name != sources[0].Node.Name:
-		return m, fmt.Errorf("node %s is under pressure, so no workload could start there", node.Name)
 	}
-	if node.Name != sources[0].Node.Name {
+	if slices.ContainsFunc(sources, func(v volume.Volume) bool { return v.Node.Name != node.Name }) {
+		if kube.UnderPressure(node) {
+			return m, fmt.Errorf("node %s is under pressure, so no workload could start there", node.Name)
+		}
 		if err := p.checkPods(sources, node); err != nil {
 			return m, err
 		}
@@ -76,29 +77,61 @@ func (p *Planner) Plan(ctx context.Context, pv string, request move.Request) (mo
 }
 
 // sources returns the volumes that the request names, and those that must go with them. It fills in the request's node.
+//
+// If any volume changes its node, its whole group ends up there, from however many nodes. Those that are there already stay as they are,
+// unless the request gives them another disk.
 func (p *Planner) sources(pv string, request *move.Request) (sources []volume.Volume, err error) {
 	first, err := p.Source(pv, request.DataIsThere)
 	if err != nil {
 		return nil, err
 	}
-	request.Node = cmp.Or(request.Node, first.Node.Name)
+	node := cmp.Or(request.Node, first.Node.Name)
 	names := slices.AppendSeq([]string{pv}, maps.Keys(request.With))
-	if request.Node != first.Node.Name {
+	changesNode := first.Node.Name != node || slices.ContainsFunc(names[1:], func(name string) bool { return p.NodeOf(name) != node })
+	if changesNode {
 		names = p.Together(names)
 	}
 	slices.Sort(names)
 	sources = []volume.Volume{first}
-	for _, name := range slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == pv }) {
+	for _, name := range slices.Compact(names) {
+		if name == pv || (changesNode || request.Promote) && p.staysOn(node, name, request.With[name]) {
+			continue
+		}
 		source, err := p.Source(name, request.DataIsThere)
 		if err != nil {
 			return nil, fmt.Errorf("%w; it would have to move with claim %s", err, first.Claim)
 		}
-		if source.Node.Name != first.Node.Name {
-			return nil, fmt.Errorf("claims %s and %s are on different nodes, so move them one by one", first.Claim, source.Claim)
+		if request.Node == "" && source.Node.Name != node {
+			return nil, fmt.Errorf("claim %s is on %s and claim %s on %s; name the node that both are to be on, or change the disk of each by itself",
+				first.Claim, node, source.Claim, source.Node.Name)
 		}
 		sources = append(sources, source)
 	}
+	request.Node = node
 	return sources, nil
+}
+
+// NodeOf returns the present name of the node that has a PV's volume, or "" if there is none.
+func (p *Planner) NodeOf(name string) string {
+	pv, ok := p.Cache.OurVolume(name)
+	if !ok {
+		return ""
+	}
+	node, err := p.Cache.Nodes.Locate(volume.FromPV(pv).Node)
+	if err != nil {
+		return ""
+	}
+	return node.Name
+}
+
+// staysOn reports whether a PV's volume is settled on the node, and in the base if one is given.
+func (p *Planner) staysOn(node, name, base string) bool {
+	pv, ok := p.Cache.OurVolume(name)
+	if _, moving := p.Cache.MoveOf(name); !ok || moving || p.NodeOf(name) != node {
+		return false
+	}
+	own, _ := volume.RemovalBase(volume.FromPV(pv), p.Config)
+	return base == "" || path.Clean(base) == own
 }
 
 // Source returns a PV's volume, with its base and its node's present name, or why it cannot be moved anywhere.
@@ -167,8 +200,21 @@ func Class(cache *kube.Cache, v volume.Volume) (storageclass.Class, error) {
 	return storageclass.Parse(sc)
 }
 
-// targets returns the places that a volume could have on a node: in the given base, or else in any of its class's but its own.
-func (p *Planner) targets(source volume.Volume, node *corev1.Node, base string) (targets []volume.Volume, err error) {
+// targets returns the places that a volume could move to on a node, which leaves out the one that it has.
+func (p *Planner) targets(source volume.Volume, node *corev1.Node, base string) ([]volume.Volume, error) {
+	places, err := p.places(source, node, base)
+	if err != nil {
+		return nil, err
+	}
+	targets := slices.DeleteFunc(places, func(v volume.Volume) bool { return v.SamePlace(source) && v.Node.Label() == source.Node.Label() })
+	if len(targets) == 0 {
+		return nil, fmt.Errorf("it is at %s already", source.Where())
+	}
+	return targets, nil
+}
+
+// places returns those that a volume could have on a node at its next epoch: in the given base, or else in any of its class's.
+func (p *Planner) places(source volume.Volume, node *corev1.Node, base string) (places []volume.Volume, err error) {
 	class, err := Class(p.Cache, source)
 	if err != nil {
 		return nil, err
@@ -179,7 +225,7 @@ func (p *Planner) targets(source volume.Volume, node *corev1.Node, base string) 
 	}
 	if base != "" {
 		if known := storage.PathsFor(node.Name, node.Labels); !slices.Contains(known, path.Clean(base)) {
-			return nil, fmt.Errorf("%q is not among the paths of node %s in nodePathMap, which are %q", base, node.Name, known)
+			return nil, fmt.Errorf("%q is not among the paths of node %s in nodePathMap, which are %q for class %s", base, node.Name, known, source.Class)
 		}
 		class.NodePath = base
 	}
@@ -201,14 +247,9 @@ func (p *Planner) targets(source volume.Volume, node *corev1.Node, base string) 
 		if target.Path, err = volume.Join(base, source.Dir(), p.Config.BasePaths()); err != nil {
 			return nil, err
 		}
-		if !target.SamePlace(source) || target.Node.Label() != source.Node.Label() {
-			targets = append(targets, target)
-		}
+		places = append(places, target)
 	}
-	if len(targets) == 0 {
-		return nil, fmt.Errorf("it is at %s already", source.Where())
-	}
-	return targets, nil
+	return places, nil
 }
 
 // place chooses the target with the most free space. taken holds, by filesystem, what the move's other volumes need.
@@ -241,7 +282,9 @@ func (p *Planner) place(ctx context.Context, request move.Request, source volume
 	most := int64(-1)
 	for _, target := range targets {
 		free := d.free(target) - taken[d.filesystem(target)]
-		if err := cmp.Or(p.checkFree(target), d.check(target, free, need(target, v.Used))); err != nil {
+		if err := p.checkFree(target); err != nil {
+			refusals = append(refusals, err)
+		} else if err := d.check(target, free, need(target, v.Used)); err != nil {
 			refusals = append(refusals, err)
 		} else if free > most {
 			v.Target, most = target, free

@@ -37,7 +37,7 @@ image: bin/release ## Write the image IMAGE for GOARCH to dist/image.tar, withou
 	bin/release image -arch "$$arch" -busybox "$$BUSYBOX" -version '$(VERSION)' -tag '$(IMAGE)'
 
 release: bin/release ## Write the release VERSION, whose image is to go to REGISTRY, to dist/VERSION
-	bin/release build -version '$(VERSION)' -registry '$(REGISTRY)' -url '$(URL)'
+	bin/release build -version '$(VERSION)' -registry '$(REGISTRY)' -charts '$(CHARTS)' -url '$(URL)'
 
 push: bin/release ## Send that release's image and chart to REGISTRY
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" bin/release push -version '$(VERSION)' -registry '$(REGISTRY)'
@@ -90,7 +90,7 @@ test-release: ## Build a release twice, push it to a registry on loopback, and i
 	$(ON_CLUSTER) -tags release ./test/release -v
 
 # Without -v, go test would not show that the test was skipped, or why.
-test-upgrade: ## Upgrade from the released commit, with volumes and work in flight; needs git history
+test-upgrade: ## Upgrade from each released commit, with volumes and work in flight; needs git history
 	$(ON_CLUSTER) -tags upgrade ./test/upgrade -v -run '$(RUN)' $(TESTFLAGS)
 
 soak: ## Churn VOLUMES volumes under FAULTS faults chosen by SEED, then check the disks

@@ -16,6 +16,7 @@ import (
 const (
 	imageFolder   = "image"
 	checksumsFile = "checksums.txt"
+	chartNameFile = "chart.txt"
 	// annImageName is where containerd reads the name of an image in an OCI layout.
 	annImageName = "io.containerd.image.name"
 )
@@ -24,6 +25,7 @@ func buildCommand(flags *flag.FlagSet) func() error {
 	var s source
 	s.define(flags)
 	flags.StringVar(&s.url, "url", "", "the project's page on GitHub, for the image's labels and the krew manifest")
+	flags.StringVar(&s.charts, "charts", "", "where the chart goes, if not to the registry's usual place for it")
 	return func() error {
 		if err := s.validate(); err != nil {
 			return err
@@ -36,6 +38,10 @@ func buildCommand(flags *flag.FlagSet) func() error {
 }
 
 func build(s source) error {
+	shells, err := fetchShells(imagePlatforms...)
+	if err != nil {
+		return err
+	}
 	var binaries []binary
 	for _, p := range pluginPlatforms {
 		b, err := compile(p, s.version)
@@ -44,7 +50,7 @@ func build(s source) error {
 		}
 		binaries = append(binaries, b)
 	}
-	index, err := imageIndex(s, binaries)
+	index, err := imageIndex(s, binaries, shells)
 	if err != nil {
 		return err
 	}
@@ -60,25 +66,28 @@ func build(s source) error {
 	if err != nil {
 		return err
 	}
-	bill, err := sbom(s, binaries)
+	bill, err := sbom(s, binaries, shells)
 	if err != nil {
 		return err
 	}
 	pinned := text("image.txt", fmt.Appendf(nil, "%s@%s\n", s.image(), digest))
-	if err := write(s, index, slices.Concat(installs, plugins, []file{bill, pinned})); err != nil {
+	if err := write(s, index, slices.Concat(installs, plugins, []file{bill, pinned, chartName(s)})); err != nil {
 		return err
 	}
 	say("wrote %s, with the image %s", s.path(""), digest)
 	return nil
 }
 
-func imageIndex(s source, binaries []binary) (v1.ImageIndex, error) {
+// chartName tells `release push`, and whoever signs the chart, where that goes.
+func chartName(s source) file { return text(chartNameFile, []byte(s.chart()+"\n")) }
+
+func imageIndex(s source, binaries []binary, shells shells) (v1.ImageIndex, error) {
 	index := mutate.Annotations(empty.Index, s.labels()).(v1.ImageIndex)
 	for _, b := range binaries {
 		if b.os != "linux" {
 			continue
 		}
-		base, err := pinnedShell(b.platform)
+		base, err := shells.rootOf(b.platform)
 		if err != nil {
 			return nil, err
 		}

@@ -10,15 +10,11 @@ import (
 	"strings"
 )
 
-// The shell in the image is Debian 13's busybox-static. Debian drops a version from its mirrors once it has a successor:
-// then put that here, with the sums that the build's error gives, and the version of glibc from the package's Built-Using.
-const (
-	busyboxSource  = "1:1.37.0-6"
-	busyboxVersion = busyboxSource + "+b9"
-	glibcVersion   = "2.41-12+deb13u4"
-)
+// The shell in the image is Debian 13's busybox-static. Debian drops a version from its mirrors once it has a successor,
+// and a build then takes that one. To pin it, put its version here, and below the sums that the build prints.
+const pinnedBusybox = "1:1.37.0-6+b9"
 
-// busyboxes has, by GOARCH, Debian's name for the architecture and the SHA-256 of the program.
+// busyboxes has, by GOARCH, Debian's name for the architecture and the SHA-256 of the pinned program.
 var busyboxes = map[string]struct{ debian, sum string }{
 	"amd64":   {"amd64", "7ae95c260622412ceba6eb9f45d68f616cdc091a1d71d6c0a08b5875bb2c31dd"},
 	"arm64":   {"arm64", "7d93682be37cf6ed46699f6fff546b80bf133cf8ec342c2d04bc23387f78bc34"},
@@ -28,50 +24,79 @@ var busyboxes = map[string]struct{ debian, sum string }{
 	"s390x":   {"s390x", "c8bd5e687c5f97191829e7eeab1dd10a6575ea18299a9f61ee1fc63930001b57"},
 }
 
-const busyboxNotice = `/bin/busybox is the unchanged program from Debian 13's package busybox-static ` + busyboxVersion + `.
+const busyboxNotice = `/bin/busybox is the unchanged program from Debian 13's package busybox-static %s.
 It is under the GNU General Public License, version 2, and is linked statically with the GNU C Library, which is
 under the GNU Lesser General Public License, version 2.1. Both licences are in this folder.
 
-Its complete source is in Debian's source packages busybox ` + busyboxSource + ` and glibc ` + glibcVersion + `.
+Its complete source is in Debian's source packages busybox %s and glibc %s.
 `
 
 //go:embed licenses
 var gnuLicenses embed.FS
 
-// fetchBusybox returns the folder that holds the pinned package, and the path of the program in it.
-func fetchBusybox(arch string) (root, program string, err error) {
-	pin := busyboxes[arch]
-	if root, err = output(nil, "release/debian", pin.debian, "busybox-static="+busyboxVersion); err != nil {
-		return "", "", fmt.Errorf("%w\nIf Debian has replaced that version, update release/busybox.go", err)
-	}
-	program = filepath.Join(root, "usr/bin/busybox")
-	content, err := os.ReadFile(program)
-	if sum := fmt.Sprintf("%x", sha256.Sum256(content)); err == nil && sum != pin.sum {
-		err = fmt.Errorf("%s has the SHA-256 %s, and release/busybox.go pins %s", program, sum, pin.sum)
-	}
-	return root, program, err
+// busybox is Debian's package for one architecture, unpacked.
+type busybox struct {
+	root string
+	control
 }
 
-// pinnedShell returns the root filesystem of a released image, without the product.
-func pinnedShell(p platform) ([]file, error) {
-	root, foreign, err := fetchBusybox(p.arch)
+func (b busybox) program() string { return filepath.Join(b.root, "usr/bin/busybox") }
+
+// fetchBusybox takes the pinned package or, once Debian has replaced that, its successor. apt checks Debian's signature for both.
+func fetchBusybox(arch string) (busybox, error) {
+	pin := busyboxes[arch]
+	root, err := output(nil, "release/debian", "--or-newest", pin.debian, "busybox-static="+pinnedBusybox)
 	if err != nil {
-		return nil, err
+		return busybox{}, err
 	}
+	b := busybox{root: root}
+	if b.control, err = readControl(root); err != nil {
+		return busybox{}, err
+	}
+	content, err := os.ReadFile(b.program())
+	if err != nil {
+		return busybox{}, err
+	}
+	sum := fmt.Sprintf("%x", sha256.Sum256(content))
+	if b.version != pinnedBusybox {
+		say("Debian has replaced busybox-static %s, so the image for %s gets %s, with the SHA-256 %s; pin that in release/busybox.go", pinnedBusybox, arch, b.version, sum)
+	} else if sum != pin.sum {
+		return busybox{}, fmt.Errorf("%s has the SHA-256 %s, and release/busybox.go pins %s", b.program(), sum, pin.sum)
+	}
+	return b, nil
+}
+
+// shells has a busybox for each GOARCH of an image, and for this machine's.
+type shells map[string]busybox
+
+func fetchShells(platforms ...platform) (shells, error) {
+	fetched := shells{}
+	for _, p := range append([]platform{{"linux", runtime.GOARCH}}, platforms...) {
+		if _, ok := fetched[p.arch]; ok {
+			continue
+		}
+		b, err := fetchBusybox(p.arch)
+		if err != nil {
+			return nil, err
+		}
+		fetched[p.arch] = b
+	}
+	return fetched, nil
+}
+
+// rootOf returns the root filesystem of a released image, without the product.
+func (s shells) rootOf(p platform) ([]file, error) {
+	b := s[p.arch]
 	// All of them are built with one configuration, so the one that runs here can list the applets.
-	_, native, err := fetchBusybox(runtime.GOARCH)
+	files, err := shell(b.program(), s[runtime.GOARCH].program())
 	if err != nil {
 		return nil, err
 	}
-	files, err := shell(foreign, native)
+	copyright, err := os.ReadFile(filepath.Join(b.root, "usr/share/doc/busybox-static/copyright"))
 	if err != nil {
 		return nil, err
 	}
-	copyright, err := os.ReadFile(filepath.Join(root, "usr/share/doc/busybox-static/copyright"))
-	if err != nil {
-		return nil, err
-	}
-	notices := []file{text("NOTICE", []byte(busyboxNotice)), text("copyright", copyright)}
+	notices := []file{text("NOTICE", fmt.Appendf(nil, busyboxNotice, b.version, b.sourceVersion, b.glibcVersion)), text("copyright", copyright)}
 	for _, name := range []string{"GPL-2", "LGPL-2.1"} {
 		license, err := gnuLicenses.ReadFile("licenses/" + name)
 		if err != nil {
@@ -83,8 +108,8 @@ func pinnedShell(p platform) ([]file, error) {
 }
 
 // shell lays out a root filesystem around a static busybox, with a link for each applet that lister has.
-func shell(busybox, lister string) ([]file, error) {
-	content, err := os.ReadFile(busybox)
+func shell(static, lister string) ([]file, error) {
+	content, err := os.ReadFile(static)
 	if err != nil {
 		return nil, err
 	}

@@ -91,14 +91,14 @@ func imageCommand(flags *flag.FlagSet) func() error {
 	version := flags.String("version", "dev", "the version that the binary reports")
 	tag := flags.String("tag", product+":dev", "the image's name")
 	archive := flags.String("output", "dist/image.tar", "the archive to write")
-	busybox := flags.String("busybox", "", "a static busybox of this machine's, in place of the pinned one")
+	busybox := flags.String("busybox", "", "a static busybox of this machine's, in place of Debian's")
 	return func() error {
 		p, err := imagePlatform(*arch)
 		var base []file
 		switch {
 		case err != nil:
 		case *busybox == "":
-			base, err = pinnedShell(p)
+			base, err = debianShell(p)
 		case p.arch == runtime.GOARCH:
 			base, err = shell(*busybox, *busybox)
 		default:
@@ -113,6 +113,14 @@ func imageCommand(flags *flag.FlagSet) func() error {
 		}
 		return productImage(b, source{version: *version, date: time.Unix(0, 0).UTC()}, base).write(*tag, *archive)
 	}
+}
+
+func debianShell(p platform) ([]file, error) {
+	fetched, err := fetchShells(p)
+	if err != nil {
+		return nil, err
+	}
+	return fetched.rootOf(p)
 }
 
 // packCommand makes a layer of each folder in its arguments.

@@ -16,6 +16,10 @@ var (
 		{"linux", "amd64"}, {"linux", "arm64"}, {"linux", "arm"}, {"linux", "ppc64le"}, {"linux", "riscv64"}, {"linux", "s390x"},
 	}
 	pluginPlatforms = append(slices.Clone(imagePlatforms), platform{"darwin", "amd64"}, platform{"darwin", "arm64"}, platform{"windows", "amd64"})
+	// krew's index refuses a manifest that names any other platform of ours. Its list is in krew's cmd/validate-krew-manifest.
+	krewPlatforms = []platform{
+		{"linux", "amd64"}, {"linux", "arm64"}, {"linux", "arm"}, {"linux", "ppc64le"}, {"darwin", "amd64"}, {"darwin", "arm64"}, {"windows", "amd64"},
+	}
 )
 
 // imagePlatform returns the platform for a value of GOARCH.

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"sigs.k8s.io/yaml"
 )
@@ -12,7 +13,7 @@ import (
 // pluginProgram is the name under which kubectl finds `kubectl local-path`.
 const pluginProgram = "kubectl-local_path"
 
-// pluginFiles returns an archive of the plugin for each platform, and the krew manifest that lists them.
+// pluginFiles returns an archive of the plugin for each platform, and the krew manifest that lists those which krew knows.
 func pluginFiles(s source, binaries []binary) ([]file, error) {
 	if s.url == "" {
 		say("without URL, the krew manifest points at example.com, and works only with `kubectl krew install --archive`")
@@ -31,6 +32,9 @@ func pluginFiles(s source, binaries []binary) ([]file, error) {
 		}
 		archive := text(fmt.Sprintf("%s_%s_%s.tar.gz", pluginProgram, s.version, b.platform), packed)
 		files = append(files, archive)
+		if !slices.Contains(krewPlatforms, b.platform) {
+			continue
+		}
 		platforms = append(platforms, map[string]any{
 			"selector": map[string]any{"matchLabels": map[string]string{"os": b.os, "arch": b.arch}},
 			"uri":      page + "/releases/download/" + s.version + "/" + archive.name,

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -36,13 +38,27 @@ func pushCommand(flags *flag.FlagSet) func() error {
 		if err := remote.WriteIndex(tag, index, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
 			return err
 		}
-		charts := "oci://" + s.registry + "/charts"
-		if _, err := output(nil, "helm", "push", s.path(s.chartFile()), charts, fmt.Sprint("--plain-http=", onLoopback(tag.Registry))); err != nil {
-			return err
-		}
-		say("pushed %s and %s/%s:%s", tag, charts, product, s.chartVersion())
-		return nil
+		say("pushed %s", tag)
+		return pushChart(s)
 	}
+}
+
+func pushChart(s source) error {
+	content, err := os.ReadFile(s.path(chartNameFile))
+	if err != nil {
+		return fmt.Errorf("run `make release` again: %w", err)
+	}
+	chart := strings.TrimSpace(string(content))
+	tag, err := name.NewTag(chart)
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.path(chartNameFile), err)
+	}
+	// Helm adds the chart's name and version.
+	if _, err := output(nil, "helm", "push", s.path(s.chartFile()), "oci://"+path.Dir(chart), fmt.Sprint("--plain-http=", onLoopback(tag.Registry))); err != nil {
+		return err
+	}
+	say("pushed oci://%s", chart)
+	return nil
 }
 
 func onLoopback(r name.Registry) bool {

@@ -50,6 +50,8 @@ func TestBadVersionsAndRegistriesAreNamed(t *testing.T) {
 		{"7ad522c-dirty", "registry.example.com", "VERSION"},
 		{"v0.1.0/../..", "registry.example.com", "VERSION"},
 		{"v0.1.0", "", "REGISTRY"},
+		{"v0.1.0", "docker.io", "REGISTRY"},
+		{"v0.1.0", "docker.io/team/storage", "REGISTRY"},
 		{"v0.1.0", "team", "REGISTRY"},
 		{"v0.1.0", "https://registry.example.com", "REGISTRY"},
 		{"v0.1.0", "registry.example.com/Team", "REGISTRY"},

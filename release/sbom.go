@@ -12,14 +12,16 @@ import (
 )
 
 // sbom lists what the binaries say that they were built from, and what the image adds.
-func sbom(s source, binaries []binary) (file, error) {
+func sbom(s source, binaries []binary, shells shells) (file, error) {
 	components := map[string]cdx.Component{}
 	add := func(kind cdx.ComponentType, namespace, name, version, qualifiers string) {
 		purl := "pkg:" + namespace + "/" + name + "@" + url.QueryEscape(version) + qualifiers
 		components[purl] = cdx.Component{BOMRef: purl, PackageURL: purl, Type: kind, Name: name, Version: version}
 	}
-	add(cdx.ComponentTypeApplication, "deb/debian", "busybox-static", busyboxVersion, "?distro=debian-13")
-	add(cdx.ComponentTypeLibrary, "deb/debian", "glibc", glibcVersion, "?arch=source&distro=debian-13")
+	for _, b := range shells {
+		add(cdx.ComponentTypeApplication, "deb/debian", "busybox-static", b.version, "?arch="+b.architecture+"&distro=debian-13")
+		add(cdx.ComponentTypeLibrary, "deb/debian", "glibc", b.glibcVersion, "?arch=source&distro=debian-13")
+	}
 	for _, b := range binaries {
 		add(cdx.ComponentTypeLibrary, "golang", "stdlib", strings.TrimPrefix(b.info.GoVersion, "go"), "")
 		for _, module := range b.info.Deps {

@@ -13,7 +13,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The upgrade test builds the released commit.
+          # The upgrade test builds the released commits.
           fetch-depth: 0
           persist-credentials: false
       - uses: actions/setup-go@v5

@@ -1,5 +1,5 @@
 # Untested: actionlint accepts this workflow, but it has never run on GitHub.
-# It needs the repository variable REGISTRY, and the secrets REGISTRY_USER and REGISTRY_PASSWORD.
+# It needs the repository variable REGISTRY, and the secrets REGISTRY_USER and REGISTRY_PASSWORD. The variable CHARTS is optional.
 name: Release
 on:
   push:
@@ -18,6 +18,7 @@ jobs:
     env:
       VERSION: ${{ github.ref_name }}
       REGISTRY: ${{ vars.REGISTRY }}
+      CHARTS: ${{ vars.CHARTS }}
       URL: ${{ github.server_url }}/${{ github.repository }}
     defaults:
       run:
@@ -40,7 +41,7 @@ jobs:
           make push
           cd "dist/$VERSION"
           cosign sign --yes "$(cat image.txt)"
-          cosign sign --yes "$REGISTRY/charts/local-path-provisioner:${VERSION#v}"
+          cosign sign --yes "$(cat chart.txt)"
           cosign sign-blob --yes --bundle checksums.txt.bundle checksums.txt
       - name: Publish
         env:

@@ -54,7 +54,7 @@ func TestPluginRunsFromTheArchiveThatKrewWouldTake(t *testing.T) {
 		}
 	}
 	e.Must(yaml.Unmarshal([]byte(e.Read(folder+"/local-path.yaml")), &manifest))
-	if len(manifest.Spec.Platforms) != 9 {
+	if len(manifest.Spec.Platforms) != 7 {
 		t.Errorf("the manifest lists %v", manifest.Spec.Platforms)
 	}
 	for _, platform := range manifest.Spec.Platforms {

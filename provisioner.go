@@ -101,6 +101,9 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 		p.Events.Warn(res.Claim.Ref(), events.LargerThanFree, fmt.Sprintf("the claim asks for %s, and the disk of %s has only %s free; "+
 			"a class with requireRoom refuses such a claim", humanize.IBytes(uint64(res.Bytes)), res.Where(), humanize.IBytes(uint64(*free))))
 	}
+	if result.Dropped != "" {
+		p.Events.Warn(res.Claim.Ref(), events.AttributesDropped, result.Dropped)
+	}
 	return p.Reservations.Created(res, result), nil
 }
 

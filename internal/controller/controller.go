@@ -22,7 +22,9 @@ import (
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/controller/resize"
 	"local-path-provisioner/internal/controller/rollback"
+	"local-path-provisioner/internal/controller/standin"
 	"local-path-provisioner/internal/controller/usage"
+	"local-path-provisioner/internal/controller/verify"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership/placement"
 )
@@ -93,12 +95,14 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	placer := c.Reserver.Placer
 	resizer := resize.Resizer{Env: c.env, Placer: placer}
 	lost := &nodeloss.Claims{Env: c.env, Absence: c.Deleter.Absence, AllowRecreate: c.Flags.AllowRecreate}
-	moves := &mover.Mover{Env: c.env, Placer: placer, Allowed: c.Flags.AllowMove, AllowQuotas: c.Flags.AllowQuotas, HelpersPerNode: c.Flags.HelpersPerNode}
+	moves := &mover.Mover{Env: c.env, Placer: placer, Allowed: c.Flags.AllowMove, AllowQuotas: c.Flags.AllowQuotas}
+	verifier := verify.New(c.env, c.Flags.AllowMove)
 	loops := []func(context.Context){
 		c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, resizer.RunMetadata, lost.Run, moves.Run, c.retryWhenWorthIt,
+		standin.Sealer{Env: c.env}.Run, verifier.Run,
 	}
 	backlog := metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}
-	surveyor := &usage.Surveyor{Env: c.env, Interval: c.Flags.SurveyInterval, Surveyed: placer.Surveyed}
+	surveyor := &usage.Surveyor{Env: c.env, Interval: c.Flags.SurveyInterval, Surveyed: placer.Surveyed, Suspect: verifier.Suspect}
 	if c.Cache.CapacityProvisioner != "" {
 		publisher := capacity.New(c.env, c.Flags.Namespace, placer)
 		loops, surveyor.Bases, backlog.Unplaced = append(loops, publisher.Run), publisher.Bases, publisher.Oldest
@@ -106,7 +110,7 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	if c.Flags.WatchPods {
 		loops = append(loops, nodename.Selector{Env: c.env, Pods: c.Reserver.Pods}.Run)
 	}
-	collectors := []prometheus.Collector{backlog, moves}
+	collectors := []prometheus.Collector{backlog, moves, verifier}
 	if c.Flags.SurveyInterval > 0 {
 		loops, collectors = append(loops, surveyor.Run), append(collectors, surveyor)
 	}

@@ -81,6 +81,7 @@ func (p *Process) connect(version string) (err error) {
 	fenced := rest.CopyConfig(p.access)
 	fenced.Wrap(p.fence.wrap)
 	fenced.Wrap(p.noticeRefusals)
+	fenced.Wrap(kube.RelistAfterOutage)
 	p.Client, err = kubernetes.NewForConfig(fenced)
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
 )
 
@@ -33,7 +34,10 @@ func newClaims(client kubernetes.Interface, log logrus.FieldLogger) Claims {
 	return Claims{watch(log, informer, func(claim *corev1.PersistentVolumeClaim) {
 		// The library writes an unbound claim back whole, so that one must keep all that it has.
 		if claim.Spec.VolumeName != "" {
-			claim.Annotations, claim.Labels, claim.OwnerReferences = nil, nil, nil
+			request, asked := claim.Annotations[move.AnnRequest]
+			if claim.Annotations, claim.Labels, claim.OwnerReferences = nil, nil, nil; asked {
+				claim.Annotations = map[string]string{move.AnnRequest: request}
+			}
 		}
 	})}
 }

@@ -21,7 +21,7 @@ const indexLabel = "label"
 // ErrNodeGone says that no node has either the recorded name or the recorded label.
 var ErrNodeGone = errors.New("the node no longer exists")
 
-// Nodes caches the name, labels, taints and true conditions of every node.
+// Nodes caches the name, labels, taints, boot ID and true conditions of every node.
 type Nodes struct {
 	Watched[*corev1.Node]
 }
@@ -30,7 +30,7 @@ type Nodes struct {
 func NewNodes(client kubernetes.Interface, log logrus.FieldLogger) Nodes {
 	informer := coreinformers.NewNodeInformer(client, 0, cache.Indexers{indexLabel: IndexBy(labelPairs)})
 	return Nodes{watch(log, informer, func(node *corev1.Node) {
-		var status corev1.NodeStatus
+		status := corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID}}
 		for _, c := range node.Status.Conditions {
 			if c.Status == corev1.ConditionTrue {
 				status.Conditions = append(status.Conditions, corev1.NodeCondition{Type: c.Type, Status: c.Status})

@@ -15,6 +15,7 @@ const (
 	indexPlace    = "place"
 	indexReleased = "released"
 	indexMove     = "move"
+	indexOwner    = "owner"
 
 	// placeShared can be neither a node's name nor a label.
 	placeShared = "/shared"
@@ -30,6 +31,12 @@ func newVolumes(client kubernetes.Interface, log logrus.FieldLogger) Volumes {
 		indexPlace: IndexBy(placeOf),
 		indexMove: indexIf(func(pv *corev1.PersistentVolume) (string, bool) {
 			return indexMove, pv.Annotations[move.AnnState] != ""
+		}),
+		indexOwner: indexIf(func(pv *corev1.PersistentVolume) (string, bool) {
+			if !volume.IsStandIn(pv) {
+				return "", false
+			}
+			return volume.FromPV(pv).Owner(), true
 		}),
 		indexReleased: indexIf(func(pv *corev1.PersistentVolume) (string, bool) {
 			if ref := pv.Spec.ClaimRef; ref != nil && pv.Status.Phase == corev1.VolumeReleased {
@@ -62,6 +69,11 @@ func placeOf(pv *corev1.PersistentVolume) []string {
 
 // Moves returns the records that hold the state of a move.
 func (v Volumes) Moves() []*corev1.PersistentVolume { return v.ByIndex(indexMove, indexMove) }
+
+// StandingInFor returns the stand-ins of a volume's directories.
+func (v Volumes) StandingInFor(pv string) []*corev1.PersistentVolume {
+	return v.ByIndex(indexOwner, pv)
+}
 
 // ReleasedBy returns the Released PVs of the claims that had this namespace/name.
 func (v Volumes) ReleasedBy(claim string) []*corev1.PersistentVolume {

@@ -85,7 +85,7 @@ func (s step) promote(place volumedir.Place) error {
 		return errors.New("the request describes no promotion")
 	}
 	if s.Promotion.From == "" {
-		return volumedir.Promote(place, *s.Metadata, s.Promotion.Chosen)
+		return volumedir.Promote(place, *s.Metadata, *s.Promotion)
 	}
 	archive, err := volumedir.AtOrArchived(s.Base, s.Promotion.From)
 	if err != nil {
@@ -211,6 +211,7 @@ func (s step) survey() error {
 		defer cancel()
 	}
 	report := usage.Survey(ctx, s.hostRoot, s.Bases)
+	usage.AddProofs(&report, s.hostRoot, s.Bases)
 	if len(s.Others) > 0 {
 		report.Others = usage.Respell(s.hostRoot, s.Path, s.Others)
 	}

@@ -31,6 +31,8 @@ type Directory struct {
 	volume.Volume
 	// Orphan says that it has no volume. PV and Claim are then whose it was, as far as that is known.
 	Orphan bool
+	// Separate says that the disks have shown an orphan to be another directory than the one that a PV has at its path on another node.
+	Separate bool
 	// Stray is the ID of a create that has left it behind, and so does not hold it.
 	Stray string
 	// Aliases come from FindAliases. Without them, paths are compared only as text.

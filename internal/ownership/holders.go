@@ -109,7 +109,8 @@ func (s State) MayShareDisk(d Directory, other volume.Volume) bool {
 		return true
 	case d.Orphan:
 		// A path with its PV's name is that PV's on every node: a base may be one network filesystem that the config takes for many disks.
-		return errB != nil || other.PV != "" && strings.Contains(other.Path, other.PV) || errA == nil && b.LabelKey != "" && nodeA.Labels[b.LabelKey] == b.LabelValue
+		return !d.Separate && (errB != nil || other.PV != "" && strings.Contains(other.Path, other.PV)) ||
+			errA == nil && b.LabelKey != "" && nodeA.Labels[b.LabelKey] == b.LabelValue
 	}
 	return a.Label() != "" && a.Label() == b.Label() || (errA != nil || errB != nil) && a.Name != "" && a.Name == b.Name
 }

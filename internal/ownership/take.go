@@ -32,6 +32,21 @@ func (s State) Alone(d Directory) error {
 	return nil
 }
 
+// AloneButForItself is Alone for a copy that is to be promoted. Its own volume's PVs may have it, as long as none has begun to remove it.
+func (s State) AloneButForItself(d Directory) error {
+	for _, other := range s.holders(d) {
+		if other.Owner() != d.PV || other.Path != d.Path || other.moving {
+			return fmt.Errorf("%s is shared with %s, which has %s", d.Where(), other, other.Path)
+		}
+		for _, op := range s.Operations.List(task.Filter{Subject: other.PV}) {
+			if op.Action == task.Delete || op.Action == task.Archive {
+				return fmt.Errorf("%s is being archived or removed, by helper pod %s", d.Where(), op.Name)
+			}
+		}
+	}
+	return nil
+}
+
 // mayCopy reports whether the source is whole, and either stays or has been kept for this clone.
 func (s State) mayCopy(clone volume.Claim, source string) bool {
 	pv, ok := s.Cache.Volumes.Get(source)
@@ -48,7 +63,7 @@ func mayTake(v volume.Volume, holders []holder) error {
 		switch {
 		case other.moving:
 			return task.BlockedOn(other.PV, "%s is held by %s until that move ends", other.Where(), other)
-		case other.beingDeleted || predecessor && !other.retained:
+		case other.beingDeleted || other.Of != "" || predecessor && !other.retained:
 			return task.BlockedOn(other.PV, "waiting for volume %s to be removed from %s", other.PV, other.Where())
 		case same && (v.IsClone() || other.IsClone()):
 			return task.BlockedOn(other.PV, "%s is the directory of volume %s, and a copy that is being made needs one of its own", v.Where(), other.PV)

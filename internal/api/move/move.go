@@ -25,6 +25,10 @@ const (
 	AnnState = volume.Prefix + "move-state"
 	// AnnFirst is on each record, and names the one that has AnnState.
 	AnnFirst = volume.Prefix + "move-record"
+	// AnnOptions, beside AnnState, holds the Options that the admin has asked for since the move began.
+	AnnOptions = volume.Prefix + "move-options"
+	// AnnPromotes is on the record of a move that copies nothing, and holds the path of the copy that it adopts.
+	AnnPromotes = volume.Prefix + "promotes"
 	// AnnResult holds the Result of a PV's last move.
 	AnnResult = volume.Prefix + "last-move"
 	// AnnSwitched holds the ID of the move that brought the PV to its directory.
@@ -55,6 +59,23 @@ type Request struct {
 	PurgeSource bool `json:"purgeSource,omitempty"`
 	// Bandwidth, in bytes a second, bounds the pre-copy.
 	Bandwidth int64 `json:"bandwidth,omitempty"`
+}
+
+// Options are the parts of a request that a move can change on its way.
+type Options struct {
+	NoEvict     bool  `json:"noEvict,omitempty"`
+	PurgeSource bool  `json:"purgeSource,omitempty"`
+	Bandwidth   int64 `json:"bandwidth,omitempty"`
+}
+
+// Options returns the request's.
+func (r Request) Options() Options {
+	return Options{NoEvict: r.NoEvict, PurgeSource: r.PurgeSource, Bandwidth: r.Bandwidth}
+}
+
+// SetOptions changes the request's.
+func (r *Request) SetOptions(o Options) {
+	r.NoEvict, r.PurgeSource, r.Bandwidth = o.NoEvict, o.PurgeSource, o.Bandwidth
 }
 
 var validID = regexp.MustCompile(`^[a-z0-9]{0,12}$`)
@@ -106,13 +127,30 @@ type Move struct {
 	Begun   time.Time `json:"begun,omitzero"`
 	// Stopped is when the last pod was seen to have ended.
 	Stopped time.Time `json:"stopped,omitzero"`
+	// Fences has the UIDs of the fenced PVs behind which the last pass was made.
+	Fences string `json:"fences,omitempty"`
 	// Failures counts those since the last progress, and Stops the times that the workload was stopped in vain.
 	Failures int `json:"failures,omitempty"`
 	Stops    int `json:"stops,omitempty"`
 	// Message says what holds the move up or, while it is Undoing, why it ends with that Outcome.
 	Message string  `json:"message,omitempty"`
 	Outcome Outcome `json:"outcome,omitempty"`
+	// Doubt is set while it is Undoing, if the source is not plainly the volume.
+	Doubt Doubt `json:"doubt,omitempty"`
 }
+
+// Doubt is a reason to keep the target of a move that is undone.
+type Doubt string
+
+const (
+	// SourceLost says that the source's node is gone, and SourceMissing that its directory has failed to prove itself.
+	SourceLost    Doubt = "SourceLost"
+	SourceMissing Doubt = "SourceMissing"
+	// DisksAhead says that the disks have seen a promotion of which the move's state does not know.
+	DisksAhead Doubt = "DisksAhead"
+	// MaybePromoted says that a target may have been promoted, though no PV has named it.
+	MaybePromoted Doubt = "MaybePromoted"
+)
 
 // Volume is one volume's part in a move.
 type Volume struct {
@@ -122,6 +160,8 @@ type Volume struct {
 	Used int64 `json:"used"`
 	// Archived is where the copy that is to be promoted lies, if that is in the archive.
 	Archived string `json:"archived,omitempty"`
+	// Outranked is the other copy, if the admin has chosen one to promote and that one is to be retired.
+	Outranked *volume.Volume `json:"outranked,omitempty"`
 	// Prepared says that the target directory is known to hold nothing but this move's work.
 	Prepared bool `json:"prepared,omitempty"`
 	// Swapping is the source's PV while the cluster may be without it.
@@ -162,6 +202,12 @@ func Of(record *corev1.PersistentVolume) (m Move, err error) {
 	}
 	if err != nil {
 		return m, fmt.Errorf("PV %s: annotation %s: %w", record.Name, AnnState, err)
+	}
+	for i, v := range m.Volumes {
+		// An earlier release began the move. One that was switching has no promotion, and leaves the epoch as it is.
+		if v.Target.Epoch == 0 && m.Phase != Switching {
+			m.Volumes[i].Target.Epoch = v.Source.Epoch + 1
+		}
 	}
 	return m, nil
 }

@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -32,22 +33,41 @@ func (m Move) Record(v Volume, provisioner string) *corev1.PersistentVolume {
 	record := standIn(v.Target, volume.MovePVName(v.Source.PV), corev1.PersistentVolumeReclaimRetain, provisioner)
 	record.Finalizers = []string{Finalizer}
 	record.Annotations[volume.AnnMoveSource], record.Annotations[AnnFirst] = Encode(v.Source), m.Name()
+	if m.DataIsThere {
+		record.Annotations[AnnPromotes] = cmp.Or(v.Archived, v.Target.Path)
+	}
 	if record.Name == m.Name() {
 		record.Annotations[AnnState] = Encode(m)
 	}
 	return record
 }
 
-// Vacated returns the PV that takes the source directory to its archive, as for a deleted volume.
+// Vacated returns the PV that retires the copy which the volume has left, or nil if there is none. That copy is
+// archived for a day, or removed at once, as for a deleted volume. One that the admin has passed over is kept for good.
 func (m Move) Vacated(v Volume, provisioner string) *corev1.PersistentVolume {
-	v.Source.Archive, v.Source.ArchiveFor = true, KeepSourceFor
-	return standIn(v.Source, v.Source.PV+"-moved-"+m.ID, corev1.PersistentVolumeReclaimDelete, provisioner)
+	old := v.Source
+	switch {
+	case v.Outranked != nil:
+		old = *v.Outranked
+		old.Archive, old.ArchiveFor = true, 0
+	case m.DataIsThere:
+		return nil
+	case m.PurgeSource:
+		old.Archive, old.ArchiveFor = false, 0
+	default:
+		old.Archive, old.ArchiveFor = true, KeepSourceFor
+	}
+	return standIn(old, v.Source.PV+"-moved-"+m.ID, corev1.PersistentVolumeReclaimDelete, provisioner)
 }
 
-// Abandoned returns the PV that has the target directory torn down, as for a deleted volume.
+// Abandoned returns the PV that has the target directory torn down, as for a deleted volume, unless it has been promoted.
 func (m Move) Abandoned(v Volume, provisioner string) *corev1.PersistentVolume {
-	v.Target.Archive, v.Target.ArchiveFor = false, 0
-	return standIn(v.Target, v.Source.PV+"-unmoved-"+m.ID, corev1.PersistentVolumeReclaimDelete, provisioner)
+	v.Target.Archive, v.Target.ArchiveFor, v.Target.Epoch = false, 0, v.Source.Epoch
+	pv := standIn(v.Target, v.Source.PV+"-unmoved-"+m.ID, corev1.PersistentVolumeReclaimDelete, provisioner)
+	if m.Doubt == SourceMissing {
+		pv.Annotations[volume.AnnMayBeLast] = "true"
+	}
+	return pv
 }
 
 // standIn returns a PV for a directory of another PV's. It refers to a claim that cannot exist, so it is Released and nothing binds to it.
@@ -60,7 +80,7 @@ func standIn(v volume.Volume, name string, policy corev1.PersistentVolumeReclaim
 	pv.Annotations[volume.AnnProvisionedBy], pv.Finalizers = provisioner, []string{volume.Finalizer}
 	pv.Spec.StorageClassName, pv.Spec.ClaimRef = v.Class, v.Claim.Ref()
 	pv.Spec.ClaimRef.UID = types.UID(name)
-	return pv
+	return volume.Sealed(pv)
 }
 
 // Unstored returns what is needed to create the PV again: without a fence, a request, or what the API server sets.
@@ -83,6 +103,8 @@ func (m Move) Switched(v Volume, source *corev1.PersistentVolume) *corev1.Persis
 	for key := range now.ToPV(options).Annotations {
 		delete(pv.Annotations, key)
 	}
+	delete(pv.Annotations, volume.AnnDiskState)
+	delete(pv.Annotations, volume.AnnEpoch)
 	maps.Copy(pv.Annotations, there.Annotations)
 	pv.Annotations[AnnSwitched] = m.ID
 	return pv
@@ -91,4 +113,19 @@ func (m Move) Switched(v Volume, source *corev1.PersistentVolume) *corev1.Persis
 // HasSwitched reports whether the PV is one that Switched gave.
 func (m Move) HasSwitched(pv *corev1.PersistentVolume) bool {
 	return pv.Annotations[AnnSwitched] == m.ID
+}
+
+// IsOver reports whether the PV of one of the move's volumes shows that the move has ended, as when its record was saved and applied again.
+func (m Move) IsOver(v Volume, pv *corev1.PersistentVolume) bool {
+	now := volume.FromPV(pv)
+	switch {
+	case ResultOf(pv).ID == m.ID && ResultOf(pv).Outcome != Refused && v.Source.PV == m.Volumes[0].Source.PV:
+		// The first volume gets its result last.
+		return true
+	case m.HasSwitched(pv):
+		return m.Phase != Switching
+	case m.Doubt == MaybePromoted && now.Epoch == v.Target.Epoch+1:
+		return false
+	}
+	return now.Epoch > v.Source.Epoch || now.Path != v.Source.Path || now.Node.LabelKey != "" && now.Node.Label() != v.Source.Node.Label()
 }

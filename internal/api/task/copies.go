@@ -51,13 +51,19 @@ func (f Filling) Promote(metadata wire.Metadata, how wire.Promotion) Task {
 // Rollback returns the task that removes a target whose setup has not succeeded.
 func (f Filling) Rollback() Task { return f.own(On(Move, f.incoming(), wire.Rollback)) }
 
+// ListingsWithProofs is Listings for a task that also has the volumes prove themselves.
+func ListingsWithProofs(volumes []volume.Volume, extra ...string) [][]wire.Base {
+	return listings(volumes, extra, func(v volume.Volume) wire.Volume {
+		return wire.Volume{Dir: v.Dir(), LimitID: v.LimitID, Proof: new(v.Proof())}
+	})
+}
+
 // measureWithin is ample for a volume of many millions of files.
 const measureWithin = 30 * time.Minute
 
 // ForVerify returns the tasks that have a node prove its volumes and, given a search, list the copies in bases.
 func ForVerify(node string, volumes []volume.Volume, bases []string, search *wire.Search) (tasks []Task) {
-	describe := func(v volume.Volume) wire.Volume { return wire.Volume{Dir: v.Dir(), Proof: new(v.Proof())} }
-	for i, listing := range listings(volumes, bases, describe) {
+	for i, listing := range ListingsWithProofs(volumes, bases...) {
 		t := Observe(Verify, wire.Verify, node, listing, 0).Within(locateTimeout)
 		if i == 0 {
 			t.Request.Search = search

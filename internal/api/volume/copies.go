@@ -23,5 +23,8 @@ const (
 
 // DiskStateOf returns what the controller last found.
 func DiskStateOf(pv *corev1.PersistentVolume) DiskState {
-	return DiskState(pv.Annotations[AnnDiskState])
+	if state := DiskState(pv.Annotations[AnnDiskState]); state == Missing || state == Outdated {
+		return state
+	}
+	return ""
 }

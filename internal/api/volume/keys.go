@@ -26,6 +26,8 @@ const (
 	AnnMetadataOutdated = Prefix + "metadata-outdated"
 	// AnnOf is on a PV that only stands for a directory of another volume's, and names that volume's PV.
 	AnnOf = Prefix + "directory-of"
+	// AnnMayBeLast is on such a PV once that volume's own copy could not be seen.
+	AnnMayBeLast = Prefix + "may-be-last-copy"
 	// AnnMoveSource is on the record of a move, and holds the JSON Volume that is being moved.
 	AnnMoveSource = Prefix + "move-source"
 	// AnnPurgeAfter, an RFC 3339 time, is on the PV that stands for an archive until its purge begins.

@@ -166,6 +166,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		v.Claim = Claim{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
 	}
+	v.unseal(pv)
 	v.readAffinity(pv.Spec.NodeAffinity)
 	return v
 }
@@ -204,7 +205,7 @@ func namesOne(requirement corev1.NodeSelectorRequirement) bool {
 // Reclaimable reports whether the PV's data is to be wiped or archived.
 func Reclaimable(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased &&
-		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && !neverReclaimed(pv)
 }
 
 // AwaitsDeletion reports whether the PV is reclaimable and not yet done with: once our finalizer is off, it only waits for Kubernetes' own.
@@ -228,9 +229,9 @@ func PVName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string
 // ArchivePVName is the name of the PV that stands for a deleted volume's archive until it is purged.
 func ArchivePVName(pv string) string { return "archive-" + pv }
 
-// TimesAnArchive reports whether the PV only stands for an archive until its purge.
+// TimesAnArchive reports whether the PV only stands for an archive, or for a copy that is retired in place, until its purge.
 func TimesAnArchive(pv *corev1.PersistentVolume) bool {
-	return strings.HasPrefix(pv.Name, ArchivePVName("")) && pv.Status.Phase != corev1.VolumeBound && FromPV(pv).IsArchive()
+	return strings.HasPrefix(pv.Name, ArchivePVName("")) && pv.Status.Phase != corev1.VolumeBound && (pv.Annotations[AnnOf] != "" || FromPV(pv).IsArchive())
 }
 
 // MovedBy reports whether the claim has been sent to another node than the one where its volume was begun.

@@ -47,6 +47,8 @@ type Proof struct {
 type Promotion struct {
 	// Chosen says that the copy is not the target of this move's last pass, so it may have any role.
 	Chosen bool `json:"chosen,omitempty"`
+	// Proof, if set, is what the copy must show, unless an earlier try has promoted it.
+	Proof *Proof `json:"proof,omitempty"`
 	// From is where the copy lies, if it is in the archive.
 	From string `json:"from,omitempty"`
 }

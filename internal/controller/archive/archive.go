@@ -22,9 +22,11 @@ import (
 // Keeper records archives and purges them.
 type Keeper struct{ loop.Env }
 
-// Record follows the move of a PV's directory into the archive folder, and comes before the PV's removal.
-func (k Keeper) Record(ctx context.Context, pv *corev1.PersistentVolume, v volume.Volume) error {
-	v.Path = volume.ArchivePath(v)
+// Record follows the move of a PV's directory into the archive folder, or its being retired in place, and comes before the PV's removal.
+func (k Keeper) Record(ctx context.Context, pv *corev1.PersistentVolume, v volume.Volume, inPlace bool) error {
+	if !inPlace {
+		v.Path = volume.ArchivePath(v)
+	}
 	until := "until it is removed by hand"
 	if v.ArchiveFor > 0 {
 		// Rounded up, so that it is never early.
@@ -44,11 +46,10 @@ func reminder(pv *corev1.PersistentVolume, v volume.Volume, purge string) *corev
 		Type: volume.Local, Capacity: *pv.Spec.Capacity.Storage(), AccessModes: pv.Spec.AccessModes,
 		ReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
 	})
-	// A reference to a claim that is gone makes the PV Released.
-	archived.Spec.ClaimRef, archived.Spec.StorageClassName = pv.Spec.ClaimRef, pv.Spec.StorageClassName
+	archived.Spec.ClaimRef, archived.Spec.StorageClassName = v.Claim.Ref(), v.Class
 	archived.Annotations[volume.AnnProvisionedBy] = pv.Annotations[volume.AnnProvisionedBy]
 	archived.Annotations[volume.AnnPurgeAfter] = purge
-	return archived
+	return volume.Sealed(archived)
 }
 
 // Run begins each purge on time, until ctx ends.
@@ -62,7 +63,7 @@ func (k Keeper) Run(ctx context.Context) {
 	queue.Run(ctx, 1, func(ctx context.Context, name string) error {
 		pv, ok := k.Cache.OurVolume(name)
 		if !ok || pv.Annotations[volume.AnnPurgeAfter] == "" || pv.DeletionTimestamp != nil ||
-			pv.Status.Phase != corev1.VolumeReleased || !volume.FromPV(pv).IsArchive() {
+			pv.Status.Phase != corev1.VolumeReleased || !volume.TimesAnArchive(pv) {
 			return nil
 		}
 		purge, err := time.Parse(time.RFC3339, pv.Annotations[volume.AnnPurgeAfter])

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/storageclass"
@@ -19,6 +20,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/moving"
 )
 
@@ -50,45 +52,66 @@ func (r *run) prepare(ctx context.Context) error {
 			return err
 		}
 		if record.Annotations[move.AnnFirst] != m.Name() {
-			return calledOffError{move.Refused, fmt.Sprintf("claim %s is being moved already", v.Source.Claim)}
+			return calledOffError{outcome: move.Refused, why: fmt.Sprintf("claim %s is being moved already", v.Source.Claim)}
 		}
 	}
 	if m.DataIsThere {
 		return nil
 	}
-	return r.each(ctx, func(ctx context.Context, i int, v move.Volume) error {
-		setup, err := r.setupTask(ctx, m, v)
-		if err != nil {
-			return err
-		}
-		result, err := r.Runner.Run(ctx, setup, nil)
-		if err == nil && v.Target.EnforceSize && result.LimitID == "" {
-			err = fmt.Errorf("the helper did not confirm a limit on %s", v.Target.Where())
-		}
-		if err != nil {
-			return err
-		}
-		return r.save(ctx, func(m *move.Move) {
-			v := &m.Volumes[i]
-			v.Prepared, v.Target.LimitID, v.Target.HasMetadata = true, result.LimitID, result.Recorded
-		})
-	})
+	return r.each(ctx, r.prepareVolume)
 }
 
-func (r *run) setupTask(ctx context.Context, m move.Move, v move.Volume) (task.Task, error) {
+func (r *run) prepareVolume(ctx context.Context, i int, v move.Volume) error {
 	claim, err := r.Client.CoreV1().PersistentVolumeClaims(v.Source.Claim.Namespace).Get(ctx, v.Source.Claim.Name, metav1.GetOptions{})
 	if err != nil {
-		return task.Task{}, err
+		return err
 	}
 	pv, ok := r.Cache.Volumes.Get(v.Source.PV)
 	if !ok {
-		return task.Task{}, errPVGone
+		return errPVGone
+	}
+	if err := r.recordSource(ctx, i, v.Source.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)); err != nil {
+		return err
 	}
 	// The copy then gives the directory the source's owner and mode, so a pattern that no longer renders is no reason to fail.
 	class, _ := moving.Class(r.Cache, v.Source)
 	owner, _ := storageclass.Subject{PVName: v.Source.PV, PVC: claim.ObjectMeta}.Owner(class)
 	v.Target.LimitID = ""
-	return m.Filling(v).Prepare(owner, *v.Target.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)), nil
+	result, err := r.Runner.Run(ctx, r.now().Filling(v).Prepare(owner, *v.Target.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)), nil)
+	if err == nil && v.Target.EnforceSize && result.LimitID == "" {
+		err = fmt.Errorf("the helper did not confirm a limit on %s", v.Target.Where())
+	}
+	if err != nil {
+		return err
+	}
+	return r.save(ctx, func(m *move.Move) {
+		v := &m.Volumes[i]
+		v.Prepared, v.Target.LimitID, v.Target.HasMetadata = true, result.LimitID, result.Recorded
+	})
+}
+
+// recordSource gives a volume its metadata file before it gets a second copy. A disk that takes no more writes is the one
+// that most needs leaving, so that goes without.
+func (r *run) recordSource(ctx context.Context, i int, metadata *wire.Metadata) error {
+	m := r.now()
+	v := m.Volumes[i]
+	if v.Prepared {
+		return nil
+	}
+	record := task.ForRecord(v.Source, metadata)
+	record.Action, record.Subject, record.About = task.Move, m.Subject(v)+"-source", v.Source.Claim.Ref()
+	_, err := r.Runner.Run(ctx, record, nil)
+	switch {
+	case task.Refused(err, wire.Unwritable):
+		return nil
+	case err != nil || v.Source.HasMetadata:
+		return err
+	}
+	// By this the file is removed with the volume, also if the move is undone.
+	if err := r.patch(ctx, v.Source.PV, kube.Fields{"annotations": kube.Fields{volume.AnnMetadata: "true"}}); err != nil {
+		return err
+	}
+	return r.save(ctx, func(m *move.Move) { m.Volumes[i].Source.HasMetadata = true })
 }
 
 // preCopy copies while the workload runs, and ends when that may be stopped.
@@ -105,8 +128,17 @@ func (r *run) preCopy(ctx context.Context) error {
 			}
 		}
 		copied := time.Now()
-		if err := cmp.Or(r.awaitBudget(ctx), r.checkNodes(m)); err != nil || time.Since(copied) < staleAfter {
+		if err := r.awaitServing(ctx); err != nil {
 			return err
+		}
+		if err := r.awaitBudget(ctx); err != nil {
+			return err
+		}
+		if err := r.checkNodes(m); err != nil {
+			return err
+		}
+		if time.Since(copied) < staleAfter {
+			return nil
 		}
 	}
 }
@@ -122,6 +154,7 @@ func (r *run) transfer(ctx context.Context, transfer wire.Transfer, mayBegin fun
 		result, err := r.Runner.Run(copying, m.Filling(v).Transfer(v.Used, transfer), &task.Guard{
 			MayBegin: func() bool { return mayBegin == nil || mayBegin(v.Source.PV) },
 			Progress: func(progress wire.Progress) {
+				r.heard.Store(new(time.Now()))
 				if progress != last {
 					last, changed = progress, time.Now()
 					r.noteProgress(ctx, i, progress)
@@ -138,6 +171,9 @@ func (r *run) transfer(ctx context.Context, transfer wire.Transfer, mayBegin fun
 			return cmp.Or(context.Cause(copying), err)
 		}
 		r.Metrics.MoveBytes.WithLabelValues(string(transfer.Kind)).Add(float64(result.Sent))
+		if result.Dropped != "" && transfer.Kind == wire.LastPass {
+			r.Events.Warn(v.Source.Claim.Ref(), events.AttributesDropped, result.Dropped)
+		}
 		return r.save(ctx, func(m *move.Move) {
 			p := &m.Volumes[i].Progress
 			p.Done, p.Sent, p.Waiting = max(p.Done, cmp.Or(p.Total, v.Used)), result.Sent, ""
@@ -166,42 +202,57 @@ func (r *run) stopAndCopy(ctx context.Context) error {
 		return err
 	}
 	m := r.now()
-	if m.DataIsThere {
-		return r.stopPods(ctx, fenced)
-	}
-	// A last pass counts only for the fences that stood when it began.
-	last := wire.Transfer{Kind: wire.LastPass, Round: uidsOf(fenced)}
-	if m.NoEvict {
-		if err = r.stopPods(ctx, fenced); err == nil {
-			err = r.transfer(ctx, last, nil)
+	for i, v := range m.Volumes {
+		// After the promotion it would be too late to learn this.
+		if err := r.tryCreate(ctx, m.Switched(v, fenced[i])); err != nil {
+			return err
 		}
+	}
+	if m.DataIsThere {
+		err = r.stopPods(ctx, fenced)
 	} else {
-		err = r.evictAndCopy(ctx, fenced, last)
+		err = r.lastPass(ctx, fenced)
 	}
 	if err != nil {
 		return err
 	}
-	if now, err := r.swapAll(ctx, fence); err != nil || uidsOf(now) != last.Round {
+	// A last pass counts only for the fences that stood when it began.
+	if now, err := r.swapAll(ctx, fence); err != nil || uidsOf(now) != uidsOf(fenced) {
 		return errors.Join(err, errors.New("a PV was replaced during the last pass"))
 	}
-	return nil
+	r.madeLastPass = true
+	return r.save(ctx, func(m *move.Move) { m.Fences = uidsOf(fenced) })
+}
+
+func (r *run) lastPass(ctx context.Context, fenced []*corev1.PersistentVolume) (err error) {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	var bounding sync.WaitGroup
+	bounding.Go(func() { giveUp(r.boundLastPass(ctx)) })
+	defer bounding.Wait()
+	defer giveUp(nil)
+	// No earlier helper's result is taken for this one's: etcd may have gone back to it, and the workload have run since.
+	last := wire.Transfer{Kind: wire.LastPass, Round: rand.String(12)}
+	if !r.now().NoEvict {
+		err = r.evictAndCopy(ctx, fenced, last)
+	} else if err = r.stopPods(ctx, fenced); err == nil {
+		err = r.transfer(ctx, last, nil)
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 // evictAndCopy starts the helpers before it evicts, so that their start adds nothing to the downtime, and their failure causes none.
 func (r *run) evictAndCopy(ctx context.Context, fenced []*corev1.PersistentVolume, last wire.Transfer) error {
-	var stopped, copied atomic.Bool
+	var stopped atomic.Bool
 	var ready sync.Map
-	// A node runs only so many helpers that take long.
-	needed := min(len(fenced), max(1, r.HelpersPerNode-1))
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		err := r.transfer(ctx, last, func(pv string) bool {
+		return r.transfer(ctx, last, func(pv string) bool {
 			ready.Store(pv, true)
 			return stopped.Load()
 		})
-		// An earlier controller may have let it begin.
-		copied.Store(err == nil)
-		return err
 	})
 	group.Go(func() error {
 		since, resumed := time.Now(), r.now().Phase == move.LastPass
@@ -210,10 +261,10 @@ func (r *run) evictAndCopy(ctx context.Context, fenced []*corev1.PersistentVolum
 			for range ready.Range {
 				count++
 			}
-			if count < needed && time.Since(since) > quietFor {
-				return false, task.BlockedOn(r.now().Node, "the helper pods for the last pass have not all started; %s may be busy with other copies", r.now().Node)
+			if count < len(fenced) && time.Since(since) > quietFor {
+				return false, task.BlockedOn(r.now().Node, "the helper pods for the last pass have not all started within %s", quietFor)
 			}
-			return count >= needed || copied.Load() || resumed, nil
+			return count == len(fenced) || resumed, nil
 		})
 		if err == nil {
 			err = r.stopPods(ctx, fenced)

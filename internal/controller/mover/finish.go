@@ -13,7 +13,6 @@ import (
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
@@ -23,7 +22,7 @@ import (
 // rollBackWithin keeps a node that is down, or a disk that hangs, from holding up the end of a move.
 const rollBackWithin = 2 * time.Minute
 
-// switchOver gives the claims their new directories, and leaves the old ones to be archived like any deleted volume's.
+// switchOver gives the claims their promoted directories, and leaves the old ones to be retired.
 func (r *run) switchOver(ctx context.Context) error {
 	pvs, err := r.swapAll(ctx, switched)
 	if err != nil {
@@ -32,15 +31,19 @@ func (r *run) switchOver(ctx context.Context) error {
 	m := r.now()
 	messages := make([]string, len(m.Volumes))
 	for i, v := range m.Volumes {
-		messages[i] = "the volume is now at " + v.Target.Where()
 		if pvs[i] == nil {
 			messages[i] = fmt.Sprintf("someone has deleted the PV; its data is both at %s and at %s", v.Source.Where(), v.Target.Where())
-		} else if !m.DataIsThere {
-			messages[i] += fmt.Sprintf("; the last pass sent %s, and the switch came %s after the last pod's end; the old directory is archived for a day",
-				humanize.IBytes(uint64(v.Progress.Sent)), time.Since(m.Stopped).Round(100*time.Millisecond))
-			if err := kube.EnsureVolume(ctx, r.Client, m.Vacated(v, r.Cache.Provisioner)); err != nil {
-				return err
-			}
+			continue
+		}
+		messages[i] = describeSwitch(m, v)
+		if m.DataIsThere {
+			err = r.callOffRemoval(ctx, v)
+		}
+		if vacated := m.Vacated(v, r.Cache.Provisioner); vacated != nil && err == nil {
+			err = kube.EnsureVolume(ctx, r.Client, vacated)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	if err := r.evictStranded(ctx); err != nil {
@@ -49,30 +52,96 @@ func (r *run) switchOver(ctx context.Context) error {
 	return r.end(ctx, move.Moved, messages)
 }
 
-// undo gives the claims their old PVs first, and then leaves the copies to be torn down like any deleted volume's.
+func describeSwitch(m move.Move, v move.Volume) string {
+	message, fate := "the volume is now at "+v.Target.Where(), "archived for a day"
+	switch {
+	case v.Outranked != nil:
+		return fmt.Sprintf("%s; the copy at %s is retired, and kept until you remove it", message, v.Outranked.Where())
+	case m.DataIsThere:
+		return message
+	case m.PurgeSource:
+		fate = "removed"
+	}
+	return fmt.Sprintf("%s; the last pass sent %s, and the switch came %s after the last pod's end; the old directory is %s",
+		message, humanize.IBytes(uint64(v.Progress.Sent)), time.Since(m.Stopped).Round(100*time.Millisecond), fate)
+}
+
+// undo gives the claims their old PVs first, and then deals with the copies.
 func (r *run) undo(ctx context.Context) error {
+	if err := r.reinstate(ctx); err != nil {
+		return err
+	}
+	if err := r.markOutdated(ctx); err != nil {
+		return err
+	}
 	if err := errors.Join(r.restore(ctx), r.stopHelpers(ctx)); err != nil {
 		return err
 	}
 	m := r.now()
 	messages := make([]string, len(m.Volumes))
 	for i, v := range m.Volumes {
-		messages[i] = fmt.Sprintf("the volume stays at %s: %s", v.Source.Where(), m.Message)
-		switch {
-		case m.DataIsThere || m.Outcome == move.Refused:
-		case v.Prepared:
-			if err := kube.EnsureVolume(ctx, r.Client, m.Abandoned(v, r.Cache.Provisioner)); err != nil {
-				return err
-			}
-		default:
-			if err := r.rollBack(ctx, m, v); ctx.Err() != nil {
-				return ctx.Err()
-			} else if err != nil {
-				r.Events.Warn(v.Source.Claim.Ref(), events.NotRolledBack, fmt.Sprintf("an empty directory may remain at %s: %v", v.Target.Where(), err))
-			}
+		if err := r.abandon(ctx, m, v); err != nil {
+			return err
 		}
+		messages[i] = r.describeUndo(ctx, m, v)
 	}
 	return r.end(ctx, m.Outcome, messages)
+}
+
+// markOutdated keeps a fence that stands from being lifted, since the workload would then start on an older copy.
+func (r *run) markOutdated(ctx context.Context) error {
+	m := r.now()
+	if m.Doubt != move.DisksAhead {
+		return nil
+	}
+	if slices.ContainsFunc(m.Volumes, func(v move.Volume) bool { return v.Swapping != nil }) {
+		if _, err := r.swapAll(ctx, fence); err != nil && !errors.Is(err, errPVGone) {
+			return err
+		}
+	}
+	for _, v := range m.Volumes {
+		if err := r.patch(ctx, v.Source.PV, kube.Fields{"annotations": kube.Fields{volume.AnnDiskState: volume.Outdated}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// abandon leaves a target to be torn down, which waits until the source has proved itself. Where that cannot be, the target is kept.
+func (r *run) abandon(ctx context.Context, m move.Move, v move.Volume) error {
+	switch {
+	case m.DataIsThere, m.Outcome == move.Refused, m.Doubt == move.DisksAhead:
+		return nil
+	case !v.Prepared:
+		if err := r.rollBack(ctx, m, v); err != nil && ctx.Err() == nil {
+			r.Events.Warn(v.Source.Claim.Ref(), events.NotRolledBack, fmt.Sprintf("an empty directory may remain at %s: %v", v.Target.Where(), err))
+		}
+		return ctx.Err()
+	case m.Doubt == move.SourceLost, m.Doubt == move.MaybePromoted:
+		return nil
+	}
+	return kube.EnsureVolume(ctx, r.Client, m.Abandoned(v, r.Cache.Provisioner))
+}
+
+// describeUndo also raises the event that tells of a target which is kept.
+func (r *run) describeUndo(ctx context.Context, m move.Move, v move.Volume) string {
+	stays := fmt.Sprintf("the volume stays at %s: %s", v.Source.Where(), m.Message)
+	var message string
+	switch {
+	case m.Doubt == move.DisksAhead:
+		return fmt.Sprintf("no copy was changed: %s; `kubectl local-path copies %s -n %s` lists them, and `kubectl local-path promote` adopts one",
+			m.Message, v.Source.Claim.Name, v.Source.Claim.Namespace)
+	case m.DataIsThere || m.Doubt == "":
+		return stays
+	case m.Doubt == move.MaybePromoted:
+		message = fmt.Sprintf("%s; the copy at %s is kept, since it may have been promoted, and `orphans remove` removes it", stays, v.Target.Where())
+	case !v.Prepared:
+		return fmt.Sprintf("the volume cannot be read at %s, and nothing has been copied: %s", v.Source.Where(), m.Message)
+	default:
+		message = fmt.Sprintf("the volume cannot be read at %s: %s; %s", v.Source.Where(), m.Message, r.finder(m.Subject(v)).Kept(ctx, v.Target))
+	}
+	r.Events.Warn(v.Source.Claim.Ref(), events.CopyKept, message)
+	return message
 }
 
 // rollBack removes a target whose setup has not succeeded, unless it holds someone else's data.
@@ -84,8 +153,7 @@ func (r *run) rollBack(ctx context.Context, m move.Move, v move.Volume) error {
 	guard := &task.Guard{Confirm: func(context.Context) error {
 		return ownership.State{Cache: r.Cache, Operations: r.Operations}.MayDestroy(directory)
 	}}
-	rollback := task.On(task.Move, v.Target, wire.Rollback)
-	rollback.Subject = m.Subject(v)
+	rollback := m.Filling(v).Rollback()
 	// The runner waits for the setup's pod to end. A node that is down may be back in time.
 	for tries := 0; ; tries++ {
 		_, err := r.Runner.Run(ctx, rollback, guard)
@@ -114,7 +182,7 @@ func (r *run) end(ctx context.Context, outcome move.Outcome, messages []string) 
 		if err := r.patch(ctx, v.Source.PV, kube.Fields{"annotations": annotations}); err != nil {
 			return err
 		}
-		if err := r.removeRecord(ctx, name); err != nil {
+		if err := r.removeStandIn(ctx, name); err != nil {
 			return err
 		}
 		r.report(v, outcome, messages[i])
@@ -135,7 +203,8 @@ func (r *run) report(v move.Volume, outcome move.Outcome, message string) {
 	}
 }
 
-func (m *Mover) removeRecord(ctx context.Context, name string) error {
+// removeStandIn lets a PV go without its directory being touched.
+func (m *Mover) removeStandIn(ctx context.Context, name string) error {
 	if err := m.Client.CoreV1().PersistentVolumes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
 		return kube.IgnoreNotFound(err)
 	}

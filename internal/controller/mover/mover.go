@@ -29,7 +29,6 @@ type Mover struct {
 	loop.Env
 	Placer               *placement.Placer
 	Allowed, AllowQuotas bool
-	HelpersPerNode       int
 }
 
 // Run works until ctx ends.
@@ -40,7 +39,7 @@ func (m *Mover) Run(ctx context.Context) {
 		if _, asked := pv.Annotations[move.AnnRequest]; asked || volume.Fenced(pv) {
 			requests.Add(pv.Name)
 		}
-		if source, ok := volume.MoveSource(pv); ok && change.Old == nil {
+		if source, ok := volume.MoveSource(pv); ok && (change.Old == nil || change.Old.UID != pv.UID || pv.DeletionTimestamp != nil) {
 			records.Add(pv.Name)
 			requests.Add(source.PV)
 			// If this record has been removed by force, the others of its move must go too.
@@ -50,6 +49,7 @@ func (m *Mover) Run(ctx context.Context) {
 			}
 		}
 	})
+	m.Cache.Claims.OnChange(m.refuseOnClaim)
 	var loops sync.WaitGroup
 	// One at a time, so that each plan counts the moves before it.
 	loops.Go(func() { requests.Run(ctx, 1, m.admit) })
@@ -66,19 +66,19 @@ func (m *Mover) admit(ctx context.Context, name string) error {
 		return nil
 	}
 	record, moving := m.Cache.MoveOf(name)
-	if volume.Fenced(pv) && !moving {
+	if volume.Fenced(pv) && !moving && !staysFenced(pv) {
 		return m.begin(ctx, unfencing(pv))
 	}
 	text, asked := pv.Annotations[move.AnnRequest]
 	if !asked {
 		return nil
 	}
-	request, err := move.ParseRequest(text)
 	if moving {
-		if running, _ := move.Of(record); running.Asked == text {
-			return m.answer(ctx, pv, nil)
+		if amended, err := m.amend(ctx, pv, record, text); amended {
+			return err
 		}
 	}
+	request, err := move.ParseRequest(text)
 	if request.ID == "" {
 		request.ID = rand.String(5)
 	}
@@ -156,12 +156,17 @@ func (m *Mover) checkAllocation(ctx context.Context, plan move.Move) error {
 	return nil
 }
 
-// unfencing returns the move that mends a fenced PV whose record has been removed by force. It touches no directory.
+// staysFenced reports whether the PV's fence keeps a workload from a copy that the disks have shown to be outdated. Only a promotion lifts that.
+func staysFenced(pv *corev1.PersistentVolume) bool {
+	return volume.Fenced(pv) && volume.DiskStateOf(pv) == volume.Outdated
+}
+
+// unfencing returns the move that fixes a fenced PV whose record has been removed by force. It touches no directory.
 func unfencing(pv *corev1.PersistentVolume) move.Move {
 	v := volume.FromPV(pv)
 	return move.Move{
 		Request: move.Request{ID: rand.String(5), Node: v.Node.Name, DataIsThere: true}, Volumes: []move.Volume{{Source: v, Target: v}},
-		Phase: move.Undoing, Outcome: move.Cancelled, Message: "its record was removed, so its copy stays as an orphan",
+		Phase: move.Undoing, Outcome: move.Cancelled, Message: "no move was keeping its PV fenced; any copy stays as an orphan",
 	}
 }
 

@@ -216,7 +216,7 @@ func (w *world) run(lastWrite int) {
 	w.lastWrite = lastWrite
 	w.mu.Unlock()
 	version := &config.Version{Config: config.Config{NodePathMap: []config.NodePaths{{Node: config.DefaultNode, Paths: []string{kubetest.Base}}}}}
-	m := &Mover{Allowed: true, HelpersPerNode: 6, Env: loop.Env{
+	m := &Mover{Allowed: true, Env: loop.Env{
 		Client: w.client, Cache: cache, Operations: store, Runner: w, Config: func() *config.Version { return version },
 		Events: events.To(&record.FakeRecorder{}, kubetest.Log()), Metrics: metrics.New("test"), Log: kubetest.Log(),
 	}}

@@ -9,9 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/move"
@@ -42,14 +40,11 @@ func (r *run) users(ctx context.Context, keep func(*corev1.Pod) bool) (users []c
 }
 
 // evict returns a disruption budget's refusal as text.
-func (r *run) evict(ctx context.Context, pod *corev1.Pod, dryRun ...string) (refusal string, err error) {
+func (r *run) evict(ctx context.Context, pod *corev1.Pod, dryRun bool) (refusal string, err error) {
 	if pod.DeletionTimestamp != nil {
 		return "", nil
 	}
-	err = r.Client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
-	})
+	err = kube.Evict(ctx, r.Client, pod, dryRun)
 	switch {
 	case apierrors.IsTooManyRequests(err):
 		return fmt.Sprintf("pod %s/%s cannot be evicted yet: %v", pod.Namespace, pod.Name, err), nil
@@ -68,7 +63,7 @@ func (r *run) awaitBudget(ctx context.Context) error {
 		pods, err := r.users(ctx, func(pod *corev1.Pod) bool { return r.Cache.Nodes.IsReady(pod.Spec.NodeName) })
 		for i := 0; i < len(pods) && err == nil; i++ {
 			var refusal string
-			if refusal, err = r.evict(ctx, &pods[i], metav1.DryRunAll); refusal != "" {
+			if refusal, err = r.evict(ctx, &pods[i], true); refusal != "" {
 				r.delayed(ctx, refusal)
 				return false, nil
 			}
@@ -94,37 +89,25 @@ func (r *run) checkNodes(m move.Move) error {
 // stopPods returns once no pod can have the volumes mounted. One that was made after the fence cannot, since its kubelet checks
 // the PV's affinity. One on a node that is down is passed over: that is the source only if its disk has been taken out.
 func (r *run) stopPods(ctx context.Context, fenced []*corev1.PersistentVolume) error {
-	m, since := r.now(), time.Now()
+	m, since, served := r.now(), time.Now(), time.Now()
 	fence := slices.MaxFunc(fenced, func(a, b *corev1.PersistentVolume) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	r.tell("no new pod can use the volume now; the pods that use it must end")
 	err := poll(ctx, func() (bool, error) {
 		pods, err := r.users(ctx, func(pod *corev1.Pod) bool {
 			return !fence.CreationTimestamp.Before(&pod.CreationTimestamp) && r.Cache.Nodes.IsReady(pod.Spec.NodeName)
 		})
-		if err := cmp.Or(err, r.checkNodes(m)); err != nil || len(pods) == 0 {
+		if err == nil {
+			err = r.checkNodes(m)
+		}
+		if err != nil || len(pods) == 0 {
 			return true, err
 		}
-		var why string
-		if m.NoEvict || time.Since(since) > quietFor {
-			why = fmt.Sprintf("pod %s/%s has not ended", pods[0].Namespace, pods[0].Name)
+		if slices.ContainsFunc(pods, serving) {
+			served = time.Now()
+		} else if time.Since(served) > downFor {
+			return true, fmt.Errorf("pod %s/%s has neither run nor ended for %s, and cannot start behind the move's fence", pods[0].Namespace, pods[0].Name, downFor)
 		}
-		for i := 0; i < len(pods) && !m.NoEvict; i++ {
-			refusal, err := r.evict(ctx, &pods[i])
-			if err != nil {
-				return false, err
-			}
-			if refusal == "" {
-				r.evicted.Store(true)
-			} else if time.Since(since) > quietFor {
-				// The budget may be waiting for a pod that the fence keeps from starting.
-				return false, errors.New(refusal)
-			}
-			why = cmp.Or(refusal, why)
-		}
-		if why != "" {
-			r.delayed(ctx, why)
-		}
-		return false, nil
+		return false, r.urge(ctx, pods, time.Since(since))
 	})
 	if err != nil || m.Phase == move.LastPass {
 		return err
@@ -137,6 +120,32 @@ func (r *run) stopPods(ctx context.Context, fenced []*corev1.PersistentVolume) e
 	})
 }
 
+// urge evicts the pods that have been waited for so long, if the move may, and tells what holds it up.
+func (r *run) urge(ctx context.Context, pods []corev1.Pod, waited time.Duration) error {
+	var why string
+	noEvict := r.now().NoEvict
+	if noEvict || waited > quietFor {
+		why = fmt.Sprintf("pod %s/%s has not ended", pods[0].Namespace, pods[0].Name)
+	}
+	for i := 0; i < len(pods) && !noEvict; i++ {
+		refusal, err := r.evict(ctx, &pods[i], false)
+		if err != nil {
+			return err
+		}
+		if refusal == "" {
+			r.evicted.Store(true)
+		} else if waited > quietFor {
+			// The budget may be waiting for a pod that the fence keeps from starting.
+			return errors.New(refusal)
+		}
+		why = cmp.Or(refusal, why)
+	}
+	if why != "" {
+		r.delayed(ctx, why)
+	}
+	return nil
+}
+
 // evictStranded evicts the pods that a scheduler with an old view of the PVs has sent to the source. They could never start.
 func (r *run) evictStranded(ctx context.Context) error {
 	m := r.now()
@@ -147,7 +156,7 @@ func (r *run) evictStranded(ctx context.Context) error {
 		return pod.Spec.NodeName != m.Node && pod.Status.Phase == corev1.PodPending
 	})
 	for i := 0; i < len(pods) && err == nil; i++ {
-		_, err = r.evict(ctx, &pods[i])
+		_, err = r.evict(ctx, &pods[i], false)
 	}
 	return err
 }

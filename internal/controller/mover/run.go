@@ -21,7 +21,9 @@ import (
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/loop"
+	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -47,6 +49,10 @@ type run struct {
 	told  time.Time
 	// evicted says that this try has cost the workload a pod.
 	evicted atomic.Bool
+	// heard is when the present last pass last told of its progress.
+	heard atomic.Pointer[time.Time]
+	// madeLastPass says that this very run has made the last pass.
+	madeLastPass bool
 }
 
 // carryOut takes a move to its end.
@@ -55,8 +61,12 @@ func (m *Mover) carryOut(ctx context.Context, name string) error {
 	if cached, ok := m.Cache.Volumes.Get(name); err == nil && (!ok || cached.UID != record.UID) {
 		return nil // It is queued again when the cache shows it.
 	}
-	if err != nil || !volume.MadeBy(record, m.Cache.Provisioner) || !slices.Contains(record.Finalizers, move.Finalizer) {
+	if err != nil || !volume.MadeBy(record, m.Cache.Provisioner) {
 		return kube.IgnoreNotFound(err)
+	}
+	if record.DeletionTimestamp != nil && !slices.Contains(record.Finalizers, move.Finalizer) {
+		// It has been removed by force, and only another's finalizer holds it.
+		return m.removeStandIn(ctx, name)
 	}
 	if record.Annotations[move.AnnFirst] != name {
 		return m.removeIfStray(ctx, record)
@@ -65,17 +75,42 @@ func (m *Mover) carryOut(ctx context.Context, name string) error {
 	if r.state, err = move.Of(record); err != nil {
 		return err
 	}
+	if over, err := r.dropIfOver(ctx); over || err != nil {
+		return err
+	}
 	for ended := false; !ended && err == nil; {
 		ended, err = r.advance(ctx)
 	}
 	return err
 }
 
+// dropIfOver removes the records of a move that has ended already, and touches neither the volumes' PVs nor their directories.
+func (r *run) dropIfOver(ctx context.Context) (over bool, err error) {
+	m := r.now()
+	for _, v := range m.Volumes {
+		pv, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, v.Source.PV, metav1.GetOptions{})
+		if kube.IgnoreNotFound(err) != nil {
+			return false, err
+		}
+		if err == nil && m.IsOver(v, pv) {
+			r.Events.Tell(v.Source.Claim.Ref(), events.MoveCancelled, fmt.Sprintf("PV %s is the record of a move that is over, and is removed; "+
+				"the volume stays at %s", m.Name(), volume.FromPV(pv).Where()))
+			// The other records follow as strays.
+			return true, r.removeStandIn(ctx, m.Name())
+		}
+	}
+	return false, nil
+}
+
+func (m *Mover) finder(subject string) copies.Finder {
+	return copies.Finder{Cache: m.Cache, Config: m.Config().Config, Runner: m.Runner, For: subject}
+}
+
 // removeIfStray removes a record that belongs to another volume's move, once that move's own record has been removed by force.
 func (m *Mover) removeIfStray(ctx context.Context, record *corev1.PersistentVolume) error {
 	first, err := m.Client.CoreV1().PersistentVolumes().Get(ctx, record.Annotations[move.AnnFirst], metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return m.removeRecord(ctx, record.Name)
+		return m.removeStandIn(ctx, record.Name)
 	} else if err != nil {
 		return err
 	}
@@ -83,7 +118,7 @@ func (m *Mover) removeIfStray(ctx context.Context, record *corev1.PersistentVolu
 	if err != nil || slices.ContainsFunc(state.Volumes, func(v move.Volume) bool { return volume.MovePVName(v.Source.PV) == record.Name }) {
 		return err
 	}
-	return m.removeRecord(ctx, record.Name)
+	return m.removeStandIn(ctx, record.Name)
 }
 
 // now returns a copy of the state.
@@ -119,8 +154,15 @@ func (r *run) save(ctx context.Context, change func(*move.Move)) error {
 
 // advance does the work of one phase, and records the next.
 func (r *run) advance(ctx context.Context) (ended bool, err error) {
+	if options, changed := r.newOptions(); changed {
+		if err := r.save(ctx, func(m *move.Move) { m.SetOptions(options) }); err != nil {
+			return false, err
+		}
+	}
 	m := r.now()
 	switch m.Phase {
+	case move.Promoting:
+		return false, r.promote(ctx)
 	case move.Switching:
 		return true, r.orDelayed(ctx, r.switchOver(ctx))
 	case move.Undoing:
@@ -136,7 +178,7 @@ func (r *run) advance(ctx context.Context) (ended bool, err error) {
 	case move.Copying:
 		next, err = move.Stopping, r.preCopy(working)
 	case move.Stopping, move.LastPass:
-		next, err = move.Switching, r.stopAndCopy(working)
+		next, err = move.Promoting, r.stopAndCopy(working)
 	default:
 		return false, fmt.Errorf("the move has the phase %q, which this release does not know", m.Phase)
 	}
@@ -144,18 +186,25 @@ func (r *run) advance(ctx context.Context) (ended bool, err error) {
 	switch {
 	case ctx.Err() != nil:
 		return false, ctx.Err()
+	case task.Refused(err, wire.Outdated):
+		return false, r.giveUp(ctx, calledOffError{move.Failed, err.Error(), move.DisksAhead})
 	case calledOff:
-		return false, r.giveUp(ctx, off.outcome, off.why)
+		return false, r.giveUp(ctx, off)
 	case errors.Is(err, errOvertaken):
 		return false, err
+	case err != nil && errors.Is(context.Cause(working), errNewOptions):
+		// The phase begins again, with what has been copied.
+		return false, nil
 	case err != nil:
 		return false, r.retry(working, err)
 	}
 	return false, r.save(ctx, func(m *move.Move) { m.Phase, m.Failures, m.Message = next, 0, "" })
 }
 
-func (r *run) giveUp(ctx context.Context, outcome move.Outcome, why string) error {
-	return r.save(ctx, func(m *move.Move) { m.Phase, m.Outcome, m.Message = move.Undoing, outcome, why })
+func (r *run) giveUp(ctx context.Context, off calledOffError) error {
+	return r.save(ctx, func(m *move.Move) {
+		m.Phase, m.Outcome, m.Message, m.Doubt = move.Undoing, off.outcome, off.why, off.doubt
+	})
 }
 
 // retry lets the workload have its source again at once, and then waits before the next try.
@@ -176,7 +225,11 @@ func (r *run) retry(ctx context.Context, cause error) error {
 	}
 	m := r.now()
 	if m.Failures >= maxFailures || m.Stops >= maxStops {
-		return r.giveUp(ctx, move.Failed, cause.Error())
+		off := failed(cause.Error())
+		if task.Refused(cause, wire.Missing) {
+			off.doubt = move.SourceMissing
+		}
+		return r.giveUp(ctx, off)
 	}
 	r.delayed(ctx, errors.Join(cause, r.restore(ctx), r.stopHelpers(ctx)).Error())
 	_ = kube.Pause(ctx, loop.Delay(m.Failures+1)) // The next phase sees why it was cut short.
@@ -219,19 +272,31 @@ func (r *run) tell(format string, args ...any) {
 type calledOffError struct {
 	outcome move.Outcome
 	why     string
+	doubt   move.Doubt
 }
+
+func cancelled(why string) calledOffError { return calledOffError{outcome: move.Cancelled, why: why} }
+
+func failed(why string) calledOffError { return calledOffError{outcome: move.Failed, why: why} }
 
 func (c calledOffError) Error() string { return c.why }
 
+var errNewOptions = errors.New("the move has new options")
+
+// untilCalledOff returns a context that also ends when the move gets new options, unless its workload is down by then.
 func (r *run) untilCalledOff(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		defer cancel()
-		_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) { return false, r.calledOff() })
+		cancel(wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
+			if _, changed := r.newOptions(); changed && slices.Contains([]move.Phase{move.Copying, move.Stopping}, r.now().Phase) {
+				return false, errNewOptions
+			}
+			return false, r.calledOff()
+		}))
 	})
 	return ctx, func() {
-		cancel()
+		cancel(nil)
 		watching.Wait()
 	}
 }
@@ -240,10 +305,10 @@ func (r *run) untilCalledOff(ctx context.Context) (context.Context, func()) {
 func (r *run) calledOff() error {
 	m := r.now()
 	if !r.Allowed {
-		return calledOffError{move.Cancelled, "moves have been switched off"}
+		return cancelled("moves have been switched off")
 	}
 	if record, ok := r.Cache.Volumes.Get(m.Name()); !ok || record.UID != r.record {
-		return calledOffError{move.Cancelled, "its record is gone"}
+		return cancelled("its record is gone")
 	}
 	for _, v := range m.Volumes {
 		record, recorded := r.Cache.MoveOf(v.Source.PV)
@@ -252,16 +317,16 @@ func (r *run) calledOff() error {
 		_, hasSource := r.Cache.Nodes.Get(v.Source.Node.Name)
 		_, hasTarget := r.Cache.Nodes.Get(m.Node)
 		switch {
-		case recorded && record.DeletionTimestamp != nil:
-			return calledOffError{move.Cancelled, "it was cancelled"}
-		case !claimed || claim.DeletionTimestamp != nil:
-			return calledOffError{move.Cancelled, fmt.Sprintf("claim %s has been deleted", v.Source.Claim)}
-		case stored && volume.FromPV(pv).Bytes != v.Source.Bytes:
-			return calledOffError{move.Failed, fmt.Sprintf("claim %s has been expanded; move it again", v.Source.Claim)}
-		case !hasTarget:
-			return calledOffError{move.Failed, fmt.Sprintf("node %s no longer exists", m.Node)}
 		case !hasSource && !m.DataIsThere:
-			return calledOffError{move.Failed, fmt.Sprintf("node %s no longer exists", v.Source.Node.Name)}
+			return calledOffError{move.Failed, fmt.Sprintf("node %s no longer exists", v.Source.Node.Name), move.SourceLost}
+		case recorded && record.DeletionTimestamp != nil:
+			return cancelled("it was cancelled")
+		case !claimed || claim.DeletionTimestamp != nil:
+			return cancelled(fmt.Sprintf("claim %s has been deleted", v.Source.Claim))
+		case stored && volume.FromPV(pv).Bytes != v.Source.Bytes:
+			return failed(fmt.Sprintf("claim %s has been expanded; move it again", v.Source.Claim))
+		case !hasTarget:
+			return failed(fmt.Sprintf("node %s no longer exists", m.Node))
 		}
 	}
 	return nil

@@ -27,7 +27,7 @@ const (
 // annReplaced is put on a claim to have Kubernetes look at it, and says when its PV was last replaced.
 const annReplaced = volume.Prefix + "pv-replaced"
 
-var errPVGone = calledOffError{move.Failed, "someone has deleted the PV"}
+var errPVGone = failed("someone has deleted the PV")
 
 func formOf(m move.Move, pv *corev1.PersistentVolume) form {
 	switch {
@@ -37,6 +37,10 @@ func formOf(m move.Move, pv *corev1.PersistentVolume) form {
 		return fence
 	}
 	return original
+}
+
+func (f form) fits(m move.Move, pv *corev1.PersistentVolume) bool {
+	return formOf(m, pv) == f || f == original && staysFenced(pv)
 }
 
 func (f form) of(m move.Move, v move.Volume) *corev1.PersistentVolume {
@@ -88,9 +92,9 @@ func (r *run) swapStep(ctx context.Context, i int, want form) (*corev1.Persisten
 		return nil, err
 	case v.Swapping != nil && v.Swapping.UID == live.UID && live.DeletionTimestamp != nil:
 		return nil, r.patch(ctx, live.Name, kube.Fields{"resourceVersion": live.ResourceVersion, "finalizers": nil})
-	case formOf(m, live) == want && v.Swapping == nil:
+	case want.fits(m, live) && v.Swapping == nil:
 		return live, nil
-	case formOf(m, live) == want:
+	case want.fits(m, live):
 		return live, r.save(ctx, func(m *move.Move) { m.Volumes[i].Swapping = nil })
 	case formOf(m, live) == switched:
 		// A workload may have written to the target, so there is no way back.
@@ -107,10 +111,19 @@ func (r *run) swapStep(ctx context.Context, i int, want form) (*corev1.Persisten
 	}
 	// A policy that refuses the next PV must do so while the claim still has this one.
 	v.Swapping = kept
-	if _, err := pvs.Create(ctx, want.of(m, v), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
-		return nil, fmt.Errorf("PV %s cannot be replaced: %w", live.Name, err)
+	if err := r.tryCreate(ctx, want.of(m, v)); err != nil {
+		return nil, err
 	}
 	return nil, kube.IgnoreNotFound(pvs.Delete(ctx, live.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion}}))
+}
+
+// tryCreate says why the API server would refuse a PV in place of the one that has its name.
+func (r *run) tryCreate(ctx context.Context, pv *corev1.PersistentVolume) error {
+	_, err := r.Client.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("PV %s cannot be replaced: %w", pv.Name, err)
+	}
+	return nil
 }
 
 // awaitLost keeps the scheduler from placing a waiting pod before its claim is Bound again. Kubernetes marks the claim Lost a moment after

@@ -107,7 +107,8 @@ func (c *Claims) advice(v volume.Volume, asks bool) string {
 	if asks && c.AllowRecreate {
 		return text + "As the class has onNodeLoss: recreate, the claim is deleted once a Pending pod needs it"
 	}
-	text += fmt.Sprintf("To keep the data, bring its disk back on a node with the label %s. To start afresh, delete the claim and then its pod", v.Node.Label())
+	text += fmt.Sprintf("To keep the data, bring its disk back on a node with the label %s, or look for another copy with `kubectl local-path copies %s -n %s`. "+
+		"To start afresh, delete the claim and then its pod, with --force if that stays", v.Node.Label(), v.Claim.Name, v.Claim.Namespace)
 	if asks {
 		text += ". The class has onNodeLoss: recreate, but the controller was started without --allow-recreate (ALLOW_RECREATE)"
 	}

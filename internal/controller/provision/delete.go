@@ -92,6 +92,9 @@ func (d Deleter) checkClaim(pv *corev1.PersistentVolume, v volume.Volume) error 
 
 // Delete wipes or archives the volume that Decide returned. It returns KeptError if the PV is to go without that.
 func (d Deleter) Delete(ctx context.Context, pv *corev1.PersistentVolume, v volume.Volume) error {
+	if d.beingPromoted(v) {
+		return task.ErrSkip
+	}
 	var result task.Result
 	err := d.beginDelete(ctx, v)
 	if err == nil {
@@ -100,17 +103,21 @@ func (d Deleter) Delete(ctx context.Context, pv *corev1.PersistentVolume, v volu
 	switch held, isHeld := errors.AsType[*ownership.HeldError](err); {
 	case isHeld:
 		return d.yield(ctx, pv, v, held)
-	case errors.Is(err, task.ErrOtherVolume):
+	case errors.Is(err, task.ErrOtherVolume), task.Refused(err, wire.Outdated):
 		return kept(v, "%v", err)
+	case err != nil && v.Of != "":
+		return errors.Join(err, d.withdraw(ctx, v))
 	case err != nil:
 		return err
 	case result.NothingFound:
 		return KeptError(fmt.Sprintf("nothing was found at %s, so nothing was wiped or archived; "+
 			"either it was removed before, or its disk is not mounted and still holds the data", v.Where()))
 	case v.Archive:
-		return d.Archive.Record(ctx, pv, v)
+		if err := d.Archive.Record(ctx, pv, v, result.StaysInPlace); err != nil {
+			return err
+		}
 	}
-	return nil
+	return d.releaseSpares(ctx, v)
 }
 
 // beginDelete asks whether the directory may be destroyed, under every name that it has.
@@ -144,7 +151,7 @@ func (d Deleter) task(pv *corev1.PersistentVolume, v volume.Volume) task.Task {
 // guard keeps asking whether the PV is still to be deleted, and whether its directory may still be destroyed.
 func (d Deleter) guard(pv *corev1.PersistentVolume, v volume.Volume) *task.Guard {
 	wanted := func() error {
-		if now, ok := d.Cache.Volumes.Get(pv.Name); !ok || !stillReclaimable(now, pv) {
+		if now, ok := d.Cache.Volumes.Get(pv.Name); !ok || !stillReclaimable(now, pv) || d.beingPromoted(v) {
 			return task.ErrSkip
 		}
 		return d.Reservations.BeginDelete(ownership.Directory{Volume: v})
@@ -154,12 +161,17 @@ func (d Deleter) guard(pv *corev1.PersistentVolume, v volume.Volume) *task.Guard
 		if err := d.beginDelete(ctx, v); err != nil {
 			return err
 		}
+		if err := d.checkSpare(ctx, pv, v); err != nil {
+			return err
+		}
 		// After a wait, what Current saw is no longer live.
 		if time.Since(read) < time.Second {
 			return wanted()
 		}
-		_, err := d.Current(ctx, pv)
-		return err
+		if _, err := d.Current(ctx, pv); err != nil {
+			return err
+		}
+		return wanted()
 	}}
 }
 
@@ -189,10 +201,13 @@ func (d Deleter) yield(ctx context.Context, pv *corev1.PersistentVolume, v volum
 		return held
 	}
 	// A PV that we did not make has a metadata file only if an admin recorded it. None has one where our binary cannot run.
-	if volume.FromPV(pv).Base != "" || v.HasMetadata {
+	// Where the keeper is the same volume, the file is the keeper's too.
+	keeper, stored := d.Cache.Volumes.Get(held.Keeper)
+	sameVolume := stored && volume.FromPV(keeper).Owner() == v.Owner()
+	if !sameVolume && (volume.FromPV(pv).Base != "" || v.HasMetadata) {
 		disown := task.On(task.Disown, v, wire.Disown)
 		disown.About = v.Ref()
-		if _, err := d.Runner.Run(ctx, disown, nil); err != nil && !errors.Is(err, task.ErrNoBinary) {
+		if _, err := d.Runner.Run(ctx, disown, nil); err != nil && !errors.Is(err, task.ErrNoBinary) && !task.Refused(err, wire.Outdated) {
 			return fmt.Errorf("leaving the directory to volume %s: %w", held.Keeper, err)
 		}
 	}

@@ -22,6 +22,9 @@ func (d Deleter) host(ctx context.Context, v volume.Volume) (*corev1.Node, error
 		return nil, fmt.Errorf("%w; %s", err, howToRelease)
 	case v.Shared || node.Name == v.Node.Name || v.Node.LabelKey == corev1.LabelHostname:
 		return node, nil
+	case v.Of != "":
+		// Another node with the label may have the volume's current copy, at this very path.
+		return nil, d.outwait(ctx, v, volume.Node{Name: v.Node.Name, UID: v.Node.UID})
 	}
 	return d.search(ctx, v, node)
 }

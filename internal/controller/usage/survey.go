@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,6 +39,8 @@ type Surveyor struct {
 	Interval time.Duration
 	// Bases, if set, returns base paths of a node that are surveyed even without volumes.
 	Bases func(node string) []string
+	// Suspect, if set, hears of a node on which a directory has not proved to be its volume.
+	Suspect func(node string)
 	// Surveyed, if set, hears of each survey that has succeeded.
 	Surveyed func(node string, began time.Time, reports []wire.BaseReport, volumes []volume.Volume)
 
@@ -102,7 +105,7 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 	used := map[[2]string]int64{}
 	var reports []wire.BaseReport
 	began := time.Now()
-	for _, bases := range task.Listings(volumes, empty...) {
+	for _, bases := range task.ListingsWithProofs(volumes, empty...) {
 		start := time.Now()
 		result, err := s.Runner.Run(ctx, task.Observe(task.Survey, wire.Survey, node, bases, 0).Within(max(s.Interval, patience)), nil)
 		s.Metrics.Observe(task.Survey, "", start, err)
@@ -125,6 +128,9 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 	if s.Surveyed != nil {
 		s.Surveyed(node, began, reports, volumes)
 	}
+	if s.Suspect != nil && node != sharedFilesystems && s.anyRefused(volumes, reports) {
+		s.Suspect(node)
+	}
 	for _, v := range volumes {
 		if bytes, ok := used[[2]string{v.Root(), v.Dir()}]; ok {
 			found.used[v.PV] = bytes
@@ -132,6 +138,17 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 		}
 	}
 	return found, nil
+}
+
+// anyRefused reports whether a volume that is in use, and not known to be missing, has failed its proof.
+func (s *Surveyor) anyRefused(volumes []volume.Volume, reports []wire.BaseReport) bool {
+	return slices.ContainsFunc(volumes, func(v volume.Volume) bool {
+		pv, ok := s.Cache.Volumes.Get(v.PV)
+		return ok && pv.Status.Phase == corev1.VolumeBound && volume.DiskStateOf(pv) == "" && slices.ContainsFunc(reports, func(base wire.BaseReport) bool {
+			_, refused := base.Refusals[v.Dir()]
+			return refused && base.Path == v.Root()
+		})
+	})
 }
 
 func (s *Surveyor) warnIfFull(node string, v volume.Volume, found *findings) {

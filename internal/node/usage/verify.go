@@ -30,6 +30,18 @@ func Verify(ctx context.Context, hostRoot string, wanted []wire.Base, search *wi
 	return reportOf(bases)
 }
 
+// AddProofs adds to a survey's report which of the volumes that have a proof fail it.
+func AddProofs(report *wire.Report, hostRoot string, wanted []wire.Base) {
+	for i, w := range wanted {
+		// A disk that has not answered the survey would hang here too.
+		if report.Bases[i].Error == "" && slices.ContainsFunc(w.Volumes, func(v wire.Volume) bool { return v.Proof != nil }) {
+			b := describeBases(hostRoot, []wire.Base{w})[0]
+			_ = b.proveVolumes() // Only a refusal is news to a survey.
+			report.Bases[i].Refusals = b.report.Refusals
+		}
+	}
+}
+
 func (b *base) place(dir string) (volumedir.Place, error) {
 	return volumedir.AtOrArchived(b.local, b.local+"/"+dir)
 }

@@ -71,10 +71,10 @@ func (p Place) succeed(file metadataFile, m wire.Metadata, arrival Arrival) erro
 	case !file.dir.mayExist() && len(file.dir.names) > len(p.names), other.UnfinishedCopy && arrival.InUse:
 		// Either would mislead later: the new volume's workload may make such a directory, and has taken over such a copy.
 		return file.remove()
+	case (other.Role == wire.Incoming || other.Role == wire.Retired) && !other.Partial() && !arrival.InUse && file.dir.mayExist():
+		return fmt.Errorf("%q holds a copy of volume %.100q, which may be all that is left of it; `orphans` lists it, and `orphans remove` removes it", file.dir, file.pv)
 	case !other.UnfinishedCopy:
 		return nil
-	case other.Role != "" && !other.Partial():
-		return fmt.Errorf("%q holds a copy of volume %.100q, which may be all that is left of it; `orphans` lists it, and `orphans remove` removes it", file.dir, file.pv)
 	}
 	if err := file.checkUntouched(); err != nil {
 		return err

@@ -53,12 +53,17 @@ func anotherCopy(own wire.Metadata) error {
 }
 
 // Promote gives the directory the standing in m. Unless the admin has chosen it, it must hold the whole last pass of m's move.
-func Promote(p Place, m wire.Metadata, chosen bool) error {
+func Promote(p Place, m wire.Metadata, how wire.Promotion) error {
 	p = p.For(Owner{PV: m.PV, Epoch: m.Epoch})
 	own, unread := Metadata(p)
 	promoted := own.Role == wire.Current && own.Epoch == m.Epoch && own.Move == m.Move
 	if own.Epoch >= m.Epoch && !promoted {
 		return ahead(own, m.Epoch-1)
+	}
+	if how.Proof != nil && !promoted {
+		if err := Prove(p, *how.Proof); err != nil {
+			return err
+		}
 	}
 	dir, err := p.OpenOrMount()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -72,7 +77,7 @@ func Promote(p Place, m wire.Metadata, chosen bool) error {
 		return missing("was a mount point, and nothing is mounted there")
 	case own.Partial():
 		return missing("holds only a part of the volume")
-	case !chosen && !promoted && (own.Role != wire.Incoming || own.Move != m.Move || own.UnfinishedCopy):
+	case !how.Chosen && !promoted && (own.Role != wire.Incoming || own.Move != m.Move || own.UnfinishedCopy):
 		return missing("does not hold the move's last pass")
 	}
 	m.MountPoint, m.ReadAt, m.Copy = p.IsMountPoint(), own.ReadAt, own.Copy
@@ -91,7 +96,7 @@ func PromoteArchived(archive, to Place, m wire.Metadata) error {
 	if err := Move(archive, to); err != nil && !errors.Is(err, ErrNothingToMove) {
 		return err
 	}
-	return Promote(to, m, true)
+	return Promote(to, m, wire.Promotion{Chosen: true})
 }
 
 // Retire marks a copy as retired, and moves it into the archive. If it cannot be moved, as on a full disk or as a mount point, it stays in place.

@@ -1,0 +1,79 @@
+package volume
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// A stand-in is a PV that no claim may have: a move's record, a copy that is to be retired or removed, or an archive that awaits its purge.
+
+const (
+	// LabelStandIn is on each stand-in, and so is labelNoBackup, for which Velero leaves it out.
+	LabelStandIn  = Prefix + "stand-in"
+	labelNoBackup = "velero.io/exclude-from-backup"
+	// annStandsFor holds the claim and the class that a stand-in's spec no longer names.
+	annStandsFor = Prefix + "stands-for"
+
+	// Kubernetes binds a PV to the claim that its reference names, or without one to any claim of its class.
+	// No claim's name has a colon, and no class is to have this name.
+	noClaim = ":stand-in"
+	noClass = "stand-in.local.path.provisioner"
+)
+
+type standsFor struct {
+	Claim Claim  `json:"claim"`
+	Class string `json:"class"`
+}
+
+// IsStandIn reports whether the PV only stands for a directory that no claim is to use.
+func IsStandIn(pv *corev1.PersistentVolume) bool {
+	return pv.Annotations[AnnOf] != "" || TimesAnArchive(pv)
+}
+
+// IsRecord reports whether the PV is the record of a move.
+func IsRecord(pv *corev1.PersistentVolume) bool {
+	return strings.HasPrefix(pv.Name, MovePVName("")) && (pv.Annotations[AnnOf] != "" || pv.Annotations[AnnMoveSource] != "")
+}
+
+// neverReclaimed reports whether the PV keeps its directory whatever its policy says, since admins patch every PV's at once.
+func neverReclaimed(pv *corev1.PersistentVolume) bool {
+	return IsRecord(pv) || pv.Annotations[AnnPurgeAfter] != "" && TimesAnArchive(pv)
+}
+
+// Sealed returns a copy of a stand-in to which no claim can bind, even if its reference loses its UID or is removed.
+func Sealed(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+	v := FromPV(pv)
+	pv = pv.DeepCopy()
+	if _, sealed := pv.Annotations[annStandsFor]; !sealed {
+		text, _ := json.Marshal(standsFor{Claim: v.Claim, Class: v.Class})
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, annStandsFor, string(text))
+	}
+	metav1.SetMetaDataLabel(&pv.ObjectMeta, LabelStandIn, "true")
+	metav1.SetMetaDataLabel(&pv.ObjectMeta, labelNoBackup, "true")
+	if neverReclaimed(pv) {
+		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	}
+	// A UID that no claim has makes the PV Released.
+	unbindable := Claim{Namespace: cmp.Or(v.Claim.Namespace, metav1.NamespaceDefault), Name: v.Claim.Name + noClaim, UID: cmp.Or(v.Claim.UID, types.UID(pv.Name))}
+	pv.Spec.ClaimRef, pv.Spec.StorageClassName = unbindable.Ref(), noClass
+	return pv
+}
+
+// unseal gives the volume the claim and the class that its PV stands for.
+func (v *Volume) unseal(pv *corev1.PersistentVolume) {
+	var was standsFor
+	if text, sealed := pv.Annotations[annStandsFor]; !sealed || json.Unmarshal([]byte(text), &was) != nil {
+		return
+	}
+	if pv.Spec.ClaimRef == nil || strings.HasSuffix(v.Claim.Name, noClaim) {
+		v.Claim = was.Claim
+	}
+	if v.Class == noClass {
+		v.Class = was.Class
+	}
+}

@@ -36,7 +36,7 @@ func Command() *cobra.Command {
 	for _, verb := range []wire.Verb{
 		wire.Check, wire.Prepare, wire.Limit, wire.Unlimit, wire.Subpaths, wire.Copy, wire.Send, wire.Receive,
 		wire.Rollback, wire.Move, wire.Remove, wire.Adopt, wire.Disown, wire.Survey, wire.Scan,
-		wire.Subvolume, wire.Relimit, wire.Export, wire.Import, wire.Record, wire.Promote, wire.Verify,
+		wire.Subvolume, wire.Relimit, wire.Export, wire.Import, wire.Record, wire.Promote, wire.Verify, wire.Mark,
 	} {
 		cmd.AddCommand(stepCommand(verb))
 	}

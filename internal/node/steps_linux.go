@@ -38,6 +38,8 @@ func (s step) run(verb wire.Verb) error {
 		return s.report(usage.Scan(s.ctx, s.hostRoot, s.Bases))
 	case verb == wire.Verify:
 		return s.report(usage.Verify(s.ctx, s.hostRoot, s.Bases, s.Search))
+	case verb == wire.Mark:
+		return s.mark()
 	case verb == wire.Send:
 		return s.transfer((*transferStep).send)
 	case verb == wire.Receive:

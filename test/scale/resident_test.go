@@ -84,7 +84,7 @@ func (h *residentHelper) Watch(since int64, jobs *wire.Jobs) error {
 	for h.revision == since {
 		h.changed.Wait()
 	}
-	*jobs, h.news = wire.Jobs{Revision: h.revision, IDs: slices.Collect(maps.Keys(h.jobs)), Changed: h.news}, nil
+	*jobs, h.news = wire.Jobs{Protocol: wire.ResidentProtocol, Revision: h.revision, IDs: slices.Collect(maps.Keys(h.jobs)), Changed: h.news}, nil
 	return nil
 }
 

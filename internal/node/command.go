@@ -54,6 +54,8 @@ type step struct {
 	// ctx ends a step that runs inside the resident helper, and getenv has its variables.
 	ctx    context.Context
 	getenv func(string) string
+	// network, if set, takes the place of TCP in a transfer.
+	network wire.Network
 }
 
 func newStep() step { return step{ctx: context.Background(), getenv: os.Getenv} }

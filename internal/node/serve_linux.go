@@ -24,16 +24,6 @@ func serve(bases []string, out io.Writer) error {
 }
 
 func runInProcess(ctx context.Context, verb wire.Verb, getenv func(string) string, out io.Writer) error {
-	s := step{ctx: ctx, getenv: getenv, out: out, hostRoot: wire.HostRoot, requestFile: getenv(wire.EnvRequestFile), messageFile: getenv(wire.EnvMessageFile)}
-	script, isScript := map[wire.Verb]func(step) error{wire.Create: step.create, wire.Delete: step.delete}[verb]
-	if !isScript {
-		if err := s.readRequest(); err != nil {
-			return err
-		}
-		return s.run(verb)
-	}
-	if err := s.aimAt(getenv(wire.EnvBase), getenv(wire.EnvDir)); err != nil {
-		return err
-	}
-	return script(s)
+	c := Container{Getenv: getenv, Out: out, HostRoot: wire.HostRoot, RequestFile: getenv(wire.EnvRequestFile), MessageFile: getenv(wire.EnvMessageFile)}
+	return c.Run(ctx, verb)
 }

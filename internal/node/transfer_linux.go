@@ -50,6 +50,9 @@ func (s step) transfer(work func(*transferStep, volumedir.Place) error) (err err
 	if t.endpoint, err = transfer.NewEndpoint(s.peer); err != nil {
 		return err
 	}
+	if s.network != nil {
+		t.endpoint.Network = s.network
+	}
 	// A sender that fails its proof prints no key, so no workload is stopped for it.
 	err = s.at(volumedir.At, func(place volumedir.Place) error {
 		defer every(time.Second, t.print)()
@@ -89,7 +92,7 @@ func (t *transferStep) send(place volumedir.Place) error {
 		return fmt.Errorf("source of the copy: %w", err)
 	}
 	defer dir.Close()
-	listener, err := transfer.Listen(t.listen)
+	listener, err := t.endpoint.Network.Listen(t.listen)
 	if err != nil {
 		return err
 	}

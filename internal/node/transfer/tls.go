@@ -25,6 +25,8 @@ const (
 type Endpoint struct {
 	// Key is what the other end must be told.
 	Key string
+	// Network is TCP, unless it is replaced.
+	Network wire.Network
 	// peer returns what the controller has last said of the other end, which may be nothing.
 	peer   func() wire.Peer
 	config *tls.Config
@@ -33,7 +35,7 @@ type Endpoint struct {
 // NewEndpoint makes a key that lives as long as the process.
 func NewEndpoint(peer func() wire.Peer) (*Endpoint, error) {
 	identity, err := wire.NewIdentity()
-	return &Endpoint{Key: identity.Key, peer: peer, config: identity.TLS(func(key string) bool { return key == peer().Key })}, err
+	return &Endpoint{Key: identity.Key, Network: tcp{}, peer: peer, config: identity.TLS(func(key string) bool { return key == peer().Key })}, err
 }
 
 // Accept returns the peer's connection, and closes the listener. Others who connect hold nothing up.
@@ -63,6 +65,15 @@ func Listen(address string) (net.Listener, error) {
 	return (&net.ListenConfig{KeepAliveConfig: wire.KeepAlive}).Listen(context.Background(), "tcp", address)
 }
 
+type tcp struct{}
+
+func (tcp) Listen(address string) (net.Listener, error) { return Listen(address) }
+
+func (tcp) Dial(address string) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: handshakeTime, KeepAliveConfig: wire.KeepAlive}
+	return dialer.Dial("tcp", address)
+}
+
 func sendGreeting(conn net.Conn) error {
 	_, err := io.WriteString(conn, greeting)
 	return err
@@ -88,7 +99,6 @@ func Greet(conn net.Conn, exchange func(net.Conn) error) error {
 
 // Dial waits for as long as it has no peer. It gives up once it has tried one peer for that long.
 func (e *Endpoint) Dial(patience time.Duration) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: handshakeTime, KeepAliveConfig: wire.KeepAlive}
 	var tried wire.Peer
 	for since := time.Now(); ; time.Sleep(redialEvery) {
 		if peer := e.peer(); peer != tried {
@@ -97,7 +107,7 @@ func (e *Endpoint) Dial(patience time.Duration) (net.Conn, error) {
 		if tried.Address == "" {
 			continue
 		}
-		raw, err := dialer.Dial("tcp", tried.Address)
+		raw, err := e.Network.Dial(tried.Address)
 		if err == nil {
 			conn := tls.Client(raw, e.config)
 			if err = Greet(conn, awaitGreeting); err == nil {

@@ -34,8 +34,16 @@ const (
 // each works on all volumes at once, and stops at the first failure.
 func (r *run) each(ctx context.Context, work func(ctx context.Context, i int, v move.Volume) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for i, v := range r.now().Volumes {
-		group.Go(func() error { return work(ctx, i, v) })
+	volumes := r.now().Volumes
+	for i, v := range volumes {
+		group.Go(func() error {
+			err := work(ctx, i, v)
+			if err != nil && len(volumes) > 1 {
+				// Every claim of the move is told of it.
+				return fmt.Errorf("claim %s: %w", v.Source.Claim, err)
+			}
+			return err
+		})
 	}
 	return group.Wait()
 }

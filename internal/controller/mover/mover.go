@@ -131,10 +131,13 @@ func (m *Mover) plan(ctx context.Context, pv *corev1.PersistentVolume, request m
 	if err == nil {
 		err = planner.Rehearse(ctx, m.Client, plan)
 	}
-	if err != nil || plan.DataIsThere {
+	if err == nil && !plan.DataIsThere {
+		err = m.checkAllocation(ctx, plan)
+	}
+	if err != nil {
 		return plan, err
 	}
-	return plan, m.checkAllocation(ctx, plan)
+	return plan, m.forewarn(ctx, &planner, plan)
 }
 
 // checkAllocation holds volumes with requireRoom to what a new volume would need: space that is neither used nor allocated.

@@ -74,9 +74,11 @@ func (r *run) awaitBudget(ctx context.Context) error {
 
 // checkNodes keeps a workload from being stopped, or from staying down, for a last pass that cannot run.
 func (r *run) checkNodes(m move.Move) error {
-	nodes := []string{m.Node, m.Volumes[0].Source.Node.Name}
-	if m.DataIsThere {
-		nodes = nodes[:1]
+	nodes := []string{m.Node}
+	if !m.DataIsThere {
+		for _, source := range m.Sources() {
+			nodes = append(nodes, source.Node.Name)
+		}
 	}
 	for _, node := range nodes {
 		if err := r.Cache.Nodes.CheckReady(node); err != nil {

@@ -46,6 +46,8 @@ const (
 	MoveDelayed       = "MoveDelayed"
 	MoveFailed        = "MoveFailed"
 	MoveRefused       = "MoveRefused"
+	MoveUnchecked     = "MoveUnchecked"
+	MoveWillWait      = "MoveWillWait"
 	Moved             = "Moved"
 	Moving            = "Moving"
 	NodeLost          = "NodeLost"

@@ -76,18 +76,20 @@ func (e Exam) checkClass(sc *storagev1.StorageClass, cfg config.Config) (c sound
 		tell(Warning, warning, remakeClass)
 	}
 	if c.storage, err = cfg.Storage(sc.Name); err != nil {
-		return c, tell(Failed, err.Error(), e.configMap())
+		return c, tell(Failed, err.Error(), e.Install.HowToEditConfig())
 	}
 	if _, _, err := c.Admit(&corev1.PersistentVolumeClaim{}, c.shared()); err != nil {
 		return c, tell(Failed, err.Error(), "kubectl edit storageclass "+sc.Name)
 	}
 	switch {
 	case c.NodePath != "" && !c.shared() && !slices.Contains(cfg.BasePaths(), path.Clean(c.NodePath)):
-		return c, tell(Failed, fmt.Sprintf("nodePath %s is not among the configured paths", c.NodePath), e.configMap())
+		return c, tell(Failed, fmt.Sprintf("nodePath %s is not among the configured paths", c.NodePath), e.Install.HowToEditConfig())
 	case c.EnforceSize && !e.Install.AllowQuotas:
-		return c, tell(Failed, "enforceSize needs a permission that helpers are not given", "set ALLOW_QUOTAS=true on the controller")
+		return c, tell(Failed, "enforceSize needs a permission that helpers are not given",
+			e.Install.HowToSet("allowQuotas=true", "set ALLOW_QUOTAS=true on the controller"))
 	case c.RecreateOnNodeLoss && !e.Install.Flags.AllowRecreate:
-		tell(Warning, "onNodeLoss: recreate has no effect", "set ALLOW_RECREATE=true on the controller, and grant the permissions that it then needs")
+		tell(Warning, "onNodeLoss: recreate has no effect",
+			e.Install.HowToSet("allowRecreate=true", "set ALLOW_RECREATE=true on the controller, and grant the permissions that it then needs"))
 	}
 	return c, tell(OK, "its parameters are valid", "")
 }

@@ -28,7 +28,7 @@ func (e Exam) tellMode(ctx context.Context, node string) {
 	}
 	plan := e.Install.PlanResident(version)
 	if plan.Unusable != nil {
-		e.tell(Warning, check, ownPods+", since "+plan.Unusable.Error(), e.configMap())
+		e.tell(Warning, check, ownPods+", since "+plan.Unusable.Error(), e.Install.HowToEditConfig())
 		return
 	}
 	selector := helperpod.Selector(e.Install.Provisioner).String() + "," + helperpod.LabelResident
@@ -44,7 +44,7 @@ func (e Exam) tellMode(ctx context.Context, node string) {
 	case i < 0:
 		e.tell(Warning, check, ownPods+", since "+e.lastFallback(ctx, node), "remove that cause; the controller tries again within ten minutes")
 	case limit != nil:
-		e.tell(Warning, check, "the resident helper "+pods.Items[i].Name+" leaves some work to helper pods, since "+limit.Error(), e.configMap())
+		e.tell(Warning, check, "the resident helper "+pods.Items[i].Name+" leaves some work to helper pods, since "+limit.Error(), e.Install.HowToEditConfig())
 	default:
 		e.tell(OK, check, "work goes to the resident helper "+pods.Items[i].Name, "")
 	}

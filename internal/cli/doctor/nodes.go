@@ -32,7 +32,7 @@ func (e Exam) tryNodes(ctx context.Context, classes []soundClass) {
 		return e.Node != "" && node.Name != e.Node || kube.Windows(&node) || len(allBases(classes, &node)) == 0
 	})
 	if len(nodes) == 0 {
-		e.tell(Failed, check, strings.TrimSpace("no node "+e.Node)+" has a path for volumes", e.configMap())
+		e.tell(Failed, check, strings.TrimSpace("no node "+e.Node)+" has a path for volumes", e.Install.HowToEditConfig())
 	}
 	toTry := slices.DeleteFunc(slices.Clone(classes), func(c soundClass) bool {
 		reason := c.whyNoTrial(e.Install.Namespace)
@@ -61,11 +61,16 @@ func allBases(classes []soundClass, node *corev1.Node) []string {
 	return slices.Compact(bases)
 }
 
+func (e Exam) tellNotReady(node string) {
+	e.tell(Failed, "node "+node, "it is not Ready", "bring it back; `kubectl describe node "+node+"` says what is wrong")
+}
+
 // checkNode runs our own image on the node, and looks at its disks.
 func (e Exam) checkNode(ctx context.Context, node *corev1.Node, bases []string) bool {
 	check := "node " + node.Name
 	if !kube.Ready(node) {
-		return e.tell(Failed, check, "it is not Ready", "bring it back; `kubectl describe node "+node.Name+"` says what is wrong")
+		e.tellNotReady(node.Name)
+		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
 	defer cancel()
@@ -104,7 +109,7 @@ func (e Exam) tryClasses(ctx context.Context, node *corev1.Node, classes []sound
 		check := "node " + node.Name
 		if err := newTrial(e, node.Name, c.Name).run(ctx); err != nil {
 			e.tell(Failed, check, fmt.Sprintf("class %s: %v", c.Name, err), e.fixFor(err, fmt.Sprintf(
-				"remove that cause on the node, or in the paths and scripts (%s)", e.configMap())))
+				"remove that cause on the node, or in the paths and scripts (%s)", e.Install.HowToEditConfig())))
 		} else {
 			e.tell(OK, check, "made, mounted, wrote to and removed a volume of class "+c.Name, "")
 		}
@@ -113,7 +118,7 @@ func (e Exam) tryClasses(ctx context.Context, node *corev1.Node, classes []sound
 
 func (e Exam) fixFor(err error, otherwise string) string {
 	if strings.Contains(err.Error(), "cannot pull image") {
-		return "put the helper image where the node can pull it, or name another in helperPod.yaml (" + e.configMap() + ")"
+		return "put the helper image where the node can pull it, or name another in helperPod.yaml (" + e.Install.HowToEditConfig() + ")"
 	}
 	return otherwise
 }

@@ -22,9 +22,10 @@ import (
 )
 
 const (
-	trialPrefix  = "local-path-doctor-"
-	trialLabel   = volume.Prefix + "doctor"
-	pollInterval = 500 * time.Millisecond
+	trialPrefix    = "local-path-doctor-"
+	trialLabel     = volume.Prefix + "doctor"
+	trialContainer = "write"
+	pollInterval   = 500 * time.Millisecond
 )
 
 // trial takes the way that a user's volume does: through a claim, the controller and a pod.
@@ -54,7 +55,7 @@ func (t trial) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return t.write(ctx)
+	return t.write(ctx, claim)
 }
 
 func (t trial) claim() *corev1.PersistentVolumeClaim {
@@ -67,9 +68,9 @@ func (t trial) claim() *corev1.PersistentVolumeClaim {
 	return claim
 }
 
-func (t trial) write(ctx context.Context) error {
+func (t trial) write(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	pods := t.Client.CoreV1().Pods(t.meta.Namespace)
-	pod, err := pods.Create(ctx, t.pod(), metav1.CreateOptions{})
+	pod, err := pods.Create(ctx, t.pod(claim), metav1.CreateOptions{})
 	if err != nil {
 		return fmt.Errorf("mounting the volume: %w", err)
 	}
@@ -78,22 +79,31 @@ func (t trial) write(ctx context.Context) error {
 		if err != nil {
 			return false, err
 		}
-		if now.Status.Phase != corev1.PodFailed {
-			return now.Status.Phase == corev1.PodSucceeded, nil
-		}
-		cause := now.Status.Message
-		for _, status := range now.Status.ContainerStatuses {
-			if exit := status.State.Terminated; exit != nil {
-				cause = cmp.Or(exit.Message, cause)
-			}
-		}
-		return false, errors.New(helperpod.LastLines(cause))
+		return hasWritten(now)
 	})
 }
 
-func (t trial) pod() *corev1.Pod {
+// hasWritten goes by the trial's own container, since a sidecar that a webhook adds may keep the pod from ever ending.
+func hasWritten(pod *corev1.Pod) (bool, error) {
+	for _, status := range pod.Status.ContainerStatuses {
+		exit := status.State.Terminated
+		if status.Name != trialContainer || exit == nil {
+			continue
+		}
+		if exit.ExitCode != 0 {
+			return false, errors.New(helperpod.LastLines(cmp.Or(exit.Message, pod.Status.Message)))
+		}
+		return true, nil
+	}
+	if pod.Status.Phase == corev1.PodFailed {
+		return false, errors.New(helperpod.LastLines(pod.Status.Message))
+	}
+	return false, nil
+}
+
+func (t trial) pod(claim *corev1.PersistentVolumeClaim) *corev1.Pod {
 	container := corev1.Container{
-		Name: "write", Image: t.Install.OwnImage, ImagePullPolicy: corev1.PullIfNotPresent,
+		Name: trialContainer, Image: t.Install.OwnImage, ImagePullPolicy: corev1.PullIfNotPresent,
 		Command:                  []string{"/bin/sh", "-ec", "echo trial >/data/trial; read -r text </data/trial; rm /data/trial"},
 		VolumeMounts:             []corev1.VolumeMount{{Name: "data", MountPath: "/data"}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
@@ -101,7 +111,10 @@ func (t trial) pod() *corev1.Pod {
 	if version, err := t.Version(); err == nil {
 		container.Resources = version.Template.Spec.Containers[0].Resources // A quota may insist on them.
 	}
-	return &corev1.Pod{ObjectMeta: t.meta, Spec: corev1.PodSpec{
+	meta := t.meta
+	// `kubectl drain` refuses to evict a pod that has no controller.
+	meta.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolumeClaim", Name: claim.Name, UID: claim.UID, Controller: new(true)}}
+	return &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		NodeName: t.node, RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{container},
 		ServiceAccountName: t.Install.ServiceAccount, AutomountServiceAccountToken: new(false), ImagePullSecrets: t.Install.PullSecrets,
 		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},

@@ -46,8 +46,8 @@ func awaitCapacity(e *kit.Env, want map[string]int64) {
 	e.Await(fmt.Sprint("the capacities ", want), func() error {
 		got := map[string]int64{}
 		for _, object := range capacities(e) {
-			if object.StorageClassName == e.Class {
-				got[object.NodeTopology.MatchLabels[corev1.LabelHostname]] = (object.Capacity.Value() + mebibyte/2) / mebibyte
+			if node, ok := object.NodeTopology.MatchLabels[corev1.LabelHostname]; ok && object.StorageClassName == e.Class {
+				got[node] = (object.Capacity.Value() + mebibyte/2) / mebibyte
 			}
 		}
 		return kit.Expect(maps.Equal(got, want), "they are %v", got)
@@ -128,6 +128,32 @@ func TestCapacityFollowsVolumesAndDisks(t *testing.T) {
 	}
 	helmRelease(e, "uninstall")
 	awaitCapacity(e, map[string]int64{})
+}
+
+func TestCapacityThatIsFreedByHandReachesAWaitingPod(t *testing.T) {
+	e := kit.Parallel(t)
+	want := map[string]int64{}
+	for _, node := range kit.Nodes() {
+		e.MountDisk(node, e.Base, kit.Tmpfs, "40M")
+		e.OnNode(node, `mkdir "$1/old" && head -c 30M /dev/zero >"$1/old/f"`, e.Base)
+		want[node] = 10
+	}
+	helmInstall(e, chartDir, "--set", "capacityScheduling=true")
+	awaitCapacity(e, want)
+	e.CreateClaim("db", kit.Sized("20Mi"))
+	e.CreatePod("db", "db", "true")
+	e.AwaitEvent("db", "FailedScheduling", "did not have enough free storage")
+	adminWant(e, 0, []string{"orphans", "remove", e.Base + "/old", "--node", kit.Node2, "--yes"})
+	e.AwaitExit("db")
+	wantText(e, "the volume's node", kit.NodeOf(e.AwaitBound("db")), kit.Node2)
+
+	if !slices.ContainsFunc(capacities(e), func(object storagev1.CSIStorageCapacity) bool {
+		return object.NodeTopology.MatchLabels["cluster-autoscaler.kubernetes.io/template-node"] == "true" && object.Capacity.Value() == 40*mebibyte
+	}) {
+		t.Error("cluster-autoscaler's model of a node does not have the size of a disk")
+	}
+	e.WriteConfig(map[string]string{"config.json": kit.PathsConfig("relative")})
+	adminWant(e, 1, []string{"doctor"}, "`helm upgrade` for release "+e.Name)
 }
 
 func TestCapacitySchedulingLeavesExistingClassesAlone(t *testing.T) {

@@ -61,6 +61,7 @@ func (p *Publisher) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { p.toPublish.Run(ctx, workers, p.publish) })
 	loops.Go(func() { p.toMeasure.Run(ctx, workers, p.measure) })
+	loops.Go(func() { wait.UntilWithContext(ctx, p.recheck, recheckEvery) })
 	var seen *config.Version
 	wait.UntilWithContext(ctx, func(context.Context) {
 		if now := p.Config(); now != seen {
@@ -73,6 +74,7 @@ func (p *Publisher) Run(ctx context.Context) {
 
 func (p *Publisher) publishAll() {
 	p.toPublish.Add(sharedFilesystems)
+	p.toPublish.Add(templateNodes)
 	for _, node := range p.Cache.Nodes.List() {
 		p.toPublish.Add(node.Name)
 	}
@@ -81,9 +83,7 @@ func (p *Publisher) publishAll() {
 func (p *Publisher) watch() {
 	p.Placer.Listen(func(node string, refused bool) {
 		if refused {
-			p.mu.Lock()
-			p.refused.Insert(node)
-			p.mu.Unlock()
+			p.wantExact(node)
 		}
 		p.toPublish.Add(node)
 	})
@@ -110,6 +110,12 @@ func (p *Publisher) watch() {
 		}
 	})
 	p.Cache.Volumes.OnChange(p.volumeChanged)
+}
+
+func (p *Publisher) wantExact(node string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.refused.Insert(node)
 }
 
 func (p *Publisher) volumeChanged(change kube.Change[*corev1.PersistentVolume]) {
@@ -140,25 +146,40 @@ func (p *Publisher) siteOf(v volume.Volume) (string, bool) {
 type offer struct {
 	class storageclass.Class
 	site  placement.Site
+	// newNodes says that the class would also have paths on a node that is yet to come.
+	newNodes bool
 }
 
-// offers leaves out the classes that bind at once, since the scheduler has no say in those.
-func (p *Publisher) offers(name string) (offers []offer) {
-	node, exists := p.Cache.Nodes.Get(name)
+// publishedClass is a class, and where it keeps volumes.
+type publishedClass struct {
+	class   storageclass.Class
+	storage config.Storage
+}
+
+// classes leaves out those that bind at once, since the scheduler has no say in them.
+func (p *Publisher) classes() (classes []publishedClass) {
 	for _, sc := range p.Cache.Classes.List() {
 		if sc.Provisioner != p.Cache.CapacityProvisioner {
 			continue
 		}
 		// A class that is wrong is published all the same, so that its claims get as far as the event that says so.
 		class, _ := storageclass.Parse(sc)
-		storage, err := p.Config().Config.Storage(sc.Name)
-		switch shared := storage.SharedFileSystemPath; {
-		case err != nil || !class.WaitsForPod():
+		if storage, err := p.Config().Config.Storage(sc.Name); err == nil && class.WaitsForPod() {
+			classes = append(classes, publishedClass{class, storage})
+		}
+	}
+	return classes
+}
+
+func (p *Publisher) offers(name string) (offers []offer) {
+	node, exists := p.Cache.Nodes.Get(name)
+	for _, c := range p.classes() {
+		switch shared := c.storage.SharedFileSystemPath; {
 		case shared != "" && name == sharedFilesystems:
-			offers = append(offers, offer{class, placement.Site{Bases: []string{shared}}})
+			offers = append(offers, offer{class: c.class, site: placement.Site{Bases: []string{shared}}})
 		case shared == "" && exists && !kube.Windows(node):
-			if site, err := placement.SiteOn(node, class, storage); err == nil {
-				offers = append(offers, offer{class, site})
+			if site, err := placement.SiteOn(node, c.class, c.storage); err == nil {
+				offers = append(offers, offer{class: c.class, site: site, newNodes: c.coversNewNodes()})
 			}
 		}
 	}
@@ -182,11 +203,26 @@ func (p *Publisher) measure(ctx context.Context, name string) error {
 }
 
 func (p *Publisher) publish(ctx context.Context, node string) (err error) {
+	var wanted []string
+	if node == templateNodes {
+		wanted, err = p.publishTemplates(ctx)
+	} else {
+		wanted, err = p.publishOffers(ctx, node)
+	}
+	for _, object := range p.objects.ByIndex(indexNode, node) {
+		if !slices.Contains(wanted, object.Name) {
+			err = errors.Join(err, p.remove(ctx, object))
+		}
+	}
+	return err
+}
+
+// publishOffers returns the names of the objects that the node is to have.
+func (p *Publisher) publishOffers(ctx context.Context, node string) (wanted []string, err error) {
 	p.mu.Lock()
 	exact := p.refused.Has(node)
 	p.refused.Delete(node)
 	p.mu.Unlock()
-	var wanted []string
 	for _, o := range p.offers(node) {
 		object := p.objectFor(node, o)
 		wanted = append(wanted, object.Name)
@@ -198,35 +234,9 @@ func (p *Publisher) publish(ctx context.Context, node string) (err error) {
 		if known {
 			err = errors.Join(err, p.write(ctx, object, room, exact))
 		}
-	}
-	for _, object := range p.objects.ByIndex(indexNode, node) {
-		if !slices.Contains(wanted, object.Name) {
-			err = errors.Join(err, p.remove(ctx, object))
+		if o.newNodes && p.Placer.LargestDisk(o.site) > p.templateSize(o.class.Name) {
+			p.toPublish.Add(templateNodes)
 		}
 	}
-	return err
-}
-
-// Oldest returns the age of the oldest claim that the scheduler can send nowhere, since no node has room for it.
-func (p *Publisher) Oldest() (oldest time.Duration) {
-	if !p.objects.Informer.HasSynced() {
-		return 0
-	}
-	largest := map[string]int64{}
-	for _, object := range p.objects.List() {
-		name := object.Annotations[annNode]
-		if node, _ := p.Cache.Nodes.Get(name); name == sharedFilesystems || kube.Ready(node) && !node.Spec.Unschedulable {
-			largest[object.StorageClassName] = max(largest[object.StorageClassName], bytesOf(object))
-		}
-	}
-	for _, claim := range p.Cache.Claims.List() {
-		sc, ours := p.Cache.ClassOf(claim)
-		if !ours || !kube.AwaitsNode(claim) || sc.Provisioner != p.Cache.CapacityProvisioner || !sc.WaitsForPod() {
-			continue
-		}
-		if bytes, _ := volume.Bytes(*claim.Spec.Resources.Requests.Storage()); bytes > largest[sc.Name] {
-			oldest = max(oldest, time.Since(claim.CreationTimestamp.Time))
-		}
-	}
-	return oldest
+	return wanted, err
 }

@@ -43,7 +43,6 @@ func (p *Publisher) newCache() kube.Watched[*storagev1.CSIStorageCapacity] {
 	})
 }
 
-// objectFor names the object after all that cannot be changed in it.
 func (p *Publisher) objectFor(node string, o offer) *storagev1.CSIStorageCapacity {
 	topology := labels.Set{}
 	if o.site.Node != nil {
@@ -53,12 +52,17 @@ func (p *Publisher) objectFor(node string, o offer) *storagev1.CSIStorageCapacit
 		}
 		topology[key] = o.site.Node.Labels[key]
 	}
-	identity := sha256.Sum256(fmt.Appendf(nil, "%q", []string{p.Cache.CapacityProvisioner, o.class.Name, node, topology.String()}))
+	return p.newObject(o.class.Name, node, topology)
+}
+
+// newObject names the object after all that cannot be changed in it.
+func (p *Publisher) newObject(class, node string, topology labels.Set) *storagev1.CSIStorageCapacity {
+	identity := sha256.Sum256(fmt.Appendf(nil, "%q", []string{p.Cache.CapacityProvisioner, class, node, topology.String()}))
 	return &storagev1.CSIStorageCapacity{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: p.Namespace, Name: fmt.Sprintf("local-path-%.10x", identity), Labels: p.labels(), Annotations: map[string]string{annNode: node},
 		},
-		StorageClassName: o.class.Name, NodeTopology: &metav1.LabelSelector{MatchLabels: topology},
+		StorageClassName: class, NodeTopology: &metav1.LabelSelector{MatchLabels: topology},
 	}
 }
 

@@ -50,6 +50,21 @@ func (p *Placer) Room(site Site, choices volume.Choices) (Room, bool) {
 	return room, true
 }
 
+// LookedAt returns when the disks of a node, or the shared filesystems for "", were last looked at. It is the zero time if they never were.
+func (p *Placer) LookedAt(node string) time.Time {
+	seen, _ := p.prober.since(node, time.Time{})
+	return seen.at
+}
+
+// LargestDisk returns the size of the largest filesystem that the last look has shown for a site's bases, or 0.
+func (p *Placer) LargestDisk(site Site) (bytes int64) {
+	seen, _ := p.prober.since(site.nodeName(), time.Time{})
+	for _, base := range site.Bases {
+		bytes = max(bytes, seen.bases[base].TotalBytes)
+	}
+	return bytes
+}
+
 // Measure looks at a site's disks now.
 func (p *Placer) Measure(ctx context.Context, site Site) error {
 	seen := p.look(ctx, site, site.Node == nil, time.Now())

@@ -3,6 +3,7 @@ package kit
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	// of any part of Kubernetes can back off for a minute before it finds its watch too old, and for another before it lists.
 	patience     = 3 * time.Minute
 	pollInterval = 250 * time.Millisecond
+	// patienceVariable gives Await another limit, such as 30s for a test that is expected to fail.
+	patienceVariable = "E2E_PATIENCE"
 )
 
 func poll(limit time.Duration, what string, check func() error) error {
@@ -35,7 +38,13 @@ func poll(limit time.Duration, what string, check func() error) error {
 // Await repeats check until it returns nil. If it never does, its last error ends the test.
 func (e *Env) Await(what string, check func() error) {
 	e.T.Helper()
-	e.AwaitWithin(patience, what, check)
+	limit := patience
+	if text := os.Getenv(patienceVariable); text != "" {
+		var err error
+		limit, err = time.ParseDuration(text)
+		e.Must(err)
+	}
+	e.AwaitWithin(limit, what, check)
 }
 
 // AwaitWithin is Await with another time limit.

@@ -119,6 +119,16 @@ func (e *Env) Needs(feature, release string) *Env {
 	return e
 }
 
+// Part runs a subtest that shares the test's install, so that its failure does not hide that of the next.
+func (e *Env) Part(name string, test func()) {
+	whole := e.T
+	defer func() { e.T = whole }()
+	whole.Run(name, func(t *testing.T) {
+		e.T = t
+		test()
+	})
+}
+
 // Abandon leaves the clean-up to the next test, for a cluster that is about to be thrown away.
 func (e *Env) Abandon() { e.abandoned = true }
 

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube/events"
@@ -23,6 +24,8 @@ type Attempt struct {
 	task  task.Task
 	guard task.Guard
 	begun time.Time
+	// newMark is the ID of the mark that this attempt has added for its pod, if it has.
+	newMark string
 	// runner runs the task by which a missing disk is told from a slow start.
 	runner  task.Runner
 	changed <-chan struct{}
@@ -98,8 +101,15 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 	if way.job != nil {
 		return a.startJob(ctx, way, old)
 	}
-	if way.link != nil {
-		a.residents.mark(ctx, way.link, a.residents.unfinished(way.link, a.task, pod.Annotations[AnnTask]))
+	if err := a.ensureMark(ctx, version, way.link, pod); err != nil {
+		return nil, err
+	}
+	return a.startPod(ctx, version, pod, old)
+}
+
+func (a *Attempt) startPod(ctx context.Context, version *config.Version, pod *corev1.Pod, old *Helper) (started *Helper, err error) {
+	if pod.OwnerReferences, err = a.owners.of(ctx, a.task.Action.Durable()); err != nil {
+		return nil, err
 	}
 	setPriority(&pod.Spec, a.task, a.nodes.IsUnderPressure(pod.Spec.NodeName))
 	if old != nil {
@@ -118,7 +128,7 @@ func (a *Attempt) Start(ctx context.Context, old *Helper) (*Helper, error) {
 	if a.Result.Started = true; err != nil {
 		return nil, err
 	}
-	started := HelperOf(created)
+	started = HelperOf(created)
 	return started, a.awaitCached(ctx, started)
 }
 
@@ -160,7 +170,7 @@ func (a *Attempt) awaitCached(ctx context.Context, created *Helper) error {
 		}
 		if time.Since(asked) > askAfter {
 			if exists, err := a.exists(ctx, created); err == nil && !exists {
-				return errDeleted(created.Pod)
+				return a.deleted(created)
 			}
 			asked = time.Now()
 		}
@@ -203,6 +213,17 @@ func sleep(ctx context.Context, wake <-chan struct{}) error {
 	return ctx.Err()
 }
 
-func errDeleted(pod *corev1.Pod) error {
-	return fmt.Errorf("helper pod %s %w", pod.Name, task.ErrDeleted)
+// deleted returns the error of a helper that has gone, given how it was last seen.
+func (a *Attempt) deleted(helper *Helper) error {
+	a.owners.doubt()
+	err := fmt.Errorf("helper pod %s %w", helper.Name, task.ErrDeleted)
+	for _, condition := range helper.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget && condition.Reason == evictedByAPI {
+			return fmt.Errorf("%w: it was evicted from %s, as when a node is drained", err, helper.Spec.NodeName)
+		}
+	}
+	return err
 }
+
+// evictedByAPI is the reason that the API server gives a pod which it evicts.
+const evictedByAPI = "EvictionByEvictionAPI"

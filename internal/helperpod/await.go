@@ -41,12 +41,14 @@ func (a *Attempt) Await(ctx context.Context, started *Helper) error {
 	// From here on, the pod itself counts against the node's limit.
 	a.releaseShare()
 	a.Result.Started = true
+	a.owners.adopt(ctx, started)
 	var now stage
-	for {
+	for last := started; ; {
 		helper, ok := a.current(started.Pod)
 		if !ok {
-			return cmp.Or(a.unwanted(), errDeleted(started.Pod))
+			return a.whyGone(last)
 		}
+		last = helper
 		status := helper.Progress()
 		a.Result.Prepared = a.Result.Prepared || status.Result.Prepared
 		if now.since.IsZero() || now.state != status.State || now.step != status.Step {
@@ -79,6 +81,13 @@ func (a *Attempt) Await(ctx context.Context, started *Helper) error {
 	}
 }
 
+func (a *Attempt) whyGone(helper *Helper) error {
+	if err := a.unwanted(); err != nil {
+		return err
+	}
+	return a.deleted(helper)
+}
+
 func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (err error) {
 	a.Result = status.Result
 	switch {
@@ -108,6 +117,7 @@ func (a *Attempt) giveUp(ctx context.Context, helper *Helper, cause error) error
 	}
 	err := a.pods.Remove(ctx, helper.Pod)
 	if err == nil {
+		a.withdrawMark(ctx, helper)
 		// While the cache shows the pod, it counts as the record of a directory.
 		err = task.AwaitForgotten(ctx, a.Store, helper.Operation())
 	}

@@ -21,6 +21,8 @@ type Install struct {
 	Provisioner    string
 	Namespace      string
 	ServiceAccount string
+	// ConfigMap is the name of the one that has the config.
+	ConfigMap string
 	// HelperImage is the value of --helper-image.
 	HelperImage string
 	// OwnImage is the controller's image, or empty if it runs outside the cluster.
@@ -33,7 +35,7 @@ type Install struct {
 // InstallOf returns the install of a controller with these flags. self is its pod, or nil.
 func InstallOf(flags options.Start, self *corev1.Pod) Install {
 	in := Install{
-		Provisioner: flags.ProvisionerName, Namespace: flags.Namespace, ServiceAccount: flags.ServiceAccount,
+		Provisioner: flags.ProvisionerName, Namespace: flags.Namespace, ServiceAccount: flags.ServiceAccount, ConfigMap: flags.ConfigMapName,
 		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas,
 	}
 	if self != nil {
@@ -184,8 +186,12 @@ func (b builder) settle(spec *corev1.PodSpec) {
 		spec.NodeName, spec.NodeSelector, spec.Affinity, spec.SchedulingGates = node, nil, nil, nil
 		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Operator: corev1.TolerationOpExists})
 	}
-	if b.script() == "" {
-		// A deadline that suits a script would cut a survey or a move short.
+	if b.script() == "" || slices.ContainsFunc(b.task.Steps, copiesData) {
+		// A deadline is for the whole pod, and one that suits a script would cut a survey or a copy short.
 		spec.ActiveDeadlineSeconds = nil
 	}
+}
+
+func copiesData(step task.Step) bool {
+	return step.Verb == wire.Copy || step.Verb == wire.Receive || step.Verb == wire.Import
 }

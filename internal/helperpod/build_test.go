@@ -114,3 +114,51 @@ func TestHelperHasNoTokenAndGoesToItsNode(t *testing.T) {
 		t.Errorf("the arguments are %q", got)
 	}
 }
+
+func TestTemplatesDeadlineNeverCutsACopyShort(t *testing.T) {
+	files := map[string]string{"helperPod.yaml": "metadata: {name: h}\nspec: {activeDeadlineSeconds: 60, containers: [{name: c}]}"}
+	plain := kubetest.Volume("db", "n", "db")
+	clone, remote := plain, plain
+	clone.Making.Source = volume.Source{PV: "source", Base: "/b", Path: "/b/s"}
+	remote.Making.Source = volume.Source{PV: "source", Base: "/b", Path: "/b/s", Node: volume.Node{Name: "other"}}
+	for name, c := range map[string]struct {
+		work     task.Task
+		deadline bool
+	}{
+		"create":                  {task.ForCreate(plain, volume.Owner{}), true},
+		"delete":                  {task.ForDelete(plain), true},
+		"clone":                   {task.ForCreate(clone, volume.Owner{}), false},
+		"clone from another node": {task.ForCreate(remote, volume.Owner{}), false},
+		"import":                  {task.ForImport(plain, volume.Owner{}, &wire.Metadata{}, wire.Stream{}), false},
+		"export":                  {task.ForExport(plain, &wire.Metadata{}, wire.Stream{}), false},
+	} {
+		if got := build(t, kubetest.Install(), files, c.work).Spec.ActiveDeadlineSeconds != nil; got != c.deadline {
+			t.Errorf("%s has a deadline: %t", name, got)
+		}
+	}
+}
+
+func TestNoMountThatHoldsCRIOsStorageIsRecursivelyReadOnly(t *testing.T) {
+	export := func(base string) task.Task {
+		v := kubetest.Volume("db", "n", "db")
+		v.Base, v.Path = base, base+"/db"
+		return task.ForExport(v, &wire.Metadata{}, wire.Stream{})
+	}
+	private := task.Observe(task.Survey, wire.Scan, "n", nil, 0)
+	private.PrivateMounts = true
+	for name, c := range map[string]struct {
+		work      task.Task
+		recursive bool
+	}{
+		"probe":                    {task.Observe(task.Probe, wire.Survey, "n", nil, 0), false},
+		"scan with private mounts": {private, false},
+		"export from /var/lib":     {export("/var/lib"), false},
+		"export from /mnt":         {export("/mnt"), true},
+	} {
+		mounts := build(t, kubetest.Install(), nil, c.work).Spec.Containers[0].VolumeMounts
+		data := mounts[slices.IndexFunc(mounts, func(m corev1.VolumeMount) bool { return m.Name == "data" })]
+		if !data.ReadOnly || (data.RecursiveReadOnly != nil) != c.recursive {
+			t.Errorf("%s has the mount %v", name, data.String())
+		}
+	}
+}

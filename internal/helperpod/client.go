@@ -24,6 +24,7 @@ type Client struct {
 	nodes   kube.Nodes
 	events  events.Recorder
 	limiter *limiter
+	owners  *owners
 	// residents is nil in an admin's command.
 	residents *residents
 
@@ -36,6 +37,7 @@ type Client struct {
 // NewClient returns a client that runs at most perNode helpers on a node.
 func NewClient(store *Store, nodes kube.Nodes, install Install, version func() *config.Version, recorder events.Recorder, perNode int) *Client {
 	c := &Client{Store: store, install: install, config: version, nodes: nodes, events: recorder, limiter: newLimiter(store, perNode)}
+	c.owners = &owners{pods: store.pods, configMap: install.ConfigMap}
 	store.Watch(func(op task.Operation, _ bool) { c.changes.Notify(op.Subject) })
 	return c
 }

@@ -20,14 +20,16 @@ import (
 // as that pod, so adopting, timing, limiting and clearing away are the same for both.
 
 // jobActions are those that a resident helper takes. The others copy data, or come from an admin's command.
-var jobActions = []task.Action{task.Create, task.Delete, task.Archive, task.Rollback, task.Disown, task.Record, task.Resize, task.Survey, task.Probe, task.Find}
+var jobActions = []task.Action{
+	task.Create, task.Delete, task.Archive, task.Rollback, task.Disown, task.Record, task.Resize, task.Survey, task.Probe, task.Find, task.Verify,
+}
 
 // job returns the task as a job, or says why it needs its pod.
 func (in Install) job(plan ResidentPlan, t task.Task, pod *corev1.Pod) (*wire.Job, error) {
-	if t.Volume.IsClone() {
-		return nil, errors.New("a copy of a volume needs a pod of its own")
-	}
 	b := builder{Install: in, version: plan.version, task: t, template: plan.version.Template.Spec.Containers[0]}
+	if alwaysInPod(t) {
+		return nil, errors.New("a copy needs a pod of its own, and a size limit needs SYS_ADMIN, which a pod that stays does not get")
+	}
 	job := &wire.Job{ID: uuid.NewString(), Name: pod.Name, Task: pod.Annotations[AnnTask], Request: pod.Annotations[annFile+path.Base(wire.RequestFile)]}
 	if !t.Observes() {
 		job.Base = t.Volume.Root()
@@ -35,8 +37,6 @@ func (in Install) job(plan ResidentPlan, t task.Task, pod *corev1.Pod) (*wire.Jo
 	for _, step := range t.Steps {
 		switch {
 		case !b.needs(step):
-		case b.setsQuota(step.Verb):
-			return nil, errors.New("a size limit needs SYS_ADMIN, which a pod that stays does not get")
 		case step.Script != "" && plan.NoScripts != nil:
 			return nil, plan.NoScripts
 		case step.Script != "":
@@ -48,6 +48,11 @@ func (in Install) job(plan ResidentPlan, t task.Task, pod *corev1.Pod) (*wire.Jo
 		}
 	}
 	return job, nil
+}
+
+// alwaysInPod reports whether no resident helper would take the task, however things were set up.
+func alwaysInPod(t task.Task) bool {
+	return t.Volume.IsClone() || slices.ContainsFunc(t.Steps, func(step task.Step) bool { return builder{task: t}.setsQuota(step.Verb) })
 }
 
 func (b builder) scriptStep(script task.Script) wire.JobStep {
@@ -109,11 +114,11 @@ func standIn(namespace, name, id, metadata string) *Helper {
 // startJob is Start for a job. With neither helper nor error, the resident helper has not taken it, or may not have.
 func (a *Attempt) startJob(ctx context.Context, way route, old *Helper) (*Helper, error) {
 	defer a.releaseShare()
-	way.job.Unfinished = a.residents.unfinished(way.link, a.task, way.job.Task)
+	way.job.Unfinished = a.residents.unfinished(way.link.node, a.task, way.job.Task)
 	if old != nil && old.job != nil {
 		way.job.Replaces = old.job.ID
 	} else if old != nil {
-		if err := a.replaceByJob(ctx, way, old); err != nil {
+		if free, err := a.replaceByJob(ctx, way, old); !free || err != nil {
 			return nil, err
 		}
 	}
@@ -122,7 +127,7 @@ func (a *Attempt) startJob(ctx context.Context, way route, old *Helper) (*Helper
 		return nil, nil //nolint:nilnil // The store will show what is in the way.
 	}
 	a.Result.Started = true
-	a.residents.remember(way.link, way.job.Unfinished)
+	a.residents.remember(way.link.node, way.job.Unfinished)
 	if err != nil {
 		return nil, ctx.Err()
 	}
@@ -131,15 +136,19 @@ func (a *Attempt) startJob(ctx context.Context, way route, old *Helper) (*Helper
 }
 
 // replaceByJob removes a pod that has ended, once it no longer is the only record of a directory.
-func (a *Attempt) replaceByJob(ctx context.Context, way route, old *Helper) error {
+func (a *Attempt) replaceByJob(ctx context.Context, way route, old *Helper) (free bool, err error) {
 	if old.unfinished != nil {
-		return nil
+		return true, nil
 	}
 	a.residents.mark(ctx, way.link, way.job.Unfinished)
-	if err := a.pods.Remove(ctx, old.Pod); err != nil {
-		return err
+	if !way.link.up() {
+		// The helper has gone, perhaps without writing the mark, and would not take the job either.
+		return false, nil
 	}
-	return task.AwaitForgotten(ctx, a.Store, old.Operation())
+	if err := a.pods.Remove(ctx, old.Pod); err != nil {
+		return false, err
+	}
+	return true, task.AwaitForgotten(ctx, a.Store, old.Operation())
 }
 
 // endJob carries out wire.StopJob or wire.ForgetJob. If the helper is out of reach, only the end of its pod can stop a job.

@@ -28,6 +28,8 @@ type link struct {
 	residentSpec
 	node string
 	pod  types.UID
+	// protocol is the wire.ResidentProtocol that the helper has told.
+	protocol int
 
 	raw    net.Conn
 	client *rpc.Client

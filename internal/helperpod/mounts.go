@@ -21,40 +21,49 @@ const (
 	scriptDir = "/script"
 	// annFile, followed by a name, is the annotation that becomes that file in scriptDir.
 	annFile = volume.Prefix + "file-"
+
+	// criOStorage is where CRI-O keeps containers. It makes any mount that holds this HostToContainer, and then refuses RecursiveReadOnly for it.
+	criOStorage = "/var/lib/containers/storage"
 )
 
 func scriptMount() corev1.VolumeMount {
 	return corev1.VolumeMount{Name: scriptVolume, MountPath: scriptDir, ReadOnly: true}
 }
 
-func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
-	readOnly := func(name, at string) corev1.VolumeMount {
-		return corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: true, RecursiveReadOnly: new(corev1.RecursiveReadOnlyIfPossible)}
+// readOnlyMount returns a mount of the node's dir. The mounts below that are read-only too, where no runtime would refuse it.
+func readOnlyMount(name, dir, at string) corev1.VolumeMount {
+	mount := corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: true}
+	if dir != "/" && !volume.Within(dir, criOStorage) {
+		mount.RecursiveReadOnly = new(corev1.RecursiveReadOnlyIfPossible)
 	}
+	return mount
+}
+
+func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	if b.task.Walks() && !b.task.PrivateMounts {
-		// A disk that is unmounted on the node then leaves this pod too. Kubernetes does not allow that together with RecursiveReadOnly.
+		// A disk that is unmounted on the node then leaves this pod too.
 		return []corev1.VolumeMount{scriptMount(), following(dataVolume, wire.HostRoot, true)}
 	}
 	if b.task.Observes() {
-		return []corev1.VolumeMount{scriptMount(), readOnly(dataVolume, wire.HostRoot)}
+		return []corev1.VolumeMount{scriptMount(), readOnlyMount(dataVolume, "/", wire.HostRoot)}
 	}
-	toRead := readOnly
+	base, source, toRead := b.task.Volume.Root(), b.task.Volume.Making.Source.Base, readOnlyMount
 	if b.task.Request.Snapshot {
-		toRead = func(name, at string) corev1.VolumeMount { return corev1.VolumeMount{Name: name, MountPath: at} }
+		toRead = func(name, _, at string) corev1.VolumeMount { return corev1.VolumeMount{Name: name, MountPath: at} }
 	}
 	if b.task.Action.Serves() {
-		mounts := []corev1.VolumeMount{scriptMount(), toRead(dataVolume, b.task.Volume.Root())}
+		mounts := []corev1.VolumeMount{scriptMount(), toRead(dataVolume, base, base)}
 		if b.checksMounts() {
-			mounts = append(mounts, readOnly(procVolume, wire.NodeProc))
+			mounts = append(mounts, readOnlyMount(procVolume, "/proc", wire.NodeProc))
 		}
 		return mounts
 	}
-	mounts := []corev1.VolumeMount{scriptMount(), {Name: dataVolume, MountPath: b.task.Volume.Root()}}
+	mounts := []corev1.VolumeMount{scriptMount(), {Name: dataVolume, MountPath: base}}
 	if verb == wire.Copy {
-		mounts = append(mounts, toRead(sourceVolume, wire.SourceRoot))
+		mounts = append(mounts, toRead(sourceVolume, source, wire.SourceRoot))
 	}
 	if verb == wire.Limit && b.task.Request.Snapshot {
-		mounts = append(mounts, readOnly(sourceVolume, wire.SourceRoot))
+		mounts = append(mounts, readOnlyMount(sourceVolume, source, wire.SourceRoot))
 	}
 	return mounts
 }

@@ -19,12 +19,14 @@ import (
 // Pods are the pods of the helpers' namespace.
 type Pods struct {
 	typedcorev1.PodInterface
-	events typedcorev1.EventInterface
+	events     typedcorev1.EventInterface
+	configMaps typedcorev1.ConfigMapInterface
 }
 
 // In returns the pods of a namespace.
 func In(client kubernetes.Interface, namespace string) Pods {
-	return Pods{PodInterface: client.CoreV1().Pods(namespace), events: client.CoreV1().Events(namespace)}
+	core := client.CoreV1()
+	return Pods{PodInterface: core.Pods(namespace), events: core.Events(namespace), configMaps: core.ConfigMaps(namespace)}
 }
 
 // Start creates the pod. Its error wraps the API's.

@@ -87,10 +87,17 @@ func (r *residents) reconcile(ctx context.Context, name string) {
 func hasEnded(pod *Helper) bool { return Terminal(pod.Pod) || exitOf(pod) != nil }
 
 func exitOf(pod *Helper) *corev1.ContainerStateTerminated {
-	if statuses := pod.Status.ContainerStatuses; len(statuses) > 0 {
-		return statuses[0].State.Terminated
+	return stateOf(pod).Terminated
+}
+
+// stateOf returns the state of the container that serves.
+func stateOf(pod *Helper) corev1.ContainerState {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == pod.resident.Container {
+			return status.State
+		}
 	}
-	return nil
+	return corev1.ContainerState{}
 }
 
 // observe notices that a helper has gone, and with it the jobs that it was running. Those that had ended keep their results.
@@ -234,8 +241,7 @@ func (r *residents) failIfRefused(n *resident, err error) error {
 }
 
 func (r *residents) connect(ctx context.Context, n *resident, pod *Helper) error {
-	statuses := pod.Status.ContainerStatuses
-	running := len(statuses) > 0 && statuses[0].State.Running != nil && pod.Status.PodIP != ""
+	running := stateOf(pod).Running != nil && pod.Status.PodIP != ""
 	r.mu.Lock()
 	if running && n.life.trying.IsZero() {
 		n.life.trying = time.Now()
@@ -244,7 +250,7 @@ func (r *residents) connect(ctx context.Context, n *resident, pod *Helper) error
 	r.mu.Unlock()
 
 	if !running {
-		cause := obstacle(pod.Pod, statuses)
+		cause := obstacle(pod.Pod, slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses))
 		if cause == nil && time.Since(now.seen) < startWithin {
 			r.queue.AddAfter(n.node, startWithin-time.Since(now.seen))
 			return nil
@@ -281,11 +287,12 @@ func (r *residents) link(ctx context.Context, n *resident, pod *Helper) error {
 	}
 	jobs, err := call[wire.Jobs](ctx, l, wire.WatchJobs, 0)
 	if err == nil {
+		l.protocol = jobs.Protocol
 		r.mu.Lock()
 		r.show(l, jobs)
 		r.mu.Unlock()
 		// A base path that has left the config may have marks too.
-		_, err = r.look(ctx, l, sets.List(sets.New(r.basesOf(n.node)...).Insert(l.Bases...)))
+		_, err = r.look(ctx, l, sets.List(sets.New(r.basesToMount(n.node)...).Insert(l.Bases...)))
 	}
 	if err != nil {
 		l.close()
@@ -316,7 +323,7 @@ func (r *residents) link(ctx context.Context, n *resident, pod *Helper) error {
 // introduce returns the helper's key, and tells it ours. Both go through the API server, so whoever may not patch the pod cannot give it work.
 func (r *residents) introduce(ctx context.Context, pod *Helper, ours string) (key string, err error) {
 	if key = pod.resident.key; key == "" {
-		log, err := r.pods.log(ctx, pod.Pod, &corev1.PodLogOptions{LimitBytes: new(int64(256))})
+		log, err := r.pods.log(ctx, pod.Pod, &corev1.PodLogOptions{Container: pod.resident.Container, LimitBytes: new(int64(256))})
 		if err != nil {
 			return "", err
 		}
@@ -340,7 +347,7 @@ func (r *residents) introduce(ctx context.Context, pod *Helper, ours string) (ke
 
 // review gives a helper the marks to remove, and removes one that is outdated or no longer wanted, once its work has ended.
 func (r *residents) review(ctx context.Context, n *resident, pod *Helper) error {
-	bases := r.basesOf(n.node)
+	bases := r.basesToMount(n.node)
 	r.mu.Lock()
 	l, looked := n.link, n.looked
 	r.mu.Unlock()

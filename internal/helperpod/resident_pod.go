@@ -27,6 +27,8 @@ const (
 	// annResident holds a residentSpec. annResidentKey holds the helper's key, which its log loses in time.
 	annResident    = volume.Prefix + "resident"
 	annResidentKey = volume.Prefix + "resident-key"
+	// annDaemonSetPod tells cluster-autoscaler that a pod belongs to its node, and so is no reason to keep that.
+	annDaemonSetPod = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 )
 
 var annControllers = annFile + path.Base(wire.ControllersFile)
@@ -36,9 +38,11 @@ var anyDirectory = volume.Volume{Path: "/"}
 
 // residentSpec is what a resident helper was made from.
 type residentSpec struct {
-	// Digest covers its image, template and scripts.
+	// Digest covers its image, protocol, template and scripts.
 	Digest string   `json:"digest"`
 	Bases  []string `json:"bases,omitempty"`
+	// Container is the one that serves. A webhook may add others, also before it.
+	Container string `json:"container,omitempty"`
 
 	key         string
 	controllers []string
@@ -51,6 +55,10 @@ func residentSpecOf(pod *corev1.Pod) *residentSpec {
 	}
 	spec := &residentSpec{key: pod.Annotations[annResidentKey], controllers: strings.Fields(pod.Annotations[annControllers])}
 	_ = json.Unmarshal([]byte(pod.Annotations[annResident]), spec) // Without a digest it is outdated.
+	if spec.Container == "" && len(pod.Spec.Containers) > 0 {
+		// Earlier releases did not name it.
+		spec.Container = pod.Spec.Containers[0].Name
+	}
 	return spec
 }
 
@@ -89,13 +97,14 @@ func (in Install) PlanResident(version *config.Version) ResidentPlan {
 	plan.model = &corev1.Pod{ObjectMeta: b.metadata(template), Spec: template.Spec}
 	delete(plan.model.Labels, LabelAction)
 	plan.model.Labels[LabelResident] = "true"
+	plan.model.Annotations = labels.Merge(labels.Set{annDaemonSetPod: "true"}, plan.model.Annotations)
 	files := scriptFiles(plan.model.Annotations, map[string]string{
 		string(task.Setup): version.Setup, string(task.Teardown): version.Teardown, path.Base(wire.ControllersFile): "",
 	})
 	spec := &plan.model.Spec
 	spec.InitContainers, spec.Containers = nil, []corev1.Container{container}
 	spec.Volumes = []corev1.Volume{files, hostPath(dataVolume, "/", corev1.HostPathDirectory)}
-	plan.digest = digest(encode(plan.model) + encode(in))
+	plan.digest = digest(encode(plan.model) + encode(in) + strconv.Itoa(wire.ResidentProtocol))
 	return plan
 }
 
@@ -142,7 +151,7 @@ func (in Install) residentPod(plan ResidentPlan, node string, bases map[string]c
 	b := builder{Install: in, task: task.Observe("resident", "", node, nil, 0)}
 	b.settle(&pod.Spec)
 	pod.Name, pod.OwnerReferences = Name(plan.version.Template.Name, in.Provisioner, b.task), owners
-	spec := residentSpec{Digest: plan.digest, Bases: slices.Sorted(maps.Keys(bases))}
+	spec := residentSpec{Digest: plan.digest, Bases: slices.Sorted(maps.Keys(bases)), Container: pod.Spec.Containers[0].Name}
 	pod.Annotations = labels.Merge(pod.Annotations, labels.Set{annResident: encode(spec), annControllers: key})
 	container := &pod.Spec.Containers[0]
 	for i, base := range spec.Bases {

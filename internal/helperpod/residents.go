@@ -132,6 +132,8 @@ func (r *residents) watch() {
 	r.store.cache.OnChange(func(change kube.Change[*Helper]) {
 		if change.Object.resident != nil {
 			r.queue.Add(change.Object.Spec.NodeName)
+		} else if change.Object.marking != nil {
+			r.followMarking(change)
 		}
 	})
 	r.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
@@ -225,6 +227,19 @@ func (r *residents) basesOf(name string) []string {
 		bases.Insert(helper.Volume.Base)
 	}
 	return sets.List(bases.Delete(""))
+}
+
+// basesToMount adds those from which a mark is still to be removed. It takes the lock.
+func (r *residents) basesToMount(name string) []string {
+	bases := sets.New(r.basesOf(name)...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, mark := range r.finished {
+		if mark.node == name {
+			bases.Insert(mark.Base)
+		}
+	}
+	return sets.List(bases)
 }
 
 // look asks a helper which base paths its node has, and what is unfinished in them.

@@ -33,7 +33,7 @@ type route struct {
 	fallback error
 }
 
-// chooseRoute raises one event for each reason that keeps a node's tasks from its resident helper.
+// chooseRoute raises one event for each reason that keeps a node's tasks from its resident helper, and that an admin could remove.
 func (a *Attempt) chooseRoute(ctx context.Context, version *config.Version, pod *corev1.Pod) (route, error) {
 	r, node := a.residents, pod.Spec.NodeName
 	switch {
@@ -51,7 +51,7 @@ func (a *Attempt) chooseRoute(ctx context.Context, version *config.Version, pod 
 		return route{}, CannotStart(pod, HelperOf(pod).Metadata, err)
 	}
 	way := r.route(version, a.task, pod)
-	if way.fallback != nil && a.task.About != nil && r.isNews(node, way.fallback) {
+	if way.fallback != nil && !alwaysInPod(a.task) && a.task.About != nil && r.isNews(node, way.fallback) {
 		a.notify(a.events.Warn, events.HelperFallback, "%s%v", FallbackPrefix(node), way.fallback)
 	}
 	return way, nil
@@ -78,7 +78,7 @@ func (r *residents) findBase(ctx context.Context, t task.Task) error {
 	if t.Observes() || l == nil || slices.Contains(l.Bases, base) {
 		return nil
 	}
-	if seen, err := r.look(ctx, l, r.basesOf(l.node)); err == nil && t.Volume.RequireBase && slices.Contains(seen.Missing, base) {
+	if seen, err := r.look(ctx, l, r.basesToMount(l.node)); err == nil && t.Volume.RequireBase && slices.Contains(seen.Missing, base) {
 		return task.MissingBase(base)
 	}
 	return nil
@@ -111,6 +111,8 @@ func (r *residents) route(version *config.Version, t task.Task, pod *corev1.Pod)
 	switch {
 	case !n.link.up() || r.outdated(n):
 		way = r.await(n, t)
+	case n.link.protocol < wire.ResidentProtocol:
+		way = route{fallback: fmt.Errorf("the node's copy of image %s is older than the controller's", r.install.OwnImage)}
 	case !mounted:
 		way = route{fallback: fmt.Errorf("the resident helper cannot mount %s", base)}
 	case n.link.Digest != plan.digest:

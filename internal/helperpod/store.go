@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
 )
 
@@ -32,12 +33,14 @@ type Helper struct {
 	resident   *residentSpec
 	job        *hosted
 	unfinished *marked
+	// marking is set for a pod that writes a mark.
+	marking *wire.Marking
 }
 
 // HelperOf reads a pod's task.
 func HelperOf(pod *corev1.Pod) *Helper {
 	metadata, _ := MetadataOf(pod)
-	return &Helper{Pod: pod, Metadata: metadata, resident: residentSpecOf(pod)}
+	return &Helper{Pod: pod, Metadata: metadata, resident: residentSpecOf(pod), marking: markingOf(pod)}
 }
 
 // Progress says how the helper's task stands.

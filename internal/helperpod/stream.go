@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
 
+	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
 )
@@ -49,8 +50,9 @@ func (a *Attempt) AwaitStream(ctx context.Context, helper *Helper) error {
 	hangUp()
 	select {
 	case err := <-streamed:
-		// A stream that is cut short or called off only echoes the helper's failure.
-		if err != nil && !errors.Is(err, wire.ErrCutShort) && !errors.Is(err, context.Canceled) {
+		// A stream that is cut short or called off, or whose pod has gone, only echoes the helper's failure.
+		echoes := errors.Is(err, wire.ErrCutShort) || errors.Is(err, context.Canceled) || errors.Is(helperErr, task.ErrDeleted)
+		if err != nil && !echoes {
 			return err
 		}
 	case <-time.After(stopWithin):

@@ -30,8 +30,8 @@ func (s *Store) marksOf(v volume.Volume) []*Helper {
 }
 
 // unfinished returns the mark that a task is to have, or nil.
-func (r *residents) unfinished(l *link, t task.Task, metadata string) *wire.Unfinished {
-	node, exists := r.Cache.Nodes.Get(l.node)
+func (r *residents) unfinished(nodeName string, t task.Task, metadata string) *wire.Unfinished {
+	node, exists := r.Cache.Nodes.Get(nodeName)
 	if t.Action != task.Create || !exists {
 		return nil
 	}
@@ -44,20 +44,25 @@ func (r *residents) unfinished(l *link, t task.Task, metadata string) *wire.Unfi
 	}
 }
 
-// mark writes the mark of a create that runs in a pod. If that fails, the pod is still a record.
-func (r *residents) mark(ctx context.Context, l *link, u *wire.Unfinished) {
-	if u != nil && !refused(l.tell(ctx, wire.MarkUnfinished, u)) {
-		r.remember(l, u)
+// mark has a helper write a mark ahead of the work. One that does not answer may have written it all the same.
+func (r *residents) mark(ctx context.Context, l *link, u *wire.Unfinished) (confirmed bool) {
+	if u == nil {
+		return false
 	}
+	err := l.tell(ctx, wire.MarkUnfinished, u)
+	if !refused(err) {
+		r.remember(l.node, u)
+	}
+	return err == nil
 }
 
 // remember puts a mark in the store, unless it is there.
-func (r *residents) remember(l *link, u *wire.Unfinished) {
+func (r *residents) remember(node string, u *wire.Unfinished) {
 	if u == nil {
 		return
 	}
 	helper := standIn(r.store.namespace, "unfinished-"+u.ID, u.ID, u.Task)
-	helper.unfinished = &marked{Unfinished: *u, node: l.node, shared: helper.Volume.Shared}
+	helper.unfinished = &marked{Unfinished: *u, node: node, shared: helper.Volume.Shared}
 	if !helper.Volume.Shared {
 		helper.Spec.NodeName = helper.Volume.Node.Name
 	}
@@ -78,7 +83,7 @@ func (r *residents) found(ctx context.Context, l *link, marks []wire.Unfinished)
 			r.unmark(ctx, marked{u, l.node, v.Shared})
 		case u.Provisioner != r.install.Provisioner || described.Action != task.Create || described.Subject != v.PV || v.Base != u.Base:
 		case slices.ContainsFunc(r.Cache.Nodes.List(), func(node *corev1.Node) bool { return string(node.UID) == u.NodeUID }):
-			r.remember(l, &u)
+			r.remember(l.node, &u)
 		}
 	}
 }
@@ -86,12 +91,20 @@ func (r *residents) found(ctx context.Context, l *link, marks []wire.Unfinished)
 // finish takes a create's marks out of the store at once, and off the disk soon.
 func (r *residents) finish(ctx context.Context, v volume.Volume) {
 	for _, helper := range r.store.marksOf(v) {
-		r.unmark(ctx, *helper.unfinished)
-		r.mu.Lock()
-		r.store.drop(helper)
-		r.lookAgainIfLeaving(r.node(helper.unfinished.node))
-		r.mu.Unlock()
+		r.finishMark(ctx, helper)
 	}
+}
+
+func (r *residents) finishMark(ctx context.Context, mark *Helper) {
+	r.unmark(ctx, *mark.unfinished)
+	r.dropMark(mark)
+}
+
+func (r *residents) dropMark(mark *Helper) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.store.drop(mark)
+	r.lookAgainIfLeaving(r.node(mark.unfinished.node))
 }
 
 func (r *residents) isFinished(id string) bool {
@@ -123,6 +136,10 @@ func (r *residents) unmark(ctx context.Context, m marked) {
 	if l == nil {
 		// A connection may have been made meanwhile.
 		r.queue.Add(m.node)
+	} else if !slices.Contains(l.Bases, m.Base) {
+		// A pod may have made the base path since the helper last looked, and the next helper can mount it.
+		r.node(l.node).looked = nil
+		r.queue.Add(l.node)
 	}
 }
 

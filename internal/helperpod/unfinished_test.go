@@ -121,7 +121,7 @@ func TestMarkOutlastsAnAbsentHelperAndAFailingDisk(t *testing.T) {
 	withMarks(t, func(d *markDisk) {
 		v, mark := markOf("m", false)
 		away := d.connect("a")
-		d.remember(away, &mark)
+		d.remember(away.node, &mark)
 		away.close()
 		d.finish(d.Context(), v)
 		d.review(d.connect("b"))
@@ -150,7 +150,7 @@ func TestDeletedNodeKeepsOnlyTheMarksThatAnotherCanRemove(t *testing.T) {
 	withMarks(t, func(d *markDisk) {
 		for id, shared := range map[string]bool{"own": false, "shared": true} {
 			v, mark := markOf(id, shared)
-			d.remember(&link{node: "a"}, &mark)
+			d.remember("a", &mark)
 			d.finish(d.Context(), v)
 		}
 		node, _ := d.Cache.Nodes.Get("a")

@@ -272,6 +272,34 @@ func TestMarkOfACreateThatEndsWithoutItsResidentIsRemovedByTheNext(t *testing.T)
 	e.AwaitNoHelpers()
 }
 
+func TestCreateThatNoResidentCouldMarkLeavesNothing(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithResident(), kit.WithoutLeaderElection(), kit.WithConfig("setup", createLine+gateLine))
+	// A helper that has work is not replaced, and so does not get the new base path.
+	awaitFile(e, usualDir(e, e.CreateClaim("source", kit.On(kit.Node2))))
+	added := e.Dir + "/added"
+	e.Reconfigure(map[string]string{"config.json": kit.PathsConfig(added)})
+	dir := strings.Replace(usualDir(e, e.CreateClaim("lost", kit.On(kit.Node2))), e.Base, added, 1)
+	awaitFile(e, dir)
+	e.KillController()
+	e.Kubectl("-n", e.System, "delete", "pod", "-l", kit.ActionLabel+"=create")
+	e.DeleteClaim("lost")
+	e.AwaitClaimGone("lost")
+	openGate(e, kit.Node2)
+	e.StartController()
+	e.AwaitBound("source")
+	e.AwaitRemoved(kit.Node2, dir)
+	e.AwaitNoHelpers()
+	wantNoFiles(e, kit.Node2, added)
+}
+
+func TestOrdinaryCloneIsNoFallback(t *testing.T) {
+	e := kit.Parallel(t).Install(kit.WithResident())
+	e.Provision("source", kit.Node2)
+	e.Provision("copy", kit.Node2, cloneOfSource)
+	e.AwaitEvent("copy", "ProvisioningSucceeded")
+	wantNoEvent(e, "copy", "HelperFallback")
+}
+
 // wantOneFallback checks that the first claim, and no other, is told of the fallback.
 func wantOneFallback(e *kit.Env, text string, claims ...string) {
 	e.T.Helper()

@@ -23,6 +23,7 @@ func (v Volume) Metadata(options PVOptions, claim metav1.ObjectMeta) *wire.Metad
 	if len(labels.Set(claim.Labels).String()) <= maxLabelBytes {
 		m.Claim.Labels = claim.Labels
 	}
+	m.Claim.Annotations = lastingAnnotations(claim.Annotations)
 	if v.Epoch > 0 {
 		m.Role, m.Epoch = wire.Current, v.Epoch
 	}

@@ -3,6 +3,7 @@ package volume
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -19,10 +21,24 @@ import (
 // Recorded is what a metadata file, or an export's header, says of a claim and its PV. What it leaves out is zero.
 type Recorded struct {
 	PVOptions
-	Labels     map[string]string
-	Class      string
-	Archive    bool
-	ArchiveFor time.Duration
+	// Claim is the one that Labels and Annotations were on.
+	Claim       Claim
+	Labels      map[string]string
+	Annotations map[string]string
+	Class       string
+	Archive     bool
+	ArchiveFor  time.Duration
+}
+
+// AnnotationsFor returns the annotations of a new claim, in a map of its own.
+func (r Recorded) AnnotationsFor(claim Claim) map[string]string {
+	annotations := map[string]string{}
+	maps.Copy(annotations, r.Annotations)
+	if claim.String() != r.Claim.String() {
+		// No manifest has this claim, so `kubectl apply --prune` would delete it.
+		delete(annotations, corev1.LastAppliedConfigAnnotation)
+	}
+	return annotations
 }
 
 // ValidClaim reports whether a claim could have this namespace and name.
@@ -36,6 +52,10 @@ func ParseRecorded(m wire.Metadata) (r Recorded, err error) {
 	r.Labels, r.Class = m.Claim.Labels, m.StorageClass
 	if problems := metavalidation.ValidateLabels(r.Labels, nil); len(problems) > 0 {
 		fail("%.80q is not a label's key or value", fmt.Sprint(problems[0].BadValue))
+	}
+	r.Claim, r.Annotations = Claim{Namespace: m.Claim.Namespace, Name: m.Claim.Name}, lastingAnnotations(m.Claim.Annotations)
+	if problems := apivalidation.ValidateAnnotations(r.Annotations, nil); len(problems) > 0 {
+		fail("%.80q is not an annotation's key", fmt.Sprint(problems[0].BadValue))
 	}
 	if r.Class != "" && len(validation.IsDNS1123Subdomain(r.Class)) > 0 {
 		fail("%.80q is not the name of a class", r.Class)

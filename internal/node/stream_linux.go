@@ -4,9 +4,12 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"runtime/debug"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
@@ -59,15 +62,22 @@ func (s step) export(place volumedir.Place) error {
 	// The command would otherwise write each header and each small file with a call of its own.
 	out := bufio.NewWriterSize(stream, exportBufferBytes)
 	var result wire.Progress
-	result.Consistency, err = s.readWhole(place, dir, 1, func(from *fstree.Dir, size fstree.Size) (err error) {
-		result.Skipped, err = transfer.WriteTar(out, from, wire.ExportHeader{Claim: *s.Metadata, UsedBytes: size.Bytes, Exported: time.Now().UTC()})
+	consistency, err := s.readWhole(place, dir, 1, func(from *fstree.Dir, size fstree.Size) (err error) {
+		header := wire.ExportHeader{Claim: *s.Metadata, UsedBytes: size.Bytes, Exported: time.Now().UTC(), UsedWith: s.Stream.UsedWith}
+		result, err = transfer.WriteTar(out, from, header)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	if result.Consistency == wire.Changed && s.Stream.RequireConsistent {
+	result.Consistency = consistency
+	if consistency == wire.Changed && s.Stream.RequireConsistent {
 		return errors.New("files changed while they were read; stop the workload first, or keep the volume on btrfs with the class parameter subvolume")
+	}
+	if consistency == wire.Changed {
+		if err := transfer.MarkChanged(out, dir); err != nil {
+			return err
+		}
 	}
 	if err := errors.Join(transfer.EndTar(out), out.Flush()); err != nil {
 		return err
@@ -84,7 +94,7 @@ func (s step) importTar(place volumedir.Place) error {
 	defer target.Close()
 	result, err := s.unpack(place, target)
 	if err == nil {
-		err = finishCopy(place, "")
+		err = finishCopy(place, result.Consistency)
 	}
 	switch {
 	case err == nil:
@@ -103,9 +113,22 @@ func (s step) unpack(place volumedir.Place, target *fstree.Dir) (result wire.Pro
 		return result, err
 	}
 	defer conn.Close()
-	if err := transfer.CheckBytes(target, s.Stream.UsedBytes); err != nil {
+	own, err := target.Stat()
+	if err != nil {
 		return result, err
 	}
-	result.Skipped, err = transfer.ReadTar(wire.NewStreamReader(conn), target, s.Bytes)
+	// The export has counted its volume's own directory, which is there already.
+	const blockBytes = 512
+	if err := transfer.CheckBytes(target, max(0, s.Stream.UsedBytes-own.Blocks*blockBytes)); err != nil {
+		return result, err
+	}
+	limit := s.Bytes
+	if s.Stream.AnySize {
+		limit = math.MaxInt64
+	}
+	result, err = transfer.ReadTar(wire.NewStreamReader(conn), target, limit)
+	if s.Limited && (errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.ENOSPC)) {
+		err = fmt.Errorf("%w; the class enforces the claim's size, so unless the disk is full, give a larger one with --size", err)
+	}
 	return result, err
 }

@@ -14,12 +14,20 @@ const (
 	exportVersion = "1"
 )
 
+// ChangedComment is the comment of an export's last entry if files changed while they were read, which is not known when its header is written.
+// That entry is the volume's own directory once more.
+const ChangedComment = "local-path-provisioner copy " + string(Changed)
+
 // ExportHeader is what an export says of itself. It is the comment of a global header, which tar passes over in silence,
 // so the archive unpacks to the volume's files and nothing else.
 type ExportHeader struct {
 	Claim     Metadata  `json:"volume"`
 	UsedBytes int64     `json:"usedBytes"`
 	Exported  time.Time `json:"exported"`
+	// UsedWith names the claims of the same namespace that a workload used together with this one.
+	UsedWith []string `json:"usedWith,omitempty"`
+	// MarksHoles says that every file with a hole is a sparse entry. An earlier release wrote one with very many holes as a plain file.
+	MarksHoles bool `json:"marksHoles,omitempty"`
 }
 
 // Tar returns the archive's first header.

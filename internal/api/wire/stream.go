@@ -21,6 +21,10 @@ type Stream struct {
 	Key string `json:"key"`
 	// UsedBytes, if known, is what the data of an Import will take.
 	UsedBytes int64 `json:"usedBytes,omitempty"`
+	// AnySize lets an Import write more than the request's Bytes. A limit on the volume holds all the same.
+	AnySize bool `json:"anySize,omitempty"`
+	// UsedWith is for the header of an Export.
+	UsedWith []string `json:"usedWith,omitempty"`
 	// RequireConsistent has Export fail if files changed while it read them.
 	RequireConsistent bool `json:"requireConsistent,omitempty"`
 }

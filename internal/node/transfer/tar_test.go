@@ -97,17 +97,188 @@ func TestATarKeepsEverythingAlsoToAndFromGNUTar(t *testing.T) {
 	}
 }
 
-func TestAFileWithVeryManyHolesKeepsItsContentAndItsLargeHoles(t *testing.T) {
-	root := tt.New(t, "from/", "to/")
+// writeStriped gives a file so many blocks of data, each so many bytes after the last.
+func writeStriped(t *testing.T, path string, blocks, step int64) {
+	t.Helper()
 	var offsets []int64
-	for i := range int64(maxExtents + 10) {
-		offsets = append(offsets, i*8<<10)
+	for i := range blocks {
+		offsets = append(offsets, i*step)
 	}
-	writeAt(t, root+"/from/f", 400<<20, offsets...)
-	archive := exported(t, root+"/from")
-	_, err := ReadTar(bytes.NewReader(archive), open(t, root+"/to"), 100<<20)
-	if tt.Must(t, err); len(archive) > 200<<20 || !slices.Equal(describe(t, root+"/to"), describe(t, root+"/from")) {
-		t.Errorf("the archive has %d bytes, or the copy differs", len(archive))
+	writeAt(t, path, (blocks-1)*step+4, offsets...)
+}
+
+func wantBlocksOf(t *testing.T, from, to string) {
+	t.Helper()
+	const slack = 2 << 20
+	if got, want := tt.Stat(t, to).Blocks*512, tt.Stat(t, from).Blocks*512; got > want+slack || got < want-slack {
+		t.Errorf("%s takes %d bytes, and its source %d", to, got, want)
+	}
+}
+
+func TestAFileWithVeryManyHolesStaysSparse(t *testing.T) {
+	// More holes than a map of 1 MiB can list.
+	const blocks, data = 66_000, 66_000 * 4 << 10
+	root := tt.New(t, "from/", "to/")
+	writeStriped(t, root+"/from/f", blocks, 8<<10)
+	want := describe(t, root+"/from")
+	unpack := func(t *testing.T, pack func(io.Writer) error) {
+		t.Helper()
+		from, to := io.Pipe()
+		defer from.Close()
+		go func() { to.CloseWithError(pack(to)) }()
+		_, err := ReadTar(from, open(t, root+"/to"), data+8<<20)
+		tt.Must(t, err)
+		if !slices.Equal(describe(t, root+"/to"), want) {
+			t.Error("the copy differs")
+		}
+		wantBlocksOf(t, root+"/from/f", root+"/to/f")
+	}
+	t.Run("from an export", func(t *testing.T) {
+		archive, err := os.Create(root + "/export.tar")
+		tt.Must(t, err)
+		defer archive.Close()
+		dir := open(t, root+"/from")
+		unpack(t, func(to io.Writer) error {
+			_, err := WriteTar(io.MultiWriter(to, archive), dir, wire.ExportHeader{})
+			return errors.Join(err, EndTar(to))
+		})
+		if size := tt.Stat(t, archive.Name()).Size; size > data*5/4 {
+			t.Errorf("the archive has %d bytes for %d of data", size, data)
+		}
+		// An earlier release reads exports so.
+		earlier := tar.NewReader(io.NewSectionReader(archive, 0, data))
+		for range 3 {
+			_, err := earlier.Next()
+			tt.Must(t, err)
+		}
+	})
+	t.Run("from GNU tar", func(t *testing.T) {
+		gnuTar(t, nil, "--version")
+		unpack(t, func(to io.Writer) error {
+			command := exec.Command("tar", "--create", "--posix", "--sparse", "--directory", root+"/from", ".")
+			command.Stdout = to
+			return command.Run()
+		})
+	})
+}
+
+func TestAnEarlierExportThatSpeltOutItsHolesGetsThemBack(t *testing.T) {
+	root := tt.New(t, "from/", "to/")
+	writeStriped(t, root+"/from/holes", 20_002, 8<<10)
+	tt.Must(t, os.WriteFile(root+"/from/log", make([]byte, 24<<20), 0o600))
+	from, to := io.Pipe()
+	defer from.Close()
+	go func() {
+		w := tar.NewWriter(to)
+		to.CloseWithError(errors.Join(w.WriteHeader(wire.ExportHeader{UsedBytes: 103 << 20}.Tar()), w.AddFS(os.DirFS(root+"/from")), w.Close()))
+	}()
+	_, err := ReadTar(from, open(t, root+"/to"), 128<<20)
+	tt.Must(t, err)
+	for _, name := range []string{"/holes", "/log"} {
+		wantBlocksOf(t, root+"/from"+name, root+"/to"+name)
+		if out, err := exec.Command("cmp", root+"/from"+name, root+"/to"+name).CombinedOutput(); err != nil {
+			t.Errorf("%v: %s", err, out)
+		}
+	}
+}
+
+func TestEachFormOfGNUTarGivesWhatGNUTarUnpacks(t *testing.T) {
+	long := strings.Repeat("n", 200)
+	root := tt.New(t, "from/dir/f", "from/empty/", "from/"+long+"/"+long, "from/link -> "+long)
+	writeStriped(t, root+"/from/holes", 40, 64<<10)
+	writeAt(t, root+"/from/only-hole", 1<<20)
+	for _, options := range []string{
+		"--label=x", "--posix --label=x", "--listed-incremental=NEW", "--posix --listed-incremental=NEW", "--incremental --label=x",
+		"--format=oldgnu --sparse", "--sparse --hole-detection=raw", "--blocking-factor=1", "--blocking-factor=2048",
+		"--posix --sparse-version=0.0", "--posix --sparse-version=0.1", "--posix --sparse-version=1.0",
+	} {
+		t.Run(options, func(t *testing.T) {
+			work := tt.New(t, "gnu/", "ours/")
+			args := strings.Fields(strings.ReplaceAll(options, "NEW", work+"/state"))
+			archive := gnuTar(t, nil, append(args, "--create", "--directory", root+"/from", ".")...)
+			gnuTar(t, archive, "--extract", "--preserve-permissions", "--delay-directory-restore", "--directory", work+"/gnu")
+			result, err := ReadTar(bytes.NewReader(archive), open(t, work+"/ours"), 8<<20)
+			tt.Must(t, err)
+			if got, want := describe(t, work+"/ours"), describe(t, work+"/gnu"); !slices.Equal(got, want) {
+				t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+			}
+			if result != (wire.Progress{}) {
+				t.Errorf("it reports %+v", result)
+			}
+		})
+	}
+}
+
+func TestALaterIncrementalTarSaysWhatItLacks(t *testing.T) {
+	for _, format := range []string{"--format=gnu", "--format=posix"} {
+		root := tt.New(t, "from/a", "from/dir/b", "to/")
+		args := []string{format, "--create", "--listed-incremental", root + "/state", "--directory", root + "/from", "."}
+		gnuTar(t, nil, args...)
+		result, err := ReadTar(bytes.NewReader(gnuTar(t, nil, args...)), open(t, root+"/to"), 1<<20)
+		if err != nil || !strings.Contains(result.Dropped, "leaves 2 files to an earlier one") {
+			t.Errorf("%s: %+v, %v", format, result, err)
+		}
+	}
+}
+
+func TestAHoleOfAnyLengthIsNotReadThrough(t *testing.T) {
+	root := tt.New(t, "from/", "to/")
+	const size = 15 << 40
+	for _, name := range []string{"a", "b"} {
+		writeAt(t, root+"/from/"+name, size, size-4)
+	}
+	_, err := ReadTar(bytes.NewReader(exported(t, root+"/from")), open(t, root+"/to"), 1<<20)
+	tt.Must(t, err)
+	if stat := tt.Stat(t, root+"/to/b"); stat.Size != size || stat.Blocks == 0 {
+		t.Errorf("it has %d bytes in %d blocks", stat.Size, stat.Blocks)
+	}
+}
+
+func TestAnExportKeepsPreallocationAndItsMarkAndGNUTarMindsNeither(t *testing.T) {
+	root := tt.New(t, "from/", "to/", "gnu/")
+	files := map[string]struct{ size, offset, length int64 }{"whole": {8 << 20, 0, 8 << 20}, "past-end": {0, 0, 8 << 20}, "between-holes": {64 << 20, 16 << 20, 8 << 20}}
+	for name, f := range files {
+		file, err := os.Create(root + "/from/" + name)
+		tt.Must(t, errors.Join(err, file.Truncate(f.size)))
+		tt.Must(t, errors.Join(unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, f.offset, f.length), file.Close()))
+	}
+	var archive bytes.Buffer
+	_, err := WriteTar(&archive, open(t, root+"/from"), wire.ExportHeader{})
+	tt.Must(t, errors.Join(err, MarkChanged(&archive, open(t, root+"/from")), EndTar(&archive)))
+	gnuTar(t, archive.Bytes(), "--extract", "--preserve-permissions", "--directory", root+"/gnu")
+	if _, err := ReadTar(bytes.NewReader(archive.Bytes()), open(t, root+"/to"), 12<<20); err == nil || !strings.Contains(err.Error(), "more than the volume's size") {
+		t.Errorf("preallocation beyond the size gives %v", err)
+	}
+	result, err := ReadTar(&archive, open(t, root+"/to"), 32<<20)
+	if err != nil || result != (wire.Progress{Consistency: wire.Changed}) {
+		t.Fatalf("%+v, %v", result, err)
+	}
+	for name := range files {
+		wantBlocksOf(t, root+"/from/"+name, root+"/to/"+name)
+	}
+	for _, to := range []string{"/to", "/gnu"} {
+		if !slices.Equal(describe(t, root+to), describe(t, root+"/from")) {
+			t.Errorf("%s differs", to)
+		}
+	}
+}
+
+func TestOnlyTheSmallestGapsAreClosed(t *testing.T) {
+	got := closeGaps([]extent{{0, 1}, {3, 1}, {10, 1}, {13, 1}, {15, 1}, {18, 1}}, 3)
+	if want := []extent{{0, 4}, {10, 6}, {18, 1}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAWrongMapOfHolesIsRefused(t *testing.T) {
+	root := tt.New(t, "from/", "to/")
+	writeAt(t, root+"/from/f", 1<<20, 8<<10)
+	archive, right := exported(t, root+"/from"), "2\n8192\n4096\n1048576\n0\n"
+	for _, wrong := range []string{"2\n8192\n4095\n1048576\n0\n", "2\n8192\n4096\n9048576\n0\n", "2\n8192\n4096\n0000001\n0\n", "3\n8192\n4096\n1048576\n0\n", "2\n-192\n4096\n1048576\n0\n"} {
+		_, err := ReadTar(bytes.NewReader(bytes.Replace(archive, []byte(right), []byte(wrong), 1)), open(t, root+"/to"), 1<<20)
+		if !errors.Is(err, tar.ErrHeader) {
+			t.Errorf("%q gives %v", wrong, err)
+		}
 	}
 }
 
@@ -167,6 +338,15 @@ func TestABadTarIsRefusedByNameAndStaysInside(t *testing.T) {
 
 func FuzzTarStaysInsideItsTarget(f *testing.F) {
 	f.Add(tarOf(f, "d/", "d/f", "up -> ../outside", "link => d/f", "uq/kept"))
+	sparse := f.TempDir()
+	if err := errors.Join(os.WriteFile(sparse+"/f", []byte("data"), 0o600), os.Truncate(sparse+"/f", 1<<20)); err != nil {
+		f.Fatal(err)
+	}
+	for _, format := range []string{"--format=gnu", "--format=posix"} {
+		if archive, err := exec.Command("tar", format, "--create", "--sparse", "--blocking-factor=1", "--directory", sparse, "f").Output(); err == nil {
+			f.Add(archive)
+		}
+	}
 	f.Fuzz(func(t *testing.T, archive []byte) {
 		root := tt.New(t, "to/", "outside/kept")
 		outside, target := describe(t, root+"/outside"), open(t, root+"/to")

@@ -4,7 +4,6 @@ package transfer
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -15,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/api/wire"
@@ -25,78 +25,91 @@ const (
 	// What an entry, and a block of data, are taken to need until the result is measured.
 	inodeBytes     = 256
 	diskBlockBytes = int64(len(zeros))
-	// maxSparseBytes bounds the lengths of an archive's sparse files together, since Go's reader spells out each hole.
-	maxSparseBytes = 16 << 40
 )
 
-var errNoEnd = errors.New("the archive is cut short: it lacks the mark that ends a tar")
+// Types of GNU's that Go has no names for.
+const (
+	typeLabel = 'V'
+	// typeListedDir is a directory of an incremental archive. Its data lists what the directory held.
+	typeListedDir = 'D'
+)
 
 // ReadTar makes target hold what a tar holds and nothing else, in at most so many bytes of disk, and syncs it.
-// It returns the number of files that had ACLs as text, or attributes of a kind that is not copied. Those are left out.
-func ReadTar(from io.Reader, target *fstree.Dir, limit int64) (partial int64, err error) {
+// Its result's Skipped counts the files that had ACLs as text, or attributes of a kind that is not copied. Those are left out.
+func ReadTar(from io.Reader, target *fstree.Dir, limit int64) (wire.Progress, error) {
 	if err := fstree.Clear(target); err != nil {
-		return 0, err
+		return wire.Progress{}, err
 	}
-	u := &unpacker{writer: newWriter(target), in: &watchedReader{Reader: from}, limit: limit, buffer: make([]byte, chunkBytes)}
+	u := &unpacker{writer: newWriter(target), archive: &tarReader{in: from}, limit: limit, buffer: make([]byte, chunkBytes)}
 	defer u.close()
 	if err := u.all(); err != nil {
-		return 0, err
+		return wire.Progress{}, err
 	}
 	size, err := fstree.Measure(context.Background(), target)
-	if err == nil && size.Bytes > limit {
-		err = u.tooLarge()
-	}
 	if err != nil {
-		return 0, err
+		return wire.Progress{}, err
 	}
-	return u.partial, target.SyncFilesystem()
-}
-
-// watchedReader tells what Go's tar reader does not: whether the input ended before the archive did, and whether data was a hole.
-type watchedReader struct {
-	io.Reader
-	count int64
-	ended bool
-}
-
-func (w *watchedReader) Read(buffer []byte) (int, error) {
-	n, err := w.Reader.Read(buffer)
-	w.count, w.ended = w.count+int64(n), w.ended || n == 0 && errors.Is(err, io.EOF)
-	return n, err
+	if size.Bytes > limit {
+		return wire.Progress{}, u.tooLarge()
+	}
+	return wire.Progress{Skipped: u.partial, Consistency: u.consistency, Dropped: u.describeLost()}, target.SyncFilesystem()
 }
 
 // unpacker takes entries in any order. It goes to each one's directory through a writer, and so stays inside the target.
 type unpacker struct {
 	*writer
-	in *watchedReader
-	// names lead to the current directory. times has the modification time that the root and each of them are to keep.
-	names []string
-	times []unix.Timespec
+	archive *tarReader
+	// export is nil for a tar that is no export.
+	export *wire.ExportHeader
+	// names lead to the current directory. levels has an element for the root and for each of them.
+	names  []string
+	levels []tarLevel
 
-	limit, used, sparse, partial int64
-	buffer                       []byte
+	limit, used int64
+	buffer      []byte
+
+	consistency wire.Consistency
+	lost        dropped
+	// partial counts the files that lack an attribute, and unsaved those that an incremental archive lists and does not hold.
+	partial, unsaved int64
+}
+
+// tarLevel is a directory that is being filled: the modification time that it is to keep, and the flags that its source had.
+type tarLevel struct {
+	modified unix.Timespec
+	flags    inodeFlags
+}
+
+func (u *unpacker) describeLost() string {
+	var parts []string
+	if text := u.lost.String(); text != "" {
+		parts = append(parts, text)
+	}
+	if u.unsaved > 0 {
+		parts = append(parts, fmt.Sprintf("the archive is incremental, and leaves %s to an earlier one", english.Plural(int(u.unsaved), "file", "")))
+	}
+	return strings.Join(parts, "; ")
 }
 
 func (u *unpacker) all() error {
-	if err := u.noteTime(); err != nil {
+	if err := u.addLevel(0); err != nil {
 		return err
 	}
-	for archive := tar.NewReader(u.in); ; {
-		h, err := archive.Next()
-		if err == nil {
-			if err = u.entry(h, archive); err != nil && !errors.Is(err, wire.ErrCutShort) {
-				err = fmt.Errorf("entry %.200q: %w", h.Name, err)
-			}
-		}
+	for {
+		e, err := u.archive.next()
 		switch {
-		case u.in.ended:
-			return errNoEnd
 		case errors.Is(err, io.EOF):
 			return u.end()
 		case errors.Is(err, tar.ErrHeader):
-			return fmt.Errorf("the archive is damaged or cut short near byte %d: %w", u.in.count, err)
+			return fmt.Errorf("the archive is damaged or cut short near byte %d: %w", u.archive.count, err)
 		case err != nil:
 			return err
+		}
+		err = u.entry(e)
+		if errors.Is(err, wire.ErrCutShort) {
+			return err
+		} else if err != nil {
+			return fmt.Errorf("entry %.200q: %w", e.Name, err)
 		}
 	}
 }
@@ -104,12 +117,15 @@ func (u *unpacker) all() error {
 // end reads on, since only the end of the input shows that its checksums were right.
 func (u *unpacker) end() error {
 	for {
-		n, err := u.in.Read(u.buffer[:diskBlockBytes])
+		n, err := u.archive.in.Read(u.buffer[:diskBlockBytes])
 		switch {
-		case !bytes.Equal(u.buffer[:n], zeros[:n]):
+		case !isZero(u.buffer[:n]):
 			return errors.New("more data follows the end of the archive, as if two were joined")
 		case errors.Is(err, io.EOF):
-			return cmp.Or(u.goTo(nil), u.restoreTime())
+			if err := u.goTo(nil); err != nil {
+				return err
+			}
+			return u.restoreTime()
 		case err != nil:
 			return err
 		}
@@ -125,45 +141,105 @@ func namesIn(path string) ([]string, error) {
 	return names, nil
 }
 
-func (u *unpacker) entry(h *tar.Header, data io.Reader) error {
-	if h.Typeflag == tar.TypeXGlobalHeader {
+func (u *unpacker) entry(e tarEntry) error {
+	switch {
+	case e.Typeflag == tar.TypeXGlobalHeader:
+		header, isExport, err := wire.ExportHeaderOf(e.Header)
+		if isExport {
+			u.export = &header
+		}
+		return err
+	case e.Typeflag == typeLabel:
+		return nil
+	case e.PAXRecords[commentRecord] == wire.ChangedComment:
+		u.consistency = wire.Changed
 		return nil
 	}
-	names, err := namesIn(h.Name)
+	names, err := namesIn(e.Name)
 	if err != nil {
 		return err
 	}
-	m, err := u.metadataOf(h)
+	m, err := u.metadataOf(e.Header)
+	if err != nil {
+		return err
+	}
+	x, err := extrasOf(e.Header)
 	switch {
 	case err != nil:
 		return err
-	case h.Typeflag == tar.TypeDir:
-		if err := u.goTo(names); err != nil {
-			return err
-		}
-		u.times = u.times[:len(names)]
-		return cmp.Or(m.set(u.dir.FD(), false), u.noteTime())
+	case isDirectory(e.Header):
+		return u.directory(names, e, m, x)
 	case len(names) == 0:
 		return errors.New("it names the volume itself, and is no directory")
 	}
-	if err := cmp.Or(u.goTo(names[:len(names)-1]), u.take(inodeBytes)); err != nil {
+	if err := u.goTo(names[:len(names)-1]); err != nil {
+		return err
+	}
+	if err := u.take(inodeBytes); err != nil {
 		return err
 	}
 	name := names[len(names)-1]
-	switch h.Typeflag {
+	switch e.Typeflag {
 	case tar.TypeLink:
-		first, err := namesIn(h.Linkname)
+		first, err := namesIn(e.Linkname)
 		if err != nil || slices.Equal(first, names) {
 			return err
 		}
 		return u.replacing(name, func() error { return u.link(name, strings.Join(first, "/")) })
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
-		return u.regular(name, h, m, data)
+		return u.regular(name, e, m, x)
 	}
 	if m.mode&unix.S_IFMT == 0 {
-		return fmt.Errorf("its type %q is not supported; incremental and multi-volume archives are not", h.Typeflag)
+		return fmt.Errorf("its type %q is not supported; if this is one part of a multi-volume archive, unpack all parts and pack them again", e.Typeflag)
 	}
 	return u.replacing(name, func() error { return u.special(name, m) })
+}
+
+// isDirectory also goes by a slash at the end of a file's name, as GNU tar does.
+func isDirectory(h *tar.Header) bool {
+	return h.Typeflag == tar.TypeDir || h.Typeflag == typeListedDir || h.Typeflag == tar.TypeReg && strings.HasSuffix(h.Name, "/")
+}
+
+func (u *unpacker) directory(names []string, e tarEntry, m metadata, x extras) error {
+	if err := u.goTo(names); err != nil {
+		return err
+	}
+	u.levels = u.levels[:len(names)]
+	var parent inodeFlags
+	if len(names) > 0 {
+		parent = u.levels[len(names)-1].flags
+	}
+	u.lost.addFlags(applyFlags(u.dir.FD(), x.flags(), parent))
+	if err := m.set(u.dir.FD(), false); err != nil {
+		return err
+	}
+	if err := u.countUnsaved(e); err != nil {
+		return err
+	}
+	return u.addLevel(x.flags())
+}
+
+// countUnsaved reads a directory's list in an incremental archive. Each name in it follows a letter and ends in a zero.
+func (u *unpacker) countUnsaved(e tarEntry) error {
+	const notInArchive = 'N'
+	var list io.Reader = strings.NewReader(e.PAXRecords["GNU.dumpdir"])
+	if e.Typeflag == typeListedDir {
+		list = u.archive
+	}
+	for previous := byte(0); ; {
+		n, err := list.Read(u.buffer)
+		for _, c := range u.buffer[:n] {
+			if previous == 0 && c == notInArchive {
+				u.unsaved++
+			}
+			previous = c
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
 }
 
 // replacing lets the later of two entries with one name win.
@@ -194,7 +270,7 @@ func (u *unpacker) metadataOf(h *tar.Header) (metadata, error) {
 	for key, value := range h.PAXRecords {
 		if name, ok := strings.CutPrefix(key, attributePrefix); ok && copied(name) {
 			m.attributes, size = append(m.attributes, attribute{unescapeAttribute(name), value}), size+len(name)+len(value)
-		} else if ok || strings.HasPrefix(key, "SCHILY.acl.") {
+		} else if ok || strings.HasPrefix(key, "SCHILY.acl.") || key == "SCHILY.fflags" {
 			partial = true
 		}
 	}
@@ -214,52 +290,6 @@ func (u *unpacker) take(bytes int64) error {
 
 func (u *unpacker) tooLarge() error {
 	return fmt.Errorf("the archive holds more than the volume's size of %s; give a larger one with --size", humanize.IBytes(uint64(u.limit)))
-}
-
-func isSparse(h *tar.Header) bool {
-	return h.Typeflag == tar.TypeGNUSparse || h.PAXRecords[sparsePrefix+"major"] != "" || h.PAXRecords[sparsePrefix+"numblocks"] != ""
-}
-
-func (u *unpacker) regular(name string, h *tar.Header, m metadata, data io.Reader) error {
-	write := u.write
-	if isSparse(h) {
-		if h.Size > maxSparseBytes-u.sparse {
-			return fmt.Errorf("the archive's sparse files are longer than %s together", humanize.IBytes(maxSparseBytes))
-		}
-		u.sparse, write = u.sparse+h.Size, u.writeSparse
-	} else if err := cmp.Or(u.take(h.Size), u.take(-h.Size&(diskBlockBytes-1))); err != nil {
-		return err
-	}
-	if err := u.replacing(name, func() error { return u.open(name, true) }); err != nil {
-		return err
-	}
-	for offset := int64(0); offset < h.Size; offset += chunkBytes {
-		chunk, before := u.buffer[:min(chunkBytes, h.Size-offset)], u.in.count
-		_, err := io.ReadFull(data, chunk)
-		if err == nil && u.in.count > before {
-			err = write(offset, chunk)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return u.finish(h.Size, m)
-}
-
-// writeSparse leaves out each block of zeros.
-func (u *unpacker) writeSparse(offset int64, data []byte) error {
-	for block := range slices.Chunk(data, len(zeros)) {
-		if !bytes.Equal(block, zeros[:len(block)]) {
-			if err := u.take(diskBlockBytes); err != nil {
-				return err
-			}
-			if err := u.write(offset, block); err != nil {
-				return err
-			}
-		}
-		offset += diskBlockBytes
-	}
-	return nil
 }
 
 func (u *unpacker) goTo(names []string) error {
@@ -289,12 +319,16 @@ func (u *unpacker) down(name string) error {
 	if err := u.enter(name); err != nil {
 		return err
 	}
-	if u.names = append(u.names, name); missing != nil {
-		if err := cmp.Or(u.take(inodeBytes), unix.Fchmod(u.dir.FD(), 0o755)); err != nil {
+	u.names = append(u.names, name)
+	if missing != nil {
+		if err := u.take(inodeBytes); err != nil {
+			return err
+		}
+		if err := unix.Fchmod(u.dir.FD(), 0o755); err != nil {
 			return err
 		}
 	}
-	return u.noteTime()
+	return u.addLevel(0)
 }
 
 func (u *unpacker) up() error {
@@ -303,18 +337,18 @@ func (u *unpacker) up() error {
 	if err := u.restoreTime(); err != nil {
 		return err
 	}
-	u.names, u.times = u.names[:len(u.names)-1], u.times[:len(u.names)]
+	u.names, u.levels = u.names[:len(u.names)-1], u.levels[:len(u.names)]
 	var err error
 	u.dir, err = done.Up()
 	return err
 }
 
-func (u *unpacker) noteTime() error {
+func (u *unpacker) addLevel(flags inodeFlags) error {
 	stat, err := u.dir.Stat()
-	u.times = append(u.times, stat.Mtim)
+	u.levels = append(u.levels, tarLevel{stat.Mtim, flags})
 	return err
 }
 
 func (u *unpacker) restoreTime() error {
-	return unix.UtimesNano(fstree.FDPath(u.dir.FD()), []unix.Timespec{{Nsec: unix.UTIME_OMIT}, u.times[len(u.names)]})
+	return unix.UtimesNano(fstree.FDPath(u.dir.FD()), []unix.Timespec{{Nsec: unix.UTIME_OMIT}, u.levels[len(u.names)].modified})
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,8 +20,8 @@ import (
 
 const (
 	tarBlockBytes = 512
-	// maxExtents keeps a file's map of holes within the 1 MiB that Go's reader accepts.
-	maxExtents = 20_000
+	// maxMapBytes is the longest map of holes that Go's reader accepts, and so the import of an earlier release.
+	maxMapBytes = 1 << 20
 
 	attributePrefix = "SCHILY.xattr."
 	sparsePrefix    = "GNU.sparse."
@@ -39,18 +40,30 @@ var tarTypes = map[uint32]byte{
 	unix.S_IFCHR: tar.TypeChar, unix.S_IFBLK: tar.TypeBlock, unix.S_IFIFO: tar.TypeFifo,
 }
 
-// WriteTar writes dir as a POSIX tar, with holes in GNU's format 1.0. It returns the number of sockets, which a tar cannot hold.
-// The archive is whole only after EndTar.
-func WriteTar(to io.Writer, dir *fstree.Dir, header wire.ExportHeader) (sockets int64, err error) {
+// WriteTar writes dir as a POSIX tar, with holes in GNU's format 1.0. The archive is whole only after EndTar.
+// Its result's Skipped counts the sockets, which a tar cannot hold, and Dropped says what no import will bring back.
+func WriteTar(to io.Writer, dir *fstree.Dir, header wire.ExportHeader) (wire.Progress, error) {
 	p := &packer{to: to, root: dir, linked: hardLinks{}, buffer: make([]byte, chunkBytes)}
+	header.MarksHoles = true
 	if err := p.header(header.Tar()); err != nil {
-		return 0, err
+		return wire.Progress{}, err
 	}
 	if err := p.enter(dir); err != nil {
-		return 0, err
+		return wire.Progress{}, err
 	}
-	err = walk(dir, 0, p)
-	return p.sockets, err
+	err := walk(dir, 0, p)
+	return wire.Progress{Skipped: p.sockets, Dropped: p.lost.String()}, err
+}
+
+// MarkChanged adds the entry which says that files changed while WriteTar read them.
+// A global header would not do: Python's reader refuses one that no entry follows.
+func MarkChanged(to io.Writer, dir *fstree.Dir) error {
+	h, err := directoryHeader(dir, "./")
+	if err != nil {
+		return err
+	}
+	h.PAXRecords[commentRecord] = wire.ChangedComment
+	return (&packer{to: to}).header(h)
 }
 
 // EndTar writes the two empty blocks that end an archive.
@@ -64,21 +77,37 @@ type packer struct {
 	path    []byte
 	linked  hardLinks
 	sockets int64
+	lost    dropped
 	buffer  []byte
 	head    bytes.Buffer
 }
 
 func (p *packer) enter(dir *fstree.Dir) error {
 	p.path = append(append(p.path, p.nameOf(dir)...), '/')
+	h, err := directoryHeader(dir, string(p.path))
+	if err != nil {
+		return dir.Fail("export", "", err)
+	}
+	p.addExtras(h, readFlags(dir.FD()), nil)
+	return dir.Fail("export", "", p.header(h))
+}
+
+func directoryHeader(dir *fstree.Dir, name string) (*tar.Header, error) {
 	stat, err := dir.Stat()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	m, err := readMetadata(dir.FD(), &stat)
-	if err == nil {
-		err = p.header(m.tarHeader(string(p.path)))
+	return m.tarHeader(name), err
+}
+
+func (p *packer) addExtras(h *tar.Header, flags inodeFlags, reserved []extent) {
+	p.lost.addFlags(flags & lockingFlags)
+	if len(reserved) > maxPreallocated {
+		p.lost.addPreallocation()
+		reserved = nil
 	}
-	return dir.Fail("export", "", err)
+	newExtras(flags, reserved).addTo(h)
 }
 
 func (p *packer) nameOf(dir *fstree.Dir) string {
@@ -106,7 +135,7 @@ func (p *packer) file(e *entry) error {
 	if first, ok := p.linked.earlierName(p.root, e); ok {
 		h.Typeflag, h.Linkname, h.PAXRecords = tar.TypeLink, "./"+first, nil
 	}
-	if h.Typeflag != tar.TypeReg || e.stat.Size == 0 {
+	if h.Typeflag != tar.TypeReg {
 		return p.header(h)
 	}
 	from, err := e.open(0)
@@ -114,13 +143,26 @@ func (p *packer) file(e *entry) error {
 		return err
 	}
 	defer from.Close()
-	extents := []extent{{0, from.size}}
-	if e.stat.Blocks*tarBlockBytes < from.size {
-		if extents, err = from.dataMap(); err != nil {
+	reserved, err := preallocated(int(from.Fd()), &e.stat)
+	if err != nil {
+		return err
+	}
+	var pastEnd int64
+	for _, r := range reserved {
+		pastEnd += max(0, r.offset+r.length-max(r.offset, from.size))
+	}
+	extents, sparse := []extent{{0, from.size}}, false
+	if from.size > 0 && e.stat.Blocks*statBlockBytes-pastEnd < from.size {
+		if extents, sparse, err = from.dataMap(); err != nil {
 			return err
 		}
 	}
-	return p.regular(h, from, extents)
+	if !sparse {
+		// Only data lies between them, so one extent says as much.
+		reserved = closeGaps(reserved, 1)
+	}
+	p.addExtras(h, readFlags(int(from.Fd())), reserved)
+	return p.regular(h, from, extents, sparse)
 }
 
 func (m metadata) tarHeader(name string) *tar.Header {
@@ -137,36 +179,58 @@ func (m metadata) tarHeader(name string) *tar.Header {
 
 type extent struct{ offset, length int64 }
 
-// dataMap returns what lies between the holes. Of too many holes, the smallest count as data.
-func (c *content) dataMap() (extents []extent, err error) {
-	smallestHole := int64(1)
-	add := func(to []extent, next extent) []extent {
-		if last := len(to) - 1; last >= 0 && next.offset-to[last].offset-to[last].length < smallestHole {
-			to[last].length = next.offset + next.length - to[last].offset
-			return to
-		}
-		return append(to, next)
-	}
+// dataMap returns what lies between the holes, and whether there are any. Of more holes than a map can list, the smallest count as data.
+func (c *content) dataMap() (extents []extent, sparse bool, err error) {
+	// No number is larger than the size. The count and the last, empty extent take three more lines.
+	lineBytes := len(strconv.FormatInt(c.size, 10)) + len("\n")
+	most := (maxMapBytes/lineBytes - 3) / 2
+	var data int64
 	err = c.extents(1<<62, func(offset, length int64) error {
-		for extents = add(extents, extent{offset, length}); len(extents) > maxExtents; {
-			smallestHole *= 2
-			fewer := extents[:0]
-			for _, next := range extents {
-				fewer = add(fewer, next)
-			}
-			extents = fewer
+		extents, data = append(extents, extent{offset, length}), data+length
+		if len(extents) == 2*most {
+			extents = closeGaps(extents, most)
 		}
 		return nil
 	})
-	return extents, err
+	return closeGaps(extents, most), data < c.size, err
 }
 
-func (p *packer) regular(h *tar.Header, from *content, extents []extent) error {
+// closeGaps joins extents over their smallest gaps until at most so many are left. It reuses the slice.
+func closeGaps(extents []extent, most int) []extent {
+	surplus := len(extents) - most
+	if surplus <= 0 {
+		return extents
+	}
+	gaps := make([]int64, len(extents)-1)
+	for i := range gaps {
+		gaps[i] = extents[i+1].offset - extents[i].offset - extents[i].length
+	}
+	slices.Sort(gaps)
+	widest := gaps[surplus-1]
+	// Of the gaps that are just that wide, only so many are closed.
+	ties := surplus - slices.Index(gaps, widest)
+	fewer := extents[:1]
+	for _, next := range extents[1:] {
+		last := &fewer[len(fewer)-1]
+		gap := next.offset - last.offset - last.length
+		if gap == widest {
+			ties--
+		}
+		if gap < widest || gap == widest && ties >= 0 {
+			last.length += gap + next.length
+		} else {
+			fewer = append(fewer, next)
+		}
+	}
+	return fewer
+}
+
+func (p *packer) regular(h *tar.Header, from *content, extents []extent, sparse bool) error {
 	for _, e := range extents {
 		h.Size += e.length
 	}
 	var holeMap []byte
-	if h.Size < from.size {
+	if sparse {
 		// The empty extent at the end gives the file its length.
 		holeMap = fmt.Appendf(nil, "%d\n", len(extents)+1)
 		for _, e := range append(extents, extent{from.size, 0}) {

@@ -11,8 +11,6 @@ import (
 	"io"
 	"os"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 	"golang.org/x/term"
 
 	"local-path-provisioner/internal/api/wire"
@@ -24,8 +22,9 @@ const Pipe = "-"
 const (
 	// bufferBytes holds an export's header many times over.
 	bufferBytes = 256 << 10
-	// maxWindow is the most memory that zstd itself gives a file without being asked.
-	maxWindow = 128 << 20
+	blockBytes  = 512
+	// typeOffset is where a header block has its type.
+	typeOffset = 156
 )
 
 // Input reads the tar in a file, from its start.
@@ -80,21 +79,6 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// decompress goes by the first bytes, since a pipe has no name.
-func decompress(from io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReaderSize(from, bufferBytes)
-	switch magic, err := buffered.Peek(4); {
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
-		return gzip.NewReader(buffered)
-	case bytes.Equal(magic, []byte("\x28\xb5\x2f\xfd")):
-		return zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
-	case errors.Is(err, io.EOF):
-		return buffered, nil
-	default:
-		return buffered, err
-	}
-}
-
 func unreadable(name string, err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%s is cut short", name)
@@ -115,24 +99,37 @@ func (r namedReader) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// Inspect returns the whole of a tar, and its header if it is an export.
+var errNoTar = errors.New("the input is no tar, or is cut short; if it is compressed with anything but zstd or gzip, pipe it through that program")
+
+// Inspect returns the whole of a tar, and its header if it is an export. It leaves all other entries to the node.
 func Inspect(from io.Reader) (io.Reader, *wire.ExportHeader, error) {
-	var start bytes.Buffer
-	first, err := tar.NewReader(io.TeeReader(io.LimitReader(from, 16*bufferBytes), &start)).Next()
-	whole := bufio.NewReaderSize(io.MultiReader(&start, from), bufferBytes)
+	whole := bufio.NewReaderSize(from, bufferBytes)
+	block, err := whole.Peek(blockBytes)
 	switch {
-	case errors.Is(err, io.EOF) && start.Len() == 0:
+	case errors.Is(err, io.EOF) && len(block) == 0:
 		return nil, nil, errors.New("the input is empty")
-	case errors.Is(err, tar.ErrHeader), errors.Is(err, io.ErrUnexpectedEOF):
-		return nil, nil, errors.New("the input is no tar, or is cut short; if it is compressed with anything but zstd or gzip, pipe it through that program")
 	case errors.Is(err, io.EOF):
-		return whole, nil, nil
+		return nil, nil, errNoTar
 	case err != nil:
 		return nil, nil, err
 	}
-	header, isExport, err := wire.ExportHeaderOf(first)
-	if !isExport {
+	if _, err := tar.NewReader(bytes.NewReader(block)).Next(); errors.Is(err, tar.ErrHeader) {
+		return nil, nil, errNoTar
+	}
+	if block[typeOffset] != tar.TypeXGlobalHeader {
 		return whole, nil, nil
 	}
-	return whole, &header, err
+	var start bytes.Buffer
+	first, err := tar.NewReader(io.TeeReader(whole, &start)).Next()
+	if errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, nil, errNoTar
+	} else if err != nil {
+		return nil, nil, err
+	}
+	all := bufio.NewReaderSize(io.MultiReader(&start, whole), bufferBytes)
+	header, isExport, err := wire.ExportHeaderOf(first)
+	if !isExport {
+		return all, nil, nil
+	}
+	return all, &header, err
 }

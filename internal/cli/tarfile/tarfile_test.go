@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,6 +85,45 @@ func TestWhatIsNoTarIsRefusedAtOnce(t *testing.T) {
 	for want, input := range map[string][]byte{"is empty": nil, "no tar": []byte("hello"), "zstd or gzip": bytes.Repeat([]byte("\xfd7zXZ"), 500), `version "2"`: later} {
 		if _, _, err := read(t, Pipe, input); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+func compressed(t *testing.T, extension string, data []byte) []byte {
+	t.Helper()
+	name := filepath.Join(t.TempDir(), "a"+extension)
+	out, err := Create(name, nil)
+	must(t, err)
+	_, err = out.Write(data)
+	must(t, errors.Join(err, out.Commit()))
+	stored, err := os.ReadFile(name)
+	must(t, err)
+	return stored
+}
+
+func TestCompressedInputMayComeInPartsAndBePadded(t *testing.T) {
+	// pzstd puts such a frame, with the length of the next, before each frame of data.
+	skippable := []byte("\x50\x2a\x4d\x18\x04\x00\x00\x00size")
+	for extension, between := range map[string][]byte{".gz": nil, ".zst": skippable} {
+		parts := slices.Concat(between, compressed(t, extension, export(t)[:700]), between, compressed(t, extension, export(t)[700:]))
+		for _, zeros := range []int{0, 1, 2, 3, 4, 5, 10240} {
+			padded := slices.Concat(parts, make([]byte, zeros))
+			if got, header, err := read(t, Pipe, padded); err != nil || header == nil || !bytes.Equal(got, export(t)) {
+				t.Errorf("%s with %d zeros gives %d bytes: %v", extension, zeros, len(got), err)
+			}
+			if _, _, err := read(t, Pipe, append(padded, "something else"...)); err == nil || !strings.Contains(err.Error(), "other data follows") {
+				t.Errorf("%s with %d zeros and then text: %v", extension, zeros, err)
+			}
+		}
+		for lacks := 1; lacks < 10; lacks++ {
+			if _, _, err := read(t, Pipe, parts[:len(parts)-lacks]); err == nil || !strings.Contains(err.Error(), "cut short") {
+				t.Errorf("%s without %d bytes: %v", extension, lacks, err)
+			}
+		}
+		cut := slices.Concat(parts[:len(parts)-4], make([]byte, 10240))
+		cut[len(parts)-5]++
+		if _, _, err := read(t, Pipe, cut); err == nil {
+			t.Errorf("%s with zeros in place of its checksum was read", extension)
 		}
 	}
 }

@@ -20,7 +20,7 @@ const releasedWithin = time.Minute
 // since. Kubernetes releases such a PV at once, often before its claim has been applied too. No user deleted a claim.
 func (d Deleter) appliedAgain(pv *corev1.PersistentVolume) bool {
 	v, ref := volume.FromPV(pv), pv.Spec.ClaimRef
-	if ref == nil || v.IsArchive() || d.Reservations.SeenBound(pv) {
+	if ref == nil || v.IsArchive() || d.Reservations.SeenBound(pv) || boundByKubernetes(pv) {
 		return false
 	}
 	// The library names a PV after its claim's UID, and refers to the claim with a resource version.
@@ -28,6 +28,17 @@ func (d Deleter) appliedAgain(pv *corev1.PersistentVolume) bool {
 	released := pv.Status.LastPhaseTransitionTime
 	return provisioned && slices.ContainsFunc(pv.ManagedFields, createdByAnother) &&
 		(released == nil || released.Sub(pv.CreationTimestamp.Time) < releasedWithin)
+}
+
+// boundByKubernetes reports whether the PV got its claim's UID from whoever sets its phase, and so has had a claim, also if no
+// controller saw that. The PV of an import or a restore is made without a UID, under whatever name the command's program has.
+func boundByKubernetes(pv *corev1.PersistentVolume) bool {
+	return slices.ContainsFunc(pv.ManagedFields, func(binder metav1.ManagedFieldsEntry) bool {
+		setsPhase := func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == binder.Manager && entry.Subresource == "status" && owns(entry, "phase")
+		}
+		return owns(binder, "claimRef") && owns(binder, "uid") && !created(binder) && slices.ContainsFunc(pv.ManagedFields, setsPhase)
+	})
 }
 
 // The Rancher provisioner's binary has our name.
@@ -41,11 +52,12 @@ func createdByAnother(entry metav1.ManagedFieldsEntry) bool {
 
 // created goes by the PV's source, which cannot be changed later.
 func created(entry metav1.ManagedFieldsEntry) bool {
-	if entry.FieldsV1 == nil {
-		return false
-	}
-	fields := entry.FieldsV1.GetRawBytes()
-	return bytes.Contains(fields, []byte(`"f:local":`)) || bytes.Contains(fields, []byte(`"f:hostPath":`))
+	return owns(entry, "local") || owns(entry, "hostPath")
+}
+
+// owns reports whether the entry has a field of this name, at any depth.
+func owns(entry metav1.ManagedFieldsEntry, field string) bool {
+	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+field+`":`))
 }
 
 // howToRebind words the patch that binds a PV to a claim with another UID. It also serves a claim that is Lost.

@@ -1,4 +1,5 @@
-# With Immediate binding the copy is made on the source's node, which is quickest; the pod then follows the volume.
+# With Immediate binding the copy is made at once, and on the source's node, which is quickest; the pod then follows the volume.
+# With WaitForFirstConsumer nothing would be copied until the claim has a pod.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:

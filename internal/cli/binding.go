@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"local-path-provisioner/internal/api/storageclass"
 	"local-path-provisioner/internal/api/volume"
@@ -35,12 +34,13 @@ func newBinding(v volume.Volume, r volume.Recorded, c storageclass.Class, provis
 	}
 	guess(r.Class == "", "class")
 	guess(r.Type == "", "volume type")
-	if guess(len(r.AccessModes) == 0, "access mode"); len(r.AccessModes) == 0 {
+	guess(len(r.AccessModes) == 0, "access mode")
+	if len(r.AccessModes) == 0 {
 		r.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	}
 	b.claim = &corev1.PersistentVolumeClaim{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: v.Claim.Namespace, Name: v.Claim.Name, Labels: r.Labels},
+		ObjectMeta: metav1.ObjectMeta{Namespace: v.Claim.Namespace, Name: v.Claim.Name, Labels: r.Labels, Annotations: r.AnnotationsFor(v.Claim)},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes:      r.AccessModes,
 			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: r.Capacity}},
@@ -48,15 +48,16 @@ func newBinding(v volume.Volume, r volume.Recorded, c storageclass.Class, provis
 			VolumeName:       v.PV,
 		},
 	}
-	if usual, _ := c.VolumeType(""); r.Type != "" && r.Type != usual {
-		b.claim.Annotations = map[string]string{volume.AnnVolumeType: string(r.Type)}
+	if usual, _ := c.VolumeType(b.claim.Annotations[volume.AnnVolumeType]); r.Type != "" && r.Type != usual {
+		b.claim.Annotations[volume.AnnVolumeType] = string(r.Type)
 	}
 	options, _, err := c.Admit(b.claim, v.Shared)
 	if err != nil {
 		return b, err
 	}
 	options.ReclaimPolicy = cmp.Or(r.ReclaimPolicy, options.ReclaimPolicy)
-	if v.Bytes = r.Capacity.Value(); r.Archive {
+	v.Bytes = r.Capacity.Value()
+	if r.Archive {
 		v.Archive, v.ArchiveFor = true, r.ArchiveFor
 	}
 	b.volume, b.pv, b.metadata = v, v.ToPV(options), v.Metadata(options, b.claim.ObjectMeta)
@@ -88,40 +89,4 @@ func (b binding) check(ctx context.Context, s *session, ifTaken string) error {
 	}
 	_, err = s.client.CoreV1().PersistentVolumes().Create(ctx, b.pv, trial)
 	return err
-}
-
-// bind keeps the PV's policy at Retain until the claim has it, so that no failure on the way costs the data.
-func (b binding) bind(ctx context.Context, s *session) error {
-	pvs, claims := s.client.CoreV1().PersistentVolumes(), s.client.CoreV1().PersistentVolumeClaims(b.claim.Namespace)
-	retained, policy := b.pv.DeepCopy(), b.pv.Spec.PersistentVolumeReclaimPolicy
-	retained.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	if _, err := pvs.Create(ctx, retained, metav1.CreateOptions{}); err != nil {
-		return fmt.Errorf("%w; the data is safe in %s, from where it can be restored", err, printable(b.volume.Path))
-	}
-	// A claim that Kubernetes sees before it has dealt with the PV waits for its next round, up to 15 s.
-	err := poll(ctx, func(ctx context.Context) (bool, error) {
-		pv, err := pvs.Get(ctx, b.pv.Name, metav1.GetOptions{})
-		return err == nil && pv.Status.Phase != corev1.VolumePending, err
-	})
-	if err == nil {
-		_, err = claims.Create(ctx, b.claim, metav1.CreateOptions{})
-	}
-	if err != nil {
-		return fmt.Errorf("%w; the data is safe in %s: delete PV %s and restore it from there", err, printable(b.volume.Path), b.pv.Name)
-	}
-	err = poll(ctx, func(ctx context.Context) (bool, error) {
-		claim, err := claims.Get(ctx, b.claim.Name, metav1.GetOptions{})
-		return err == nil && claim.Status.Phase == corev1.ClaimBound, err
-	})
-	if err != nil {
-		return fmt.Errorf("claim %s and PV %s were made, with the policy Retain, but are not bound yet: %w", b.claim.Name, b.pv.Name, err)
-	}
-	if policy == corev1.PersistentVolumeReclaimRetain {
-		return nil
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"finalizers":[%q]},"spec":{"persistentVolumeReclaimPolicy":%q}}`, volume.Finalizer, policy)
-	if _, err := pvs.Patch(ctx, b.pv.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}); err != nil {
-		return fmt.Errorf("claim %s is bound, but PV %s still has the policy Retain: %w", b.claim.Name, b.pv.Name, err)
-	}
-	return nil
 }

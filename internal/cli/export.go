@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
@@ -64,6 +66,7 @@ func (o exportOptions) run(ctx context.Context, s *session, claim volume.Claim) 
 	if err != nil {
 		return err
 	}
+	usedWith := s.usedWith(ctx, inv, claim)
 	out, err := tarfile.Create(o.file, s.out)
 	if err != nil {
 		return err
@@ -85,8 +88,9 @@ func (o exportOptions) run(ctx context.Context, s *session, claim volume.Claim) 
 		return err
 	}}
 	start, done := time.Now(), s.busy(func() string { return "exporting " + progress.String() })
-	_, err = s.Run(ctx, task.ForExport(b.Volume, b.Metadata, wire.Stream{Key: key, RequireConsistent: o.requireConsistent}), guard)
-	if done(); err != nil {
+	_, err = s.Run(ctx, task.ForExport(b.Volume, b.Metadata, wire.Stream{Key: key, RequireConsistent: o.requireConsistent, UsedWith: usedWith}), guard)
+	done()
+	if err != nil {
 		return errors.Join(err, out.Abort())
 	}
 	if err := out.Commit(); err != nil {
@@ -95,6 +99,25 @@ func (o exportOptions) run(ctx context.Context, s *session, claim volume.Claim) 
 	if result.Skipped > 0 {
 		s.note("Sockets cannot be kept in a tar, so %d are left out.", result.Skipped)
 	}
+	if result.Dropped != "" {
+		s.note("After an import, %s.", result.Dropped)
+	}
 	s.note("Exported claim %s: %s in %s. The copy %s.", claim, size(result.Sent), time.Since(start).Round(time.Second), result.Consistency.Describe())
 	return nil
+}
+
+// maxUsedWith keeps the names well inside what a helper pod's request can carry.
+const maxUsedWith = 100
+
+// usedWith returns the names of the claims that an import should find this one's node by.
+// A backup is made without them rather than not at all.
+func (s *session) usedWith(ctx context.Context, inv *inventory, claim volume.Claim) (names []string) {
+	if err := inv.cache.ListClaims(ctx, s.client); err != nil {
+		s.noteUnknownCompany(claim, err)
+		return nil
+	}
+	for _, key := range sets.List(s.findCompany(ctx, inv, claim, nil).claims) {
+		names = append(names, strings.TrimPrefix(key, claim.Namespace+"/"))
+	}
+	return names[:min(len(names), maxUsedWith)]
 }

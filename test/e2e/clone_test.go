@@ -50,6 +50,8 @@ func TestCloneEqualsItsSourceOnEitherNode(t *testing.T) {
 	source := e.Provision("source", kit.Node2)
 	fillVolume(e, kit.DirOf(source))
 
+	e.CreateClaim("waiting", cloneOfSource)
+	e.AwaitEvent("waiting", "Normal CloneWaiting: nothing is copied yet")
 	e.CreateClaim("small", cloneOfSource, kit.On(kit.Node2), kit.Sized("1Mi"))
 	e.CreateClaim("elsewhere", cloneOfSource, kit.On(kit.Node1))
 	patterned := kit.OfClass(e.CreateClass(map[string]string{"pathPattern": byClaimName}, kit.Immediate))

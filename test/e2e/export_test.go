@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/test/kit"
 )
 
@@ -145,6 +146,9 @@ func TestExportSaysThatFilesChangedAndKeepsItsVolume(t *testing.T) {
 	}
 	wantText(e, "the exported file", e.Run("tar", "-xOf", file, "./held"), "held")
 	e.AwaitPVGone(pv.Name)
+
+	adminWant(e, 0, []string{"import", "db", "--file", file, "--node", kit.Node2}, "Warning: this export may be inconsistent")
+	wantText(e, "the PV's annotation", e.AwaitBound("db").Annotations[volume.AnnCopy], "changed")
 }
 
 func TestFullDiskIsExportedAndNotImportedTo(t *testing.T) {

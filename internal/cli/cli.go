@@ -45,7 +45,7 @@ type connection struct {
 func (c *connection) commands() []*cobra.Command {
 	return []*cobra.Command{
 		c.volumesCommand(), c.disksCommand(), c.doctorCommand(), c.orphansCommand(), c.moveCommand(), c.evacuateCommand(),
-		c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
+		c.copiesCommand(), c.promoteCommand(), c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
 	}
 }
 

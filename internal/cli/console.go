@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"local-path-provisioner/internal/copies"
 )
 
 // console keeps results on standard output, and all else on standard error.
@@ -120,10 +120,4 @@ func (c *console) confirm(ctx context.Context, question string) bool {
 	}
 }
 
-// printable quotes a name from a node's disk if a terminal would not show it as it is.
-func printable(name string) string {
-	if strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
-		return strconv.Quote(name)
-	}
-	return name
-}
+func printable(name string) string { return copies.Quote(name) }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
@@ -22,11 +23,13 @@ const largestShown = 3
 // diskRow is one filesystem of one node.
 type diskRow struct {
 	// Node is empty for a shared filesystem.
-	Node      string   `json:"node,omitempty"`
-	Paths     []string `json:"paths"`
-	SizeBytes int64    `json:"sizeBytes"`
-	UsedBytes int64    `json:"usedBytes"`
-	FreeBytes int64    `json:"freeBytes"`
+	Node  string   `json:"node,omitempty"`
+	Paths []string `json:"paths"`
+	// Missing says that none of the base path's Bound volumes is there. Its figures would be another disk's, and are 0.
+	Missing   bool  `json:"missing,omitempty"`
+	SizeBytes int64 `json:"sizeBytes"`
+	UsedBytes int64 `json:"usedBytes"`
+	FreeBytes int64 `json:"freeBytes"`
 	// AllocatedBytes is the sum of the volumes' sizes. The four after it say what the used bytes are.
 	AllocatedBytes int64 `json:"allocatedBytes"`
 	VolumeBytes    int64 `json:"volumeBytes"`
@@ -90,16 +93,42 @@ func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
 	survey := observation{action: actionUsage, verb: wire.Survey, doing: "measuring nodes", sites: map[string][][]wire.Base{}}
 	for _, site := range slices.Concat(slices.Collect(maps.Keys(bases)), slices.Collect(maps.Keys(volumes))) {
 		if node == "" || site == node {
-			survey.sites[site] = task.Listings(volumes[site], bases[site]...)
+			survey.sites[site] = task.ListingsWithProofs(volumes[site], bases[site]...)
 		}
 	}
 	reports, unmeasured := s.observe(ctx, inv, survey)
 	orphans, unscanned := s.scan(ctx, scope{node: node}, nil)
+	orphans = notInUse(orphans)
 	var rows []*diskRow
 	for _, site := range slices.Sorted(maps.Keys(reports)) {
-		rows = append(rows, disksOf(site, reports[site], volumes[site], orphans)...)
+		missing := missingBases(inv, reports[site], volumes[site])
+		present := slices.DeleteFunc(reports[site], func(base wire.BaseReport) bool { return slices.Contains(missing, base.Path) })
+		rows = append(rows, disksOf(site, present, volumes[site], orphans)...)
+		for _, base := range missing {
+			rows = append(rows, &diskRow{Node: site, Paths: []string{base}, Missing: true, Volumes: []diskVolume{}})
+		}
 	}
 	return rows, cmp.Or(unmeasured, unscanned)
+}
+
+// missingBases returns the base paths that should have Bound volumes, and have none of them.
+func missingBases(inv *inventory, reports []wire.BaseReport, volumes []volume.Volume) (missing []string) {
+	lacks := map[string]bool{}
+	for _, v := range volumes {
+		if pv, ok := inv.cache.Volumes.Get(v.PV); ok && pv.Status.Phase == corev1.VolumeBound {
+			absent := slices.ContainsFunc(reports, func(base wire.BaseReport) bool {
+				return base.Path == v.Root() && base.Refusals[v.Dir()].Kind == wire.Missing
+			})
+			others, seen := lacks[v.Root()]
+			lacks[v.Root()] = absent && volume.DiskStateOf(pv) != volume.Outdated && (others || !seen)
+		}
+	}
+	for _, base := range slices.Sorted(maps.Keys(lacks)) {
+		if lacks[base] {
+			missing = append(missing, base)
+		}
+	}
+	return missing
 }
 
 func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, orphans []orphan) (rows []*diskRow) {
@@ -152,6 +181,13 @@ func (r *diskRow) addVolume(v volume.Volume, used int64) {
 	r.Volumes = append(r.Volumes, diskVolume{Namespace: v.Claim.Namespace, Claim: v.Claim.Name, Path: v.Path, UsedBytes: used})
 }
 
+func (r *diskRow) full() string {
+	if r.Missing {
+		return string(volume.Missing)
+	}
+	return bar(r.UsedBytes, r.SizeBytes)
+}
+
 func (r *diskRow) largest() string {
 	var names []string
 	for _, v := range r.Volumes[:min(len(r.Volumes), largestShown)] {
@@ -168,7 +204,7 @@ func diskColumns() []column[*diskRow] {
 		{"USED", true, func(r *diskRow) string { return size(r.UsedBytes) }},
 		{"FREE", true, func(r *diskRow) string { return size(r.FreeBytes) }},
 		{"ALLOCATED", true, func(r *diskRow) string { return size(r.AllocatedBytes) }},
-		{"FULL", true, func(r *diskRow) string { return bar(r.UsedBytes, r.SizeBytes) }},
+		{"FULL", true, (*diskRow).full},
 		{"VOLUMES", true, func(r *diskRow) string { return size(r.VolumeBytes) }},
 		{"ARCHIVES", true, func(r *diskRow) string { return size(r.ArchiveBytes) }},
 		{"ORPHANS", true, func(r *diskRow) string { return size(r.OrphanBytes) }},

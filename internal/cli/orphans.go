@@ -5,16 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"strconv"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/ownership"
 )
 
@@ -33,7 +31,7 @@ func (c *connection) orphansCommand() *cobra.Command {
 	cmd.AddCommand(c.removeCommand())
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
 		orphans, incomplete := s.scan(ctx, where, nil)
-		if len(orphans) == 0 && incomplete != nil {
+		if orphans = notInUse(orphans); len(orphans) == 0 && incomplete != nil {
 			return incomplete
 		}
 		columns := orphanColumns(output.value == formatWide)
@@ -49,16 +47,21 @@ func orphanColumns(wide bool) []column[orphan] {
 		{"SIZE", true, func(o orphan) string { return size(o.Bytes) }},
 		{"AGE", true, func(o orphan) string { return age(o.Changed) }},
 		{"PATH", true, func(o orphan) string { return o.Path }},
+		{"EPOCH", wide, func(o orphan) string { return strconv.FormatInt(o.Epoch, 10) }},
 		{"PURGE-AFTER", wide, func(o orphan) string { return o.PurgeAfter }},
 	}
 }
 
 func (o orphan) kind() string {
-	if o.Archive {
+	switch {
+	case o.rank == copies.Newer:
+		return "newer-copy"
+	case o.Archive:
 		return "archive"
-	}
-	if o.UnfinishedCopy {
+	case o.UnfinishedCopy:
 		return "unfinished-copy"
+	case o.Role == wire.Retired:
+		return "retired-copy"
 	}
 	return "orphan"
 }
@@ -80,37 +83,46 @@ func (c *connection) removeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		o := picked[0]
-		free := func(ctx context.Context) error {
-			if err := s.checkFree(ctx, o.directory()); err != nil || separateDisks || o.Node == sharedSite {
-				return err
-			}
-			// A base may be one network filesystem that the config takes for many disks.
-			if err := s.checkFree(ctx, orphanAt(sharedSite, "", o.Path)); err != nil {
-				return fmt.Errorf("%w on another node; if the two nodes do not share that filesystem, add --separate-disks", err)
-			}
-			return nil
-		}
-		if err := free(ctx); err != nil {
-			return err
-		}
-		question := fmt.Sprintf("Remove the %s %s (%s, last changed %s ago) for good?", o.kind(), o, size(o.Bytes), age(o.Changed))
-		if !yes && !s.confirm(ctx, question) {
-			return errors.New("nothing was removed")
-		}
-		return s.remove(ctx, o, free)
+		return s.askAndRemove(ctx, picked[0], yes, separateDisks)
 	})
 }
 
-func (s *session) remove(ctx context.Context, o orphan, free func(context.Context) error) error {
-	if err := s.cancelPurge(ctx, o); err != nil {
+func (s *session) askAndRemove(ctx context.Context, o orphan, yes, separateDisks bool) error {
+	if o.rank == copies.Newer {
+		return fmt.Errorf("%s is not removed: %w", o, o.held)
+	}
+	free := func(ctx context.Context) error {
+		if err := s.checkFree(ctx, o.directory()); err != nil || separateDisks || o.Node == sharedSite || o.separate() {
+			return err
+		}
+		// A base may be one network filesystem that the config takes for many disks.
+		if err := s.checkFree(ctx, orphanAt(sharedSite, "", o.Path)); err != nil {
+			return fmt.Errorf("%w on another node; if the two nodes do not share that filesystem, add --separate-disks", err)
+		}
+		return nil
+	}
+	if err := free(ctx); err != nil {
 		return err
 	}
+	if o.rank == copies.MayBeLast {
+		s.note("Warning: claim %s/%s cannot be seen at its own directory, so this may be all that is left of it.", o.Namespace, o.Claim)
+	}
+	question := fmt.Sprintf("Remove the %s %s (%s, last changed %s ago) for good?", o.kind(), o, size(o.Bytes), age(o.Changed))
+	if !yes && !s.confirm(ctx, question) {
+		return errors.New("nothing was removed")
+	}
+	return s.remove(ctx, o, free)
+}
+
+func (s *session) remove(ctx context.Context, o orphan, free func(context.Context) error) error {
 	t := o.asListed(task.On(actionRemove, s.volumeAt(o), wire.Remove))
 	t.Subject = o.kind()
 	done := s.busy(func() string { return "removing " + size(o.Bytes) })
-	// The question may have stood for hours.
-	_, err := s.Run(ctx, t, &task.Guard{Confirm: free})
+	err := s.inPlaceOfPurge(ctx, o, func() error {
+		// The question may have stood for hours.
+		_, err := s.Run(ctx, t, &task.Guard{Confirm: free})
+		return err
+	})
 	done()
 	if errors.Is(err, context.Canceled) {
 		return errors.New("interrupted; if the removal had begun, it goes on")
@@ -124,8 +136,8 @@ func (s *session) remove(ctx context.Context, o orphan, free func(context.Contex
 // directory describes an orphan for package ownership, with the PV and the claim that its metadata file or its name tells.
 func (o orphan) directory() ownership.Directory {
 	d := orphanAt(o.Node, o.Base, o.Path)
-	switch {
-	case o.Archive:
+	switch d.Separate = o.separate(); {
+	case o.Archive, d.Separate:
 	case o.metadata != nil:
 		d.PV, d.Claim = o.metadata.PV, volume.Claim{Namespace: o.metadata.Claim.Namespace, Name: o.metadata.Claim.Name}
 	default:
@@ -148,28 +160,4 @@ func (s *session) volumeAt(o orphan) volume.Volume {
 		v.EnforceSize, v.LimitID = true, o.limitID
 	}
 	return v
-}
-
-// cancelPurge deletes the PV that would have an archive purged, unless that has begun, and sees it gone.
-func (s *session) cancelPurge(ctx context.Context, o orphan) error {
-	pv := o.reminder
-	if pv == nil {
-		return nil
-	}
-	if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
-		return fmt.Errorf("%s is being purged; see the events of PV %s", o, pv.Name)
-	}
-	pvs := s.client.CoreV1().PersistentVolumes()
-	unchanged := &metav1.Preconditions{UID: &pv.UID, ResourceVersion: &pv.ResourceVersion}
-	if err := pvs.Delete(ctx, pv.Name, metav1.DeleteOptions{Preconditions: unchanged}); err != nil {
-		return fmt.Errorf("calling off the purge of %s: %w", o, err)
-	}
-	err := poll(ctx, func(ctx context.Context) (bool, error) {
-		_, err := pvs.Get(ctx, pv.Name, metav1.GetOptions{})
-		return apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
-	})
-	if err != nil {
-		return fmt.Errorf("PV %s, which would purge %s, was deleted but has not gone: %w", pv.Name, o, err)
-	}
-	return nil
 }

@@ -91,6 +91,6 @@ func (inv *inventory) heldElsewhere(site string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("PV %s has %s, and may mean this very directory. If its disk was carried here, run `move %s -n %s --to-node %s --data-is-there`. "+
-		"If that volume is lost, set the PV's reclaim policy to Retain, delete its claim and the PV, and try again. If this is a separate copy, rename it and restore it by its path",
+		"If that volume is lost, set the PV's reclaim policy to Retain, delete its claim and the PV, and try again. `copies %[3]s -n %[4]s` lists the volume's copies",
 		other.PV, printable(other.Where()), other.Claim.Name, other.Claim.Namespace, site)
 }

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
@@ -86,13 +87,16 @@ func (p planner) plan(from orphan) (plan, error) {
 	switch {
 	case from.held != nil:
 		return plan{}, fmt.Errorf("it is in use: %w", from.held)
-	case from.UnfinishedCopy:
+	case from.UnfinishedCopy && (from.metadata == nil || from.metadata.Partial()):
 		return plan{}, fmt.Errorf("it is an unfinished copy; make the clone or the import again or, if you have put other data there, delete its file in %s",
 			path.Join(from.Base, wire.MetadataDir))
 	case !from.Archive && from.QuotedPath != "":
 		return plan{}, errors.New("a PV cannot name a path that is not UTF-8; rename the directory on its node first")
 	case p.claimFor(from).Name == "":
 		return plan{}, errors.New("neither its name nor a metadata file tells its claim; give one with --claim")
+	}
+	if from.UnfinishedCopy {
+		p.session.note("Warning: %s was read at %s, and the copy %s.", from, from.metadata.ReadAt.Format(time.RFC3339), from.metadata.Copy.Describe())
 	}
 	r, err := p.recorded(from)
 	if err != nil {
@@ -167,6 +171,11 @@ func (p planner) volumeFor(from orphan, c storageclass.Class) (volume.Volume, er
 		v.PV = "pvc-" + uuid.NewString()
 	}
 	if !from.Archive {
+		// It is a promotion, so that an earlier PV of that name cannot wipe the directory if etcd goes back to it.
+		// The objects of a dry run may be applied by hand, which leaves the file as it is.
+		if v.Epoch = from.Epoch; from.metadata != nil && from.metadata.PV == v.PV && !p.dryRun {
+			v.Epoch++
+		}
 		return v, nil
 	}
 	dir, err := storageclass.Subject{PVName: v.PV, PVC: metav1.ObjectMeta{Namespace: v.Claim.Namespace, Name: v.Claim.Name}}.Directory("", false)

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
 	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 )
 
@@ -39,7 +41,6 @@ say otherwise. Without that file, the directory's name tells the claim, and the 
   local-path-provisioner restore --all`,
 	}
 	o := restoreOptions{output: outputFlag(cmd, formatYAML, formatJSON), ifTaken: "give another name with --claim"}
-	o.where.otherNodes = true
 	flags := cmd.Flags()
 	c.namespaceFlag(cmd, "the new claim's namespace; with --all, restore only this namespace's volumes")
 	flags.BoolVar(&o.all, "all", false, "restore every orphan whose claim is known; not archives")
@@ -114,20 +115,24 @@ func (o restoreOptions) choose(ctx context.Context, s *session, paths []string) 
 		return s.pick(ctx, o.where, paths)
 	}
 	orphans, incomplete := s.scan(ctx, o.where, nil)
-	return slices.DeleteFunc(orphans, func(found orphan) bool {
+	return s.withoutOutranked(slices.DeleteFunc(orphans, func(found orphan) bool {
 		switch {
 		case found.Archive, o.namespace != "" && found.Claim != "" && found.Namespace != o.namespace:
 		case found.held != nil:
 			s.note("Passing over %s: %v", found, found.held)
 		case found.UnfinishedCopy:
 			s.note("Passing over %s: it is an unfinished copy.", found)
+		case found.separate():
+			s.note("Passing over %s: its claim has another copy of that volume.", found)
+		case found.leftByMove():
+			s.note("Passing over %s: it is %s, so the volume may have a newer copy. To take it all the same, restore it by its path.", found, found.Role)
 		case found.Claim == "":
 			s.note("Passing over %s: neither its name nor a metadata file tells its claim. Restore it by its path, with --claim.", found)
 		default:
 			return false
 		}
 		return true
-	}), incomplete
+	})), incomplete
 }
 
 // apply can be cut short at any point: the directory is then an archive or an orphan still, or has its Retain PV.
@@ -135,7 +140,10 @@ func (p plan) apply(ctx context.Context, s *session) error {
 	if err := p.checkFree(ctx, s); err != nil {
 		return err
 	}
-	if err := p.prepareDirectory(ctx, s); err != nil {
+	if err := s.inPlaceOfPurge(ctx, p.from, func() error { return p.takeDirectory(ctx, s) }); err != nil {
+		return err
+	}
+	if err := p.raiseLimit(ctx, s); err != nil {
 		return err
 	}
 	return p.bind(ctx, s)
@@ -143,20 +151,19 @@ func (p plan) apply(ctx context.Context, s *session) error {
 
 // checkFree does not count the claims that wait for the lost volume, since restoring it takes nothing from them.
 func (p plan) checkFree(ctx context.Context, s *session) error {
-	return s.checkFree(ctx, orphanAt(p.from.Node, p.from.Base, p.from.Path))
+	d := orphanAt(p.from.Node, p.from.Base, p.from.Path)
+	d.Separate = p.from.separate()
+	return s.checkFree(ctx, d)
 }
 
 // unwritable matches the failures that another try would not fix. Getting the data back then matters more than its metadata file.
 var unwritable = regexp.MustCompile(`no space left on device|disk quota exceeded|read-only file system|permission denied`)
 
-// prepareDirectory takes an archive out of its folder, has the metadata name the new PV, and raises a limit to the claim's size.
-func (p plan) prepareDirectory(ctx context.Context, s *session) error {
+// takeDirectory takes an archive out of its folder, and has the metadata name the new PV.
+func (p plan) takeDirectory(ctx context.Context, s *session) error {
 	v := p.volume
 	v.RequireBase = true
 	if p.from.Archive {
-		if err := s.cancelPurge(ctx, p.from); err != nil {
-			return err
-		}
 		move := p.from.asListed(task.On(actionRestore, v, wire.Move))
 		move.Request.Path, move.Request.Target, move.Request.Metadata = p.from.Path, v.Path, p.metadata
 		free := func(ctx context.Context) error { return p.checkFree(ctx, s) }
@@ -170,9 +177,16 @@ func (p plan) prepareDirectory(ctx context.Context, s *session) error {
 			return fmt.Errorf("%w; the data is safe in %s: restore it again", err, printable(v.Path))
 		} else if err != nil {
 			s.note("The metadata file of %s still names its old volume, so deleting the new one may leave the data: %v", p.from, err)
+			p.pv.Annotations[volume.AnnEpoch] = strconv.FormatInt(p.from.Epoch, 10)
 		}
 	}
-	if v.LimitID == "" {
+	return nil
+}
+
+// raiseLimit raises the directory's limit, if it has one, to the claim's size.
+func (p plan) raiseLimit(ctx context.Context, s *session) error {
+	v := p.volume
+	if v.RequireBase = true; v.LimitID == "" {
 		return nil
 	}
 	if _, err := s.Run(ctx, task.On(actionRestore, v, wire.Limit), nil); err != nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path"
 	"regexp"
 	"slices"
@@ -18,7 +19,9 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/ownership"
 )
 
 // orphan is an archive, or a directory below a base that no PV names.
@@ -39,6 +42,9 @@ type orphan struct {
 	PurgeAfter string `json:"purgeAfter,omitempty"`
 	// UnfinishedCopy says that it holds a part of a clone, an import or a move.
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
+	// Role and Epoch are those of its metadata file.
+	Role  wire.Role `json:"role,omitempty"`
+	Epoch int64     `json:"epoch,omitempty"`
 
 	limitID string
 	// owners, metadata and metadataError are those of wire.Found.
@@ -46,14 +52,19 @@ type orphan struct {
 	metadata      *wire.Metadata
 	metadataError string
 	reminder      *corev1.PersistentVolume
-	// held, in a scope with otherNodes, says which volume of another node has its path.
-	held error
+	// held says why it may be neither removed nor restored, and heldBy which PV of another node has its path.
+	held     error
+	heldBy   string
+	identity string
+	rank     copies.Rank
+	// carried says that the node of that PV is gone, or lacks the directory.
+	carried bool
 }
 
 func (o orphan) String() string { return printable(o.Path) + " on " + siteName(o.Node) }
 
-// usualName is <pv>_<namespace>_<claim>. One of 255 bytes may have been cut short.
-var usualName = regexp.MustCompile(`^(pvc-[0-9a-f-]{36})_([a-z0-9-]+)_([a-z0-9.-]+)$`)
+// usualName is <pv>_<namespace>_<claim>, with a move's ID if that has left it. One of 255 bytes may have been cut short.
+var usualName = regexp.MustCompile(`^(pvc-[0-9a-f-]{36})(?:-moved-[a-z0-9]+)?_([a-z0-9-]+)_([a-z0-9.-]+)$`)
 
 var usualPV = regexp.MustCompile(`^pvc-[0-9a-f-]{36}$`)
 
@@ -61,7 +72,10 @@ func newOrphan(inv *inventory, site, base string, found wire.Found) orphan {
 	o := orphan{
 		Node: site, Path: path.Join(base, found.Dir), Base: base,
 		Archive: found.Archive, Bytes: found.Bytes, Changed: found.Changed, limitID: found.LimitID,
-		UnfinishedCopy: found.UnfinishedCopy, owners: found.Owners, metadata: found.Metadata, metadataError: found.MetadataError,
+		UnfinishedCopy: found.UnfinishedCopy, owners: found.Owners, metadata: found.Metadata, metadataError: found.MetadataError, identity: found.Identity,
+	}
+	if o.metadata != nil {
+		o.Role, o.Epoch = o.metadata.CopyRole(), o.metadata.Epoch
 	}
 	if !utf8.ValidString(o.Path) {
 		o.QuotedPath = strconv.Quote(o.Path)
@@ -110,7 +124,7 @@ func basesBySite(cfg config.Config, inv *inventory, provisioner string) map[stri
 const noDirectory = "."
 
 // listings tells a site's scan which directories are held. Given paths, it asks for only those, or nothing if none is there.
-func (s scope) listings(inv *inventory, site string, bases, paths []string) [][]wire.Base {
+func listings(inv *inventory, site string, bases, paths []string) [][]wire.Base {
 	var wanted []wire.Base
 	for _, base := range bases {
 		wanted = append(wanted, wire.Base{Path: base})
@@ -132,8 +146,7 @@ func (s scope) listings(inv *inventory, site string, bases, paths []string) [][]
 	var held []volume.Volume
 	for _, h := range inv.holders {
 		// Such a directory is still reported, with the volume that is in its way.
-		elsewhere := s.otherNodes && onAnotherNode(site, h.Volume)
-		if inv.mayBeAt(site, h.Volume) && !h.isReminder() && !elsewhere {
+		if inv.mayBeAt(site, h.Volume) && !h.isReminder() && !onAnotherNode(site, h.Volume) {
 			held = append(held, volume.Volume{Base: "/", Path: h.Path})
 		}
 	}
@@ -145,7 +158,7 @@ func (s scope) listings(inv *inventory, site string, bases, paths []string) [][]
 	return lists
 }
 
-// scan returns the orphans in a scope, and of those only the given paths, if any.
+// scan returns the orphans in a scope, and of those only the given paths, if any. It includes those whose path a volume of another node has.
 // If some nodes fail, it returns what the others have along with the error.
 func (s *session) scan(ctx context.Context, where scope, paths []string) ([]orphan, error) {
 	version, err := s.version()
@@ -168,7 +181,7 @@ func (s *session) scan(ctx context.Context, where scope, paths []string) ([]orph
 		if where.node != "" && where.node != site {
 			continue
 		}
-		if lists := where.listings(inv, site, bases, paths); lists != nil {
+		if lists := listings(inv, site, bases, paths); lists != nil {
 			work.sites[site] = lists
 			s.noteHiddenBases(inv, site, bases)
 		}
@@ -178,8 +191,15 @@ func (s *session) scan(ctx context.Context, where scope, paths []string) ([]orph
 	if inv, err = s.listHolders(ctx); err != nil {
 		return nil, err
 	}
-	orphans := orphansIn(reports, inv, version.Config.BasePaths())
-	return slices.DeleteFunc(orphans, func(o orphan) bool { return o.held != nil && !where.otherNodes }), incomplete
+	orphans, err := s.rank(ctx, inv, orphansIn(reports, inv, version.Config.BasePaths()))
+	return orphans, errors.Join(incomplete, err)
+}
+
+// notInUse leaves out the directories that are, or may be, what a PV of another node names.
+func notInUse(orphans []orphan) []orphan {
+	return slices.DeleteFunc(orphans, func(o orphan) bool {
+		return o.rank == copies.Same || o.held != nil && o.rank == copies.Unranked && !o.carried
+	})
 }
 
 func (s *session) noteHiddenBases(inv *inventory, site string, bases []string) {
@@ -222,7 +242,11 @@ func orphansIn(reports map[string][]wire.BaseReport, inv *inventory, allBases []
 				o := newOrphan(inv, site, base.Path, found)
 				_, holdsBase := volume.Join(o.Base, found.Dir, allBases)
 				err := inv.owners.MayDestroy(orphanAt(site, o.Base, o.Path))
-				if o.held = inv.heldElsewhere(site, err); holdsBase == nil && (err == nil || o.held != nil) {
+				o.held = inv.heldElsewhere(site, err)
+				if held, ok := errors.AsType[*ownership.HeldError](err); ok {
+					o.heldBy = held.Holder.PV
+				}
+				if holdsBase == nil && (err == nil || o.held != nil) {
 					orphans = append(orphans, o)
 				}
 			}

@@ -19,8 +19,6 @@ type scope struct {
 	// bases are looked at besides those that the config and the PVs name.
 	bases  []string
 	shared bool
-	// otherNodes also finds the directories whose path a volume of another node has.
-	otherNodes bool
 }
 
 func (s *scope) define(cmd *cobra.Command, nodeUsage string) {

@@ -39,8 +39,10 @@ type volumeRow struct {
 	Limited   bool      `json:"limited"`
 	Created   time.Time `json:"created"`
 	// OnDelete is what becomes of the data when the claim is deleted: "wipe", "archive" or "keep".
-	OnDelete string   `json:"onDelete"`
-	Move     *moveRow `json:"move,omitempty"`
+	OnDelete string `json:"onDelete"`
+	// PurgeAfter is set for an archive, or a retired copy, that is kept until then.
+	PurgeAfter string   `json:"purgeAfter,omitempty"`
+	Move       *moveRow `json:"move,omitempty"`
 
 	holder holder
 }
@@ -143,21 +145,48 @@ func (o volumesOptions) run(ctx context.Context, s *session) error {
 	if o.allNamespaces {
 		none = "No volumes found."
 	}
-	moving := slices.ContainsFunc(rows, func(r *volumeRow) bool { return r.Move != nil })
-	return errors.Join(list(s.console, o.output, rows, o.columns(moving), none), incomplete)
+	return errors.Join(o.print(s, rows, none), incomplete)
+}
+
+// print gives the directories that no claim uses any more a table of their own.
+func (o volumesOptions) print(s *session, rows []*volumeRow, none string) error {
+	var live, left []*volumeRow
+	for _, row := range rows {
+		if volume.IsStandIn(row.holder.pv) && !o.output.structured() {
+			left = append(left, row)
+		} else {
+			live = append(live, row)
+		}
+	}
+	moving := slices.ContainsFunc(live, func(r *volumeRow) bool { return r.Move != nil })
+	if err := list(s.console, o.output, live, o.columns(moving), none); err != nil || len(left) == 0 {
+		return err
+	}
+	s.say("\nArchives and old copies that will be purged:")
+	purge := column[*volumeRow]{"PURGE-AFTER", true, func(r *volumeRow) string { return r.PurgeAfter }}
+	return list(s.console, o.output, left, append(o.columns(false), purge), "")
 }
 
 func describeVolume(inv *inventory, h holder) *volumeRow {
 	return &volumeRow{
 		Namespace: h.Claim.Namespace, Claim: h.Claim.Name, Node: h.Node.String(), Path: h.Path, SizeBytes: h.Bytes,
-		State: stateOf(inv, h), Volume: h.PV, Class: h.Class, Policy: string(h.pv.Spec.PersistentVolumeReclaimPolicy),
-		Limited: h.LimitID != "", Created: h.pv.CreationTimestamp.UTC(), OnDelete: onDelete(h), Move: describeMove(inv, h.PV), holder: h,
+		State: stateOf(inv, h), Volume: h.PV, Class: h.Class, Policy: string(policyOf(h)),
+		PurgeAfter: h.pv.Annotations[volume.AnnPurgeAfter],
+		Limited:    h.LimitID != "", Created: h.pv.CreationTimestamp.UTC(), OnDelete: onDelete(h), Move: describeMove(inv, h.PV), holder: h,
 	}
+}
+
+// policyOf is Delete for an archive that will be purged, whose PV has Retain only until then.
+func policyOf(h holder) corev1.PersistentVolumeReclaimPolicy {
+	if h.isReminder() && h.pv.Annotations[volume.AnnPurgeAfter] != "" {
+		return corev1.PersistentVolumeReclaimDelete
+	}
+	return h.pv.Spec.PersistentVolumeReclaimPolicy
 }
 
 func onDelete(h holder) string {
 	switch {
-	case h.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
+	case policyOf(h) != corev1.PersistentVolumeReclaimDelete:
 		return "keep"
 	case h.Archive:
 		return "archive"
@@ -174,6 +203,9 @@ func stateOf(inv *inventory, h holder) string {
 		states[0] = "Archived"
 	case h.pv.DeletionTimestamp != nil:
 		states = append(states, "Terminating")
+	}
+	if state := volume.DiskStateOf(h.pv); state != "" && h.pv.Status.Phase == corev1.VolumeBound {
+		states = append(states, string(state))
 	}
 	if _, moving := inv.cache.MoveOf(h.PV); moving {
 		states = append(states, "Moving")

@@ -45,6 +45,8 @@ type Findings struct {
 	Copies []Copy
 	// Proofs holds, by PV name, nil for each volume that has proved itself and a wire.RefusalError for each that has not.
 	Proofs map[string]error
+	// identities holds, by PV name, those of the volumes' directories, if there was no search.
+	identities map[string]string
 	// Unanswered says, by name, why a node has told nothing, or not everything.
 	Unanswered map[string]error
 }
@@ -132,7 +134,7 @@ func (f Finder) Find(ctx context.Context, v volume.Volume) Findings {
 
 // Ask has some nodes prove those of the located volumes that they hold and, given a search, list their copies.
 func (f Finder) Ask(ctx context.Context, nodes []string, volumes []volume.Volume, search *wire.Search) Findings {
-	found := Findings{Proofs: map[string]error{}, Unanswered: map[string]error{}}
+	found := Findings{Proofs: map[string]error{}, Unanswered: map[string]error{}, identities: map[string]string{}}
 	byNode := map[string][]volume.Volume{}
 	for _, v := range volumes {
 		byNode[v.Node.Name] = append(byNode[v.Node.Name], v)
@@ -187,9 +189,10 @@ func (f Finder) askNode(ctx context.Context, name string, volumes []volume.Volum
 }
 
 func (f *Findings) add(node string, volumes []volume.Volume, answers []answer) (failures error) {
-	proofs := map[string]error{}
+	proofs, identities := map[string]error{}, map[string]string{}
 	for _, a := range answers {
 		for _, v := range a.asked.Volumes {
+			identities[path.Join(a.Path, v.Dir)] = a.Identities[v.Dir]
 			if refusal, refused := a.Refusals[v.Dir]; refused {
 				proofs[path.Join(a.Path, v.Dir)] = refusal
 			} else if a.Error == "" {
@@ -205,7 +208,7 @@ func (f *Findings) add(node string, volumes []volume.Volume, answers []answer) (
 	}
 	for _, v := range volumes {
 		if proof, answered := proofs[v.Path]; answered {
-			f.Proofs[v.PV] = proof
+			f.Proofs[v.PV], f.identities[v.PV] = proof, identities[v.Path]
 		}
 	}
 	return failures

@@ -27,19 +27,21 @@ func (f Findings) Judge(v volume.Volume) Verdict {
 	all, proof := f.Of(v.PV), f.Proofs[v.PV]
 	list := fmt.Sprintf("kubectl local-path copies %s -n %s", v.Claim.Name, v.Claim.Namespace)
 	named := fmt.Sprintf("the disks are ahead of the cluster, as after a restore of etcd: the PV names %s at epoch %d", v.Where(), v.Epoch)
-	if newer, ok := Newer(v, all); ok {
+	if newer, ok := newerThan(v, all); ok {
 		return Verdict{
 			volume.Outdated, fmt.Sprintf("%s, and %s is %s at epoch %d", named, newer.Where(), newer.Role, newer.Epoch),
 			fmt.Sprintf("`%s` compares the copies, and `%s` adopts the newer one", list, PromoteCommand(v.Claim, newer)),
 		}
 	}
 	// A retired copy in the archive is all that a move leaves on its source.
-	retired := slices.ContainsFunc(all, func(c Copy) bool { return c.Role == wire.Retired && c.Epoch == v.Epoch })
+	retired := slices.ContainsFunc(all, func(c Copy) bool {
+		return c.Role == wire.Retired && c.Epoch == v.Epoch && c.Node == v.Node.Name && c.Base == v.Root()
+	})
 	switch {
 	case task.Refused(proof, wire.Outdated), proof != nil && retired:
 		return Verdict{
-			volume.Outdated, named + ", which has been retired; no node that answered has the newer copy",
-			fmt.Sprintf("bring that node back, or choose among `%s` with `kubectl local-path promote`", list),
+			volume.Outdated, named + ", which a move has retired",
+			fmt.Sprintf("`%s` lists the copies on the nodes that answer, and `kubectl local-path promote` adopts one", list),
 		}
 	case proof != nil:
 		return Verdict{
@@ -51,8 +53,8 @@ func (f Findings) Judge(v volume.Volume) Verdict {
 	return Verdict{}
 }
 
-// Newer returns the best of the copies that were promoted without the knowledge of a located volume's PV.
-func Newer(v volume.Volume, all []Copy) (Copy, bool) {
+// newerThan returns the best of the copies that were promoted without the knowledge of a located volume's PV.
+func newerThan(v volume.Volume, all []Copy) (Copy, bool) {
 	own := slices.IndexFunc(all, func(c Copy) bool { return c.Is(v) })
 	for _, c := range all {
 		// A move that began after a restore of etcd gives an epoch a second time.
@@ -62,6 +64,58 @@ func Newer(v volume.Volume, all []Copy) (Copy, bool) {
 		}
 	}
 	return Copy{}, false
+}
+
+// Rank is how a directory that no PV names stands to the one that its volume's PV does.
+type Rank int
+
+const (
+	// Unranked has no live volume, or may be that volume's own directory.
+	Unranked Rank = iota
+	// Same is the volume's own directory, seen from another node or under another name.
+	Same
+	// Spare is another directory, and the volume has proved itself at its own.
+	Spare
+	// MayBeLast is an older copy of a volume that has not proved itself.
+	MayBeLast
+	// Newer has been promoted without the PV's knowledge.
+	Newer
+)
+
+// Rank ranks a directory by its metadata file, if it has one, and its identity.
+func (f Findings) Rank(v volume.Volume, m *wire.Metadata, identity string) Rank {
+	proof, answered := f.Proofs[v.PV]
+	own := m != nil && m.PV == v.PV
+	switch theirs := f.identities[v.PV]; {
+	case theirs != "" && theirs == identity:
+		return Same
+	case own && m.Epoch > v.Epoch && m.CopyRole() != wire.Incoming && !m.Partial():
+		return Newer
+	case answered && proof == nil && theirs != "" && identity != "":
+		return Spare
+	case own && (m.Epoch < v.Epoch || m.CopyRole() != wire.Current):
+		return MayBeLast
+	}
+	return Unranked
+}
+
+// AsOf returns the time whose state the copy holds.
+func (c Copy) AsOf() time.Time {
+	if c.Role == wire.Incoming && !c.ReadAt.IsZero() {
+		return c.ReadAt
+	}
+	return c.Changed
+}
+
+// ConsistencyWord says in one word whether a database would recover from the copy.
+func (c Copy) ConsistencyWord() string {
+	switch {
+	case c.Partial:
+		return "partial"
+	case c.Role == wire.Incoming && c.Consistency == wire.Changed:
+		return "inconsistent"
+	}
+	return "consistent"
 }
 
 // PromoteCommand returns the command that points a claim at a copy.
@@ -79,10 +133,10 @@ func (c Copy) Describe() string {
 		return "it holds only a part of the volume"
 	case c.Role == wire.Incoming:
 		return fmt.Sprintf("its data was read at %s, and the copy %s", age(c.ReadAt), c.Consistency.Describe())
-	case c.Role == wire.Retired:
+	case c.Role == wire.Retired && !c.RetiredAt.IsZero():
 		return fmt.Sprintf("it was the volume until %s, and is consistent", age(c.RetiredAt))
 	}
-	return fmt.Sprintf("it was last changed at %s", age(c.Changed))
+	return fmt.Sprintf("it is %s at epoch %d, and was last changed at %s", c.Role, c.Epoch, age(c.Changed))
 }
 
 // Kept says of a spare copy, which may be all that is left of its volume, what it holds and how to use it.

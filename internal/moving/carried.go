@@ -67,7 +67,7 @@ func (p *Planner) chosen(ctx context.Context, source volume.Volume, node *corev1
 	if err != nil {
 		return v, err
 	}
-	v.Source = source
+	v.Source, v.Chosen = source, chosen.Describe()
 	if v.Target, err = p.targetFor(ctx, source, node, chosen); err != nil {
 		return v, err
 	}
@@ -116,10 +116,9 @@ func (p *Planner) targetFor(ctx context.Context, source volume.Volume, node *cor
 	}
 	var refusals []error
 	for _, dir := range dirs {
-		// No base is the root, so even the volume's own directory counts as another place.
-		nowhere := source
-		nowhere.Base, nowhere.Path = "/", "/"+dir
-		targets, err := p.targets(nowhere, node, c.Base)
+		there := source
+		there.Base, there.Path = c.Base, path.Join(c.Base, dir)
+		targets, err := p.places(there, node, c.Base)
 		if err != nil {
 			return source, err
 		}

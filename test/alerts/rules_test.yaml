@@ -23,6 +23,8 @@ tests:
       - {series: 'local_path_config_valid{job="local-path-provisioner-metrics", pod="a"}', values: 1+0x30}
       - {series: 'local_path_config_valid{job="local-path-provisioner-metrics", pod="b"}', values: 0+0x30}
       - {series: 'local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="create"}', values: 601+0x30}
+      - {series: 'local_path_volume_disk_state{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="a", state="Missing"}', values: _x5 1+0x25}
+      - {series: 'local_path_volume_disk_state{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="b", state="Outdated"}', values: _x5 1+0x25}
       - {series: 'local_path_oldest_unfinished_seconds{job="local-path-provisioner-metrics", action="delete"}', values: 1801+0x30}
       - {series: 'local_path_volume_used_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 90+0x30}
       - {series: 'local_path_volume_requested_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 100+0x30}
@@ -37,6 +39,8 @@ tests:
           - {labels: '{alertname="LocalPathDeletionStuck"}', value: 1}
           - {labels: '{alertname="LocalPathConfigRejected"}', value: 1}
           - {labels: '{alertname="LocalPathNoLeader"}', value: 1}
+          - {labels: '{alertname="LocalPathVolumeMissing"}', value: 1}
+          - {labels: '{alertname="LocalPathDisksAhead"}', value: 1}
           - {labels: '{alertname="LocalPathVolumeNearlyFull"}', value: 1}
           - {labels: '{alertname="LocalPathDiskNearlyFull"}', value: 1}
     alert_rule_test:

@@ -160,6 +160,8 @@ type Volume struct {
 	Used int64 `json:"used"`
 	// Archived is where the copy that is to be promoted lies, if that is in the archive.
 	Archived string `json:"archived,omitempty"`
+	// Chosen says how old and how consistent a copy is that the admin has chosen.
+	Chosen string `json:"chosen,omitempty"`
 	// Outranked is the other copy, if the admin has chosen one to promote and that one is to be retired.
 	Outranked *volume.Volume `json:"outranked,omitempty"`
 	// Prepared says that the target directory is known to hold nothing but this move's work.

@@ -117,7 +117,7 @@ func (t Task) Walks() bool {
 
 func (t Task) measures() bool {
 	if slices.Contains(t.Steps, Step{Verb: wire.Verify}) {
-		return t.Request.Search != nil && t.Request.Search.PV != ""
+		return t.Request.Search != nil && t.Request.Search.Measures()
 	}
 	return slices.ContainsFunc(t.Request.Bases, func(base wire.Base) bool { return len(base.Volumes) > 0 })
 }

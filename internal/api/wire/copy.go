@@ -98,9 +98,12 @@ func ParseRefusal(message string) (r RefusalError, ok bool) {
 type Search struct {
 	// PV, if set, takes all copies of that volume and no others, and has them measured.
 	PV string `json:"pv,omitempty"`
-	// Claim, as namespace/name, adds to those the copies of other volumes that a claim of that name has had.
+	// Claim, as namespace/name, does the same for every volume that a claim of that name has had.
 	Claim string `json:"claim,omitempty"`
 }
+
+// Measures reports whether the search walks the copies that it finds.
+func (s Search) Measures() bool { return s != Search{} }
 
 // FoundCopy is a directory that holds a volume's data.
 type FoundCopy struct {

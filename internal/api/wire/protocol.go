@@ -224,9 +224,10 @@ type BaseReport struct {
 	SizeLimits string `json:"sizeLimits,omitempty"`
 	// Apparent maps Volume.Dir to what its data would take uncompressed, where the filesystem compresses.
 	Apparent map[string]int64 `json:"apparent,omitempty"`
-	// Refusals, by Volume.Dir, and Copies are what Verify found.
-	Refusals map[string]RefusalError `json:"refusals,omitempty"`
-	Copies   []FoundCopy             `json:"copies,omitempty"`
+	// Refusals and, without a Search, Identities are what Verify found, by Volume.Dir.
+	Identities map[string]string       `json:"identities,omitempty"`
+	Refusals   map[string]RefusalError `json:"refusals,omitempty"`
+	Copies     []FoundCopy             `json:"copies,omitempty"`
 	// Found is what Scan found.
 	Found []Found `json:"found,omitempty"`
 	// Error says why this base could not be read. The other bases are still reported.

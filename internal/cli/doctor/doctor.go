@@ -61,7 +61,12 @@ func (e Exam) Run(ctx context.Context) {
 	e.checkStrayClasses(ctx)
 	classes := e.checkClasses(ctx, version.Config)
 	e.checkPinnedPods(ctx, classes)
-	if !e.checkAdmission(ctx, version) || !sound || len(classes) == 0 {
+	admitted := e.checkAdmission(ctx, version)
+	if admitted {
+		// This needs no controller, and matters most when something is wrong.
+		e.checkDisks(ctx, version.Config)
+	}
+	if !admitted || !sound || len(classes) == 0 {
 		e.tell(Skipped, "volumes", "nodes are tried once the above is fixed", "")
 		return
 	}

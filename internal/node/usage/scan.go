@@ -141,11 +141,19 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *fstree.Dir, rel
 }
 
 func (b *base) describeFound(ctx context.Context, parent *fstree.Dir, found wire.Found, seen volumedir.Inspection) error {
-	dir, err := parent.Child(path.Base(found.Dir))
+	open := parent.Child
+	if seen.Last != nil {
+		// Any other mount is someone's disk, and no orphan.
+		open = parent.ChildOrMount
+	}
+	dir, err := open(path.Base(found.Dir))
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
+	if found.Identity, err = volumedir.Identity(dir); err != nil {
+		return err
+	}
 	if path.Dir(found.Dir) == wire.SnapshotDir && !dir.TryLock() {
 		return nil // A helper is reading it.
 	}

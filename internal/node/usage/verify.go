@@ -25,6 +25,8 @@ func Verify(ctx context.Context, hostRoot string, wanted []wire.Base, search *wi
 		}
 		if search != nil && b.readable() {
 			b.fail(b.findCopies(ctx, *search))
+		} else if b.readable() {
+			b.identifyVolumes(ctx)
 		}
 	}
 	return reportOf(bases)
@@ -63,9 +65,19 @@ func (b *base) proveVolumes() (failures error) {
 	return failures
 }
 
+// identifyVolumes leaves out the directories that cannot be opened, of which their proofs tell.
+func (b *base) identifyVolumes(ctx context.Context) {
+	b.report.Identities = map[string]string{}
+	for _, v := range b.Volumes {
+		if found := (wire.FoundCopy{Dir: v.Dir}); b.describeCopy(ctx, &found, false) == nil {
+			b.report.Identities[v.Dir] = found.Identity
+		}
+	}
+}
+
 func (b *base) findCopies(ctx context.Context, search wire.Search) error {
 	files, err := volumedir.Copies(b.local, func(m wire.Metadata) bool {
-		if search.PV == "" {
+		if !search.Measures() {
 			return m.Role != "" || strings.HasPrefix(m.Directory, wire.ArchiveDir+"/")
 		}
 		return m.PV == search.PV || m.Claim.Namespace+"/"+m.Claim.Name == search.Claim
@@ -86,19 +98,33 @@ func (b *base) findCopies(ctx context.Context, search wire.Search) error {
 			return err
 		}
 		for _, dir := range named {
-			if !slices.ContainsFunc(copies, func(c wire.FoundCopy) bool { return c.Dir == dir }) {
+			if !slices.ContainsFunc(copies, func(c wire.FoundCopy) bool { return c.Dir == dir }) && !b.hasOtherOwner(dir, search.PV) {
 				copies = append(copies, wire.FoundCopy{Dir: dir, PV: search.PV, Standing: wire.Standing{Role: wire.Current}})
 			}
 		}
 	}
 	for _, found := range copies {
-		if err := b.describeCopy(ctx, &found, search.PV != ""); err == nil {
+		if found.Role == wire.Current && strings.HasPrefix(found.Dir, wire.ArchiveDir+"/"+found.PV+"-moved-") {
+			// An earlier release, or a disk that took no writes, has left it unmarked.
+			found.Role = wire.Retired
+		}
+		if err := b.describeCopy(ctx, &found, search.Measures()); err == nil {
 			b.report.Copies = append(b.report.Copies, found)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
 	return nil
+}
+
+// hasOtherOwner reports whether a directory with a volume's name has since been restored as another volume.
+func (b *base) hasOtherOwner(dir, pv string) bool {
+	place, err := b.place(dir)
+	if err != nil {
+		return true
+	}
+	seen, _ := volumedir.Inspect(place)
+	return seen.Last != nil && seen.Last.PV != pv && strings.Contains(dir, pv)
 }
 
 // namedAfter returns the directories that may be a volume's without having its file: those that the request lists for it, and those with its PV's name.

@@ -43,6 +43,20 @@ groups:
         annotations:
           summary: No controller is at work, or none is scraped.
           description: Volumes in use are not affected, but none is made or deleted.
+      - alert: LocalPathVolumeMissing
+        expr: max by (namespace, persistentvolumeclaim) (local_path_volume_disk_state{job="local-path-provisioner-metrics", state="Missing"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The data of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is not on its node.
+          description: Its disk may not be mounted, and its pods may be running on an empty directory. The claim's events say what to do.
+      - alert: LocalPathDisksAhead
+        expr: max by (namespace, persistentvolumeclaim) (local_path_volume_disk_state{job="local-path-provisioner-metrics", state="Outdated"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has a newer copy than the one that its PV names.
+          description: "`kubectl local-path copies` lists the copies, and `kubectl local-path promote` adopts one."
       - alert: LocalPathVolumeNearlyFull
         expr: >-
           max by (namespace, persistentvolumeclaim) (

@@ -99,6 +99,7 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	verifier := verify.New(c.env, c.Flags.AllowMove)
 	loops := []func(context.Context){
 		c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, resizer.RunMetadata, lost.Run, moves.Run, c.retryWhenWorthIt,
+		provision.WaitingClones{Env: c.env}.Run,
 		standin.Sealer{Env: c.env}.Run, verifier.Run,
 	}
 	backlog := metrics.Backlog{Oldest: c.Dispatcher.Oldest, Helpers: c.countHelpers}

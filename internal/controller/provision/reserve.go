@@ -43,6 +43,9 @@ func (r Reserver) Reserve(ctx context.Context, req Request) (volume.Reservation,
 	if res, ok := r.Reservations.Get(pv); ok {
 		return r.resume(req, res)
 	}
+	if err := r.awaitImport(req.Claim); err != nil {
+		return volume.Reservation{}, err
+	}
 	source, err := Resolve(r.Cache, req.Claim)
 	if err != nil {
 		return volume.Reservation{}, err

@@ -222,6 +222,8 @@ type BaseReport struct {
 	Used map[string]int64 `json:"used,omitempty"`
 	// SizeLimits says why no size limit could be enforced here. It is empty if one could, or if that is not known.
 	SizeLimits string `json:"sizeLimits,omitempty"`
+	// Compresses says that data may take less space here than it has bytes.
+	Compresses bool `json:"compresses,omitempty"`
 	// Apparent maps Volume.Dir to what its data would take uncompressed, where the filesystem compresses.
 	Apparent map[string]int64 `json:"apparent,omitempty"`
 	// Refusals and, without a Search, Identities are what Verify found, by Volume.Dir.

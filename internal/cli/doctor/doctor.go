@@ -4,7 +4,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -84,22 +83,18 @@ func (e Exam) cannotCheck(check string, err error) {
 	e.tell(Failed, check, err.Error(), "run doctor as a cluster admin, with the API server in reach")
 }
 
-func (e Exam) configMap() string {
-	return fmt.Sprintf("kubectl -n %s edit configmap %s", e.Install.Namespace, e.Install.Source.ConfigMapName)
-}
-
 func (e Exam) checkConfig() *config.Version {
 	const check = "config"
 	version, err := e.Version()
 	if problems, ok := errors.AsType[config.Problems](err); ok {
-		e.tell(Failed, check, strings.Join(problems, "\n"), e.configMap())
+		e.tell(Failed, check, strings.Join(problems, "\n"), e.Install.HowToEditConfig())
 		return nil
 	} else if err != nil {
 		e.tell(Failed, check, err.Error(), "apply the manifest or chart again, or point --configmap-name at the right ConfigMap")
 		return nil
 	}
 	for _, warning := range version.Warnings {
-		e.tell(Warning, check, warning, e.configMap())
+		e.tell(Warning, check, warning, e.Install.HowToEditConfig())
 	}
 	e.tell(OK, check, "volumes go to "+strings.Join(version.Config.BasePaths(), ", "), "")
 	return version

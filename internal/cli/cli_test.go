@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -189,16 +190,29 @@ func TestAnArchiveThatIsBeingPurgedIsNotRestored(t *testing.T) {
 	c.refuses("restore /base/"+archiveDir, "being purged")
 }
 
-func TestAPurgeIsCalledOffBeforeItsArchiveMoves(t *testing.T) {
+func TestAPurgeWaitsWhileItsArchiveMovesAndStandsIfThatFails(t *testing.T) {
 	c := newFakeCluster(t, archiveDir)
-	c.add(testPV("archive-"+oldPV, "n1", archiveDir, released, retain))
+	reminder, due := testPV("archive-"+oldPV, "n1", archiveDir, released, retain), time.Now().Add(time.Second).UTC().Format(time.RFC3339)
+	reminder.Annotations[volume.AnnPurgeAfter] = due
+	c.add(reminder)
 	c.before = func(work task.Task) {
-		if work.Action == actionRestore && len(c.pvs()) > 0 {
-			t.Error("the archive moved while its purge was still to come")
+		if at, _ := time.Parse(time.RFC3339, c.pvs()[0].Annotations[volume.AnnPurgeAfter]); !work.Observes() && time.Until(at) < holdPurgeFor/2 {
+			t.Error("the archive moved while its purge was due")
 		}
 	}
+	c.failure = errors.New("the disk hangs")
+	for _, line := range []string{"undelete db -n shop", "restore /base/" + archiveDir, "orphans remove --yes /base/" + archiveDir} {
+		c.want(true, line, "the disk hangs")
+		if pvs := c.pvs(); len(pvs) != 1 || pvs[0].Annotations[volume.AnnPurgeAfter] != due {
+			t.Fatalf("after %s, the PVs are %+v", line, pvs)
+		}
+	}
+	c.failure, c.changes = nil, nil
 	c.want(false, "restore /base/"+archiveDir+" -n elsewhere", "restored as claim elsewhere/db")
 	pv := c.pvs()[0]
+	if len(c.pvs()) != 1 {
+		t.Error("the purge is still to come")
+	}
 	if move := c.changes[0].Request; move.Path != "/base/"+archiveDir || move.Target != volume.PathOf(&pv) || move.MissingOK {
 		t.Errorf("moved %+v for a PV at %s", move, volume.PathOf(&pv))
 	}

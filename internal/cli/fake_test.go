@@ -44,6 +44,8 @@ type fakeCluster struct {
 	t      *testing.T
 	client *fake.Clientset
 	found  []wire.Found
+	// verified is what each node says when it is asked to verify its base.
+	verified map[string]wire.BaseReport
 	// before runs as each task starts.
 	before func(task.Task)
 
@@ -125,7 +127,10 @@ func (c *fakeCluster) Run(ctx context.Context, t task.Task, guard *task.Guard) (
 		c.changes = append(c.changes, t)
 		return result, c.failure
 	}
-	if t.Volume.Node.Name == "n1" {
+	if report, ok := c.verified[t.Volume.Node.Name]; ok && t.Action == task.Verify {
+		report.Path = testBase
+		result.Report.Bases = []wire.BaseReport{report}
+	} else if t.Volume.Node.Name == "n1" {
 		result.Report.Bases = []wire.BaseReport{{Path: testBase, Found: c.found}}
 	}
 	return result, nil

@@ -47,7 +47,8 @@ func (s *session) rank(ctx context.Context, inv *inventory, orphans []orphan) ([
 	found := finder.Ask(ctx, sets.List(nodes), volumes, nil)
 	for i, v := range live {
 		o := &orphans[i]
-		o.rank, o.carried = found.Rank(v, o.metadata, o.identity), o.carried || found.Proofs[v.PV] != nil
+		o.rank = found.Rank(v, o.metadata, o.identity)
+		o.carried = (o.carried || found.Proofs[v.PV] != nil) && o.metadata != nil && o.metadata.PV == v.PV
 		switch o.rank {
 		case copies.Newer:
 			chosen := copies.Copy{Node: o.Node, Path: o.Path}

@@ -64,7 +64,7 @@ func TestUndeleteTakesTheLatestArchiveUnlessAnOlderHoldsMore(t *testing.T) {
 	c.found[0].Bytes++
 	c.refuses("undelete db", "choose one with --archive")
 	c.found[0].Bytes--
-	c.want(false, "undelete db", "latest of 2", "/base/"+archiveDir+" on n1 restored as claim shop/db: 500Gi")
+	c.want(false, "undelete db", "latest of 3", "/base/"+archiveDir+" on n1 restored as claim shop/db: 500Gi")
 	if pv := c.pvs()[0]; pv.Spec.PersistentVolumeReclaimPolicy != wipe || !volume.FromPV(&pv).Archive {
 		t.Errorf("its next delete would not archive it: %+v", pv)
 	}

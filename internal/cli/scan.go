@@ -57,7 +57,7 @@ type orphan struct {
 	heldBy   string
 	identity string
 	rank     copies.Rank
-	// carried says that the node of that PV is gone, or lacks the directory.
+	// carried says that it has the file of that PV, whose own node is gone or lacks the directory.
 	carried bool
 }
 

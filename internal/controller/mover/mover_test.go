@@ -53,6 +53,8 @@ type world struct {
 	failLastPasses int
 	// hang has last passes make no progress.
 	hang bool
+	// fail, if set, is asked under the lock whether a task fails.
+	fail func(task.Task) error
 	made int
 	// copies holds, by PV, the version of the data that the target has. The source's is 1 more than the times that the pod has ended.
 	copies  map[string]int
@@ -174,6 +176,14 @@ func (w *world) deletePV(name string) error {
 
 // Run plays the helpers.
 func (w *world) Run(ctx context.Context, t task.Task, guard *task.Guard) (result task.Result, err error) {
+	if w.fail != nil {
+		w.mu.Lock()
+		err = w.fail(t)
+		w.mu.Unlock()
+	}
+	if err != nil {
+		return result, err
+	}
 	for _, base := range t.Request.Bases {
 		report := wire.BaseReport{Path: base.Path, Missing: t.Volume.Node.Name == "b", FreeBytes: 1 << 30, Used: map[string]int64{}}
 		for _, v := range base.Volumes {

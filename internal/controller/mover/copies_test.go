@@ -1,0 +1,151 @@
+package mover
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+)
+
+func has(t task.Task, verb wire.Verb) bool { return slices.Contains(t.Steps, task.Step{Verb: verb}) }
+
+func isLastPass(t task.Task) bool { return t.Sender != nil && t.Request.Transfer.Kind == wire.LastPass }
+
+func (w *world) ask(request string) {
+	pv := w.pv("pvc-data")
+	pv.Annotations[move.AnnRequest] = request
+	w.must(w.client.Tracker().Update(pvResource, pv, ""))
+}
+
+// wantNoTeardown checks how the move ended, and that no PV is left to have a copy removed.
+func (w *world) wantNoTeardown(outcome move.Outcome, message string) {
+	w.Helper()
+	result := move.ResultOf(w.pv("pvc-data"))
+	if result.Outcome != outcome || !strings.Contains(result.Message, message) {
+		w.Errorf("it ended with %+v, want %s with %q", result, outcome, message)
+	}
+	for _, name := range []string{"pvc-data-unmoved-" + result.ID, "pvc-data-moved-" + result.ID, "move-pvc-data"} {
+		if w.pv(name) != nil {
+			w.Errorf("there is a PV %s", name)
+		}
+	}
+}
+
+func TestEveryTargetIsPromotedBeforeAnyPVNamesOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		promoted := 0
+		w.fail = func(t task.Task) error {
+			if has(t, wire.Promote) && t.Request.Metadata.Epoch == 1 && volume.Fenced(w.pv("pvc-data")) && volume.Fenced(w.pv("pvc-wal")) {
+				promoted++
+			}
+			return nil
+		}
+		if w.run(0); w.wantEnd() != move.Moved || promoted != len(claims) || volume.FromPV(w.pv("pvc-wal")).Epoch != 1 {
+			w.Errorf("%d were promoted behind the fences, and the PV has %v", promoted, w.pv("pvc-wal").Annotations)
+		}
+	})
+}
+
+func TestTargetThatCannotBePromotedIsOutrankedByItsSourceAndKept(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.fail = func(t task.Task) error {
+			if has(t, wire.Promote) && t.Volume.Node.Name == "b" && t.Volume.PV == "pvc-wal" {
+				return errors.New("the node has died")
+			}
+			return nil
+		}
+		w.run(0)
+		time.Sleep(promoteWithin)
+		w.wantNoTeardown(move.Failed, "is kept")
+		if pod := w.pod(); pod == nil || pod.Spec.NodeName != "a" || volume.FromPV(w.pv("pvc-data")).Epoch != 2 {
+			w.Errorf("the pod is %+v, and the PV has %v", pod, w.pv("pvc-data").Annotations)
+		}
+	})
+}
+
+func TestFenceStaysWhenTheDisksAreAhead(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.fail = func(t task.Task) error {
+			if isLastPass(t) {
+				return wire.Refuse(wire.Outdated, "the disks are ahead")
+			}
+			return nil
+		}
+		w.run(0)
+		w.wantNoTeardown(move.Failed, "promote")
+		if pv := w.pv("pvc-data"); !volume.Fenced(pv) || volume.DiskStateOf(pv) != volume.Outdated {
+			w.Errorf("the PV is %+v", pv)
+		}
+	})
+}
+
+func TestCopyIsKeptWhenItsSourcesNodeGoes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.hang = true
+		w.run(0)
+		w.must(w.client.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("nodes"), "", "a"))
+		time.Sleep(time.Minute)
+		w.wantNoTeardown(move.Failed, "the copy at /base/data on b is kept")
+	})
+}
+
+func TestRecordThatIsAppliedAgainGoes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var saved []*corev1.PersistentVolume
+		w.fail = func(task.Task) error {
+			saved = append(saved, w.pv("move-pvc-data"))
+			return nil
+		}
+		w.run(0)
+		moved := w.pv("pvc-data")
+		for _, record := range slices.DeleteFunc(slices.Clone(saved), func(pv *corev1.PersistentVolume) bool { return pv == nil }) {
+			w.must(w.client.Tracker().Add(record))
+			time.Sleep(time.Minute)
+			if w.wantEnd() != move.Moved || w.pv("pvc-data").UID != moved.UID {
+				w.Errorf("the record %s has changed the PV", record.Annotations[move.AnnState])
+			}
+		}
+	})
+}
+
+func TestPodThatNeitherRunsNorEndsGetsItsVolumeBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.ask("{node: b, noEvict: true}")
+		w.run(0)
+		time.Sleep(time.Hour)
+		if m, err := move.Of(w.pv("move-pvc-data")); err != nil || m.Stops != 1 || volume.Fenced(w.pv("pvc-data")) {
+			w.Errorf("the move is %+v: %v", m, err)
+		}
+	})
+}
+
+func TestMoveTakesNewOptionsAndKeepsItsTarget(t *testing.T) {
+	inWorld(t, func(w *world) {
+		pod, prepared := w.pod(), 0
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+		w.must(w.client.Tracker().Update(podResource, pod, "ns"))
+		w.fail = func(t task.Task) error {
+			if has(t, wire.Prepare) {
+				prepared++
+			}
+			return nil
+		}
+		w.ask("{node: b, noEvict: true}")
+		w.run(0)
+		if time.Sleep(time.Hour); !volume.Fenced(w.pv("pvc-data")) {
+			w.Fatal("the move does not wait for a pod that runs")
+		}
+		w.ask("node: b")
+		if time.Sleep(time.Minute); w.wantEnd() != move.Moved || prepared != len(claims) {
+			w.Errorf("it ended with %+v, after %d setups", move.ResultOf(w.pv("pvc-data")), prepared)
+		}
+	})
+}

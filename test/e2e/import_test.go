@@ -112,5 +112,5 @@ func TestAnImportKeepsNOCOWAndSaysWhatItDrops(t *testing.T) {
 	const describe = `cd "$1" && lsattr -d dir dir/* && echo "$(($(stat -c %b dir/nocow) >= 8000))"`
 	adminWant(e, 0, []string{"import", "same", "--file", file, "--node", kit.Node2}, "lacks the immutable flag (chattr +i) of 1 file.")
 	adminWant(e, 0, []string{"import", "other", "--file", file, "--node", kit.Node1}, "NOCOW flag (chattr +C) of 3 files")
-	wantText(e, "the flags and the space", e.OnNode(kit.Node2, describe, kit.DirOf(e.AwaitBound("same"))), e.OnNode(kit.Node2, describe, source))
+	wantText(e, "the flags and the space", e.OnNode(kit.Node2, describe, kit.DirOf(e.AwaitBound("same"))), strings.TrimSpace(e.OnNode(kit.Node2, describe, source)))
 }

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 )
 
-// releaseVariable holds the folder of a built release, for the process that runs inside the cluster's network.
-const releaseVariable = "E2E_RELEASE"
+// releaseVariable names the variable that holds the folder of a built commit, for the process that runs inside the cluster's network.
+func releaseVariable(commit string) string { return "E2E_RELEASE_" + commit }
 
 // ErrNoHistory means that git cannot supply a commit, as in a source archive or a shallow clone.
 var ErrNoHistory = errors.New("the git history is missing")
@@ -26,12 +26,13 @@ func (r Release) Tag() string { return filepath.Base(r.Tree) }
 // Image returns the name of the release's image.
 func (r Release) Image() string { return product + ":" + r.Tag() }
 
-func (r Release) binary() string { return filepath.Join(r.Tree, "bin", product) }
+// Binary returns the path of the release's program.
+func (r Release) Binary() string { return filepath.Join(r.Tree, "bin", product) }
 
 // BuildRelease takes a commit from git history and builds it, unless the cache folder has it already.
 // Call it before Main, so that git and Go run as the caller and can reach the network.
 func BuildRelease(commit string) (Release, error) {
-	if tree := os.Getenv(releaseVariable); tree != "" {
+	if tree := os.Getenv(releaseVariable(commit)); tree != "" {
 		return Release{Tree: tree}, nil
 	}
 	if _, err := output(exec.Command("git", "-C", Path(), "cat-file", "-e", commit+"^{commit}")); err != nil {
@@ -48,11 +49,11 @@ func BuildRelease(commit string) (Release, error) {
 			return Release{}, err
 		}
 	}
-	return release, os.Setenv(releaseVariable, release.Tree)
+	return release, os.Setenv(releaseVariable(commit), release.Tree)
 }
 
 func (r Release) built() bool {
-	_, err := os.Stat(r.binary())
+	_, err := os.Stat(r.Binary())
 	return err == nil
 }
 
@@ -70,7 +71,7 @@ func (r Release) build(commit string) error {
 	if _, err := output(exec.Command("tar", "--extract", "--file", archive, "--directory", work)); err != nil {
 		return err
 	}
-	if err := compile(unfinished.Tree, r.Tag(), unfinished.binary()); err != nil {
+	if err := compile(unfinished.Tree, r.Tag(), unfinished.Binary()); err != nil {
 		return err
 	}
 	return os.Rename(unfinished.Tree, r.Tree)
@@ -96,5 +97,5 @@ func cacheFolder() (string, error) {
 // LoadRelease loads a release's image on every node.
 func (e *Env) LoadRelease(release Release) {
 	e.T.Helper()
-	e.Must(loadImage(release.binary(), release.Tag()))
+	e.Must(loadImage(release.Binary(), release.Tag()))
 }

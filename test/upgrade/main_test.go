@@ -1,6 +1,6 @@
 //go:build upgrade
 
-// Package upgrade tests that an install of the released commit keeps its volumes through an upgrade. See docs/testing.md.
+// Package upgrade tests that an install of each released commit keeps its volumes through an upgrade. See docs/testing.md.
 package upgrade
 
 import (
@@ -12,32 +12,47 @@ import (
 	"local-path-provisioner/test/kit"
 )
 
-// releasedCommit is the version that users run.
-const releasedCommit = "15417ae573495fb8c953025163eae6bd92a9dc42"
+// The commits that users run. Moves, exports and resident helpers came with the second.
+const (
+	firstRelease  = "15417ae573495fb8c953025163eae6bd92a9dc42"
+	secondRelease = "8788e2077d99e9734a91bf2cde8a0f280c680b45"
+)
 
 var (
-	release kit.Release
-	// errRelease says why the release could not be built.
-	errRelease error
+	// releases has each of them, built.
+	releases = map[string]kit.Release{}
+	// errReleases says why one could not be built.
+	errReleases error
 )
 
 func TestMain(m *testing.M) {
-	release, errRelease = kit.BuildRelease(releasedCommit)
+	errReleases = buildReleases(firstRelease, secondRelease)
 	switch {
-	case errors.Is(errRelease, kit.ErrNoHistory):
+	case errors.Is(errReleases, kit.ErrNoHistory):
 		m.Run()
-	case errRelease != nil:
-		fmt.Fprintln(os.Stderr, "building the released commit:", errRelease)
+	case errReleases != nil:
+		fmt.Fprintln(os.Stderr, "building a released commit:", errReleases)
 		os.Exit(1)
 	default:
 		kit.Main(m)
 	}
 }
 
-func requireRelease(t *testing.T) {
+func buildReleases(commits ...string) error {
+	for _, commit := range commits {
+		release, err := kit.BuildRelease(commit)
+		if err != nil {
+			return err
+		}
+		releases[commit] = release
+	}
+	return nil
+}
+
+func requireReleases(t *testing.T) {
 	t.Helper()
-	if errRelease != nil {
-		t.Skipf("The upgrade test was skipped. It builds the released commit, so it needs a full clone "+
-			"(in a shallow one, run `git fetch --unshallow`), but %v", errRelease)
+	if errReleases != nil {
+		t.Skipf("The upgrade test was skipped. It builds the released commits, so it needs a full clone "+
+			"(in a shallow one, run `git fetch --unshallow`), but %v", errReleases)
 	}
 }

@@ -5,6 +5,7 @@ package upgrade
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,6 +51,18 @@ func wantData(e *kit.Env, volumes []volume) {
 	for node := range script {
 		if got := e.Exec(node, script[node]); got != want[node] {
 			e.T.Errorf("the volumes on %s hold\n%swant\n%s", node, got, want[node])
+		}
+	}
+}
+
+// wantNoFalseAlarm checks that the new controller has not taken what the release stored for a fault of the disks.
+func wantNoFalseAlarm(e *kit.Env, volumes []volume) {
+	e.T.Helper()
+	for _, v := range volumes {
+		for _, event := range e.Events(v.claim) {
+			if slices.Contains([]string{"VolumeMissing", "DisksAhead", "CopyKept"}, event.Reason) {
+				e.T.Errorf("claim %s has the event %s: %s", v.claim, event.Reason, event.Message)
+			}
 		}
 	}
 }

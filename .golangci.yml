@@ -50,11 +50,11 @@ linters:
             - {pkg: local-path-provisioner/, desc: node imports only the wire types}
             - {pkg: k8s.io/client-go, desc: a helper pod has no API token}
         below-the-controller:
-          files: ["**/internal/cli/**", "**/internal/helperpod/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/kube/**"]
+          files: ["**/internal/cli/**", "**/internal/helperpod/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/**"]
           deny:
             - {pkg: local-path-provisioner/internal/controller, desc: only the top level imports the controller}
         no-pods:
-          files: ["**/internal/controller/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/kube/*.go", "!$test"]
+          files: ["**/internal/controller/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/*.go", "!$test"]
           deny:
             - {pkg: local-path-provisioner/internal/helperpod, desc: use task.Runner and task.Store}
     exhaustive:

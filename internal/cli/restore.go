@@ -35,8 +35,8 @@ func (c *connection) restoreCommand() *cobra.Command {
 		Use:   "restore (PATH... | --all)",
 		Short: "Bind an archive, or a directory that has no PV, to a new claim",
 		Long: `Bind an archive, or a directory that has no PV, to a new claim. The new PV has the policy Retain.
-The claim gets the name, namespace, labels, class, size and access modes in the directory's metadata file, unless flags
-say otherwise. Without that file, the directory's name tells the claim, and the rest is guessed.`,
+The claim gets the name, namespace, labels, annotations, class, size and access modes in the directory's metadata file,
+unless flags say otherwise. Without that file, the directory's name tells the claim, and the rest is guessed.`,
 		Example: `  local-path-provisioner restore /opt/local-path-provisioner/old-data -n shop --claim db
   local-path-provisioner restore --all`,
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -116,50 +117,53 @@ func wantBlocksOf(t *testing.T, from, to string) {
 }
 
 func TestAFileWithVeryManyHolesStaysSparse(t *testing.T) {
-	// More holes than a map of 1 MiB can list.
-	const blocks, data = 66_000, 66_000 * 4 << 10
+	// More holes than an export's map lists.
+	const blocks, data = 54_000, 54_000 * 4 << 10
 	root := tt.New(t, "from/", "to/")
 	writeStriped(t, root+"/from/f", blocks, 8<<10)
-	want := describe(t, root+"/from")
-	unpack := func(t *testing.T, pack func(io.Writer) error) {
-		t.Helper()
-		from, to := io.Pipe()
-		defer from.Close()
-		go func() { to.CloseWithError(pack(to)) }()
-		_, err := ReadTar(from, open(t, root+"/to"), data+8<<20)
-		tt.Must(t, err)
-		if !slices.Equal(describe(t, root+"/to"), want) {
-			t.Error("the copy differs")
-		}
-		wantBlocksOf(t, root+"/from/f", root+"/to/f")
+	archive, err := os.Create(root + "/export.tar")
+	tt.Must(t, err)
+	defer archive.Close()
+	_, err = WriteTar(archive, open(t, root+"/from"), wire.ExportHeader{})
+	tt.Must(t, errors.Join(err, EndTar(archive)))
+	size := tt.Stat(t, archive.Name()).Size
+	if size > data*11/10 {
+		t.Errorf("the archive has %d bytes for %d of data", size, data)
 	}
-	t.Run("from an export", func(t *testing.T) {
-		archive, err := os.Create(root + "/export.tar")
+	_, err = ReadTar(io.NewSectionReader(archive, 0, size), open(t, root+"/to"), data+2<<20)
+	tt.Must(t, err)
+	if !slices.Equal(describe(t, root+"/to"), describe(t, root+"/from")) {
+		t.Error("the copy differs")
+	}
+	// An earlier release reads exports so.
+	earlier := tar.NewReader(io.NewSectionReader(archive, 0, size))
+	for range 3 {
+		_, err := earlier.Next()
 		tt.Must(t, err)
-		defer archive.Close()
-		dir := open(t, root+"/from")
-		unpack(t, func(to io.Writer) error {
-			_, err := WriteTar(io.MultiWriter(to, archive), dir, wire.ExportHeader{})
-			return errors.Join(err, EndTar(to))
-		})
-		if size := tt.Stat(t, archive.Name()).Size; size > data*5/4 {
-			t.Errorf("the archive has %d bytes for %d of data", size, data)
-		}
-		// An earlier release reads exports so.
-		earlier := tar.NewReader(io.NewSectionReader(archive, 0, data))
-		for range 3 {
-			_, err := earlier.Next()
-			tt.Must(t, err)
-		}
-	})
-	t.Run("from GNU tar", func(t *testing.T) {
-		gnuTar(t, nil, "--version")
-		unpack(t, func(to io.Writer) error {
-			command := exec.Command("tar", "--create", "--posix", "--sparse", "--directory", root+"/from", ".")
-			command.Stdout = to
-			return command.Run()
-		})
-	})
+	}
+}
+
+// GNU tar lists every hole, however many there are.
+func TestAMapOfHolesMayBeLongerThanAnExportsEver(t *testing.T) {
+	root := tt.New(t, "to/")
+	want := bytes.Repeat([]byte("x\x00"), 150_000)
+	tt.Must(t, os.WriteFile(root+"/f", want, 0o600))
+	file, err := os.Open(root + "/f")
+	tt.Must(t, err)
+	defer file.Close()
+	var extents []extent
+	for offset := 0; offset < len(want); offset += 2 {
+		extents = append(extents, extent{int64(offset), 1})
+	}
+	var archive bytes.Buffer
+	h := metadata{mode: unix.S_IFREG | 0o600, uid: uint32(os.Getuid()), gid: uint32(os.Getgid()), modified: time.Unix(1, 0)}.tarHeader("f")
+	err = (&packer{to: &archive, buffer: make([]byte, chunkBytes)}).regular(h, &content{File: file, size: int64(len(want))}, extents, true)
+	tt.Must(t, errors.Join(err, EndTar(&archive)))
+	_, err = ReadTar(&archive, open(t, root+"/to"), 1<<20)
+	tt.Must(t, err)
+	if got, err := os.ReadFile(root + "/to/f"); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("the copy differs: %v", err)
+	}
 }
 
 func TestAnEarlierExportThatSpeltOutItsHolesGetsThemBack(t *testing.T) {

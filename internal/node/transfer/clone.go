@@ -1,11 +1,12 @@
 //go:build linux
 
 // Package transfer makes one directory equal to another, on the same node, over a connection or through a tar. It keeps owners,
-// modes, times, extended attributes, links, special files and holes.
+// modes, times, extended attributes, inode flags, links, special files, holes and preallocated space.
 //
 // A sender walks the source in the order of names, and tells a writer what to change. Over a connection, the target is
 // walked in the same order, and its checksums stream to the sender, which then sends only what differs. So neither side keeps any
-// state between passes, and a pass that was cut short is resumed by making another.
+// state between passes, and a pass that was cut short is resumed by making another. If the target may be short of
+// space, a pruner goes before the pass and frees what the source no longer has.
 //
 // It works by descriptor because the source may be in use: a copy by path would follow a symlink
 // that a workload puts in a directory's place, into the volumes of others.
@@ -37,11 +38,15 @@ func Copy(source, target *fstree.Dir, size fstree.Size, count *Counters) error {
 	w := newWriter(target)
 	defer w.close()
 	local := &localData{writer: w, unchecked: size.FileBytes, count: count}
-	s := newSender(source, w.apply, count)
-	s.missing, s.copyData = 1, local.copy
+	s := newSender(cursor{root: source, emit: w.apply, count: count, missing: 1})
+	s.copyData = local.copy
+	count.Files.Store(0)
+	count.TotalFiles.Store(size.Names)
+	w.adoptFlags(target.FD(), &message{flags: s.currentFlags()})
 	if err := walk(source, 0, s); err != nil {
 		return err
 	}
+	count.dropped.Store(w.lacking.String())
 	return target.SyncFilesystem()
 }
 
@@ -50,7 +55,8 @@ func Update(source, target *fstree.Dir, count *Counters) error {
 	near, far := net.Pipe()
 	sender, sent := NewSource(near, 0, count), make(chan error, 1)
 	go func() { sent <- sender.End(sender.Pass(source, fstree.Size{})) }()
-	_, err := Receive(target, far, nil)
+	result, err := Receive(target, far, nil)
+	count.dropped.Store(result.Dropped)
 	if sendErr := <-sent; sendErr != nil && !errors.Is(sendErr, ErrBroken) {
 		return sendErr
 	}

@@ -5,20 +5,21 @@ package transfer
 import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/node/fstree"
 )
 
 // lister visits the target, and tells the sender what it holds. It reads the disk in each pass, which also verifies what earlier ones wrote.
 type lister struct {
-	out    *encoder
-	linked sets.Set[fstree.FileID]
-	buffer []byte
+	out *encoder
+	// withSums is false for a pruner, which needs only names and sizes.
+	withSums bool
+	linked   fstree.IDSet
+	buffer   []byte
 }
 
-func list(target *fstree.Dir, out *encoder) error {
-	if err := walk(target, 0, &lister{out: out, linked: sets.New[fstree.FileID](), buffer: make([]byte, chunkBytes)}); err != nil {
+func list(target *fstree.Dir, out *encoder, withSums bool) error {
+	if err := walk(target, 0, &lister{out: out, withSums: withSums, linked: fstree.IDSet{}, buffer: make([]byte, chunkBytes)}); err != nil {
 		return err
 	}
 	return out.Flush()
@@ -31,27 +32,38 @@ func (l *lister) enter(dir *fstree.Dir) error {
 func (l *lister) leave(*fstree.Dir) error { return l.out.encode(&message{op: hasEnd}) }
 
 func (l *lister) file(e *entry) error {
-	if id := fstree.IDOf(&e.stat); e.stat.Nlink > 1 {
-		if l.linked.Has(id) {
+	if e.stat.Nlink > 1 {
+		if first := l.linked.Add(fstree.IDOf(&e.stat)); !first {
 			return l.out.encode(&message{op: hasAlias, name: e.name})
 		}
-		l.linked.Insert(id)
+	}
+	has := message{op: hasSpecial, name: e.name}
+	if e.kind() == unix.S_IFREG {
+		has.op, has.offset, has.length = hasFile, e.stat.Size, e.allocated()
+	}
+	if !l.withSums {
+		return l.out.encode(&has)
 	}
 	m, err := readMetadata(e.fd, &e.stat)
 	if err != nil {
 		return err
 	}
-	if e.kind() != unix.S_IFREG {
-		return l.out.encode(&message{op: hasSpecial, name: e.name, sum: m.sum(0)})
+	if has.sum = m.sum(has.offset); has.offset == 0 {
+		return l.out.encode(&has)
 	}
-	if err := l.out.encode(&message{op: hasFile, name: e.name, sum: m.sum(e.stat.Size)}); err != nil || e.stat.Size == 0 {
-		return err
-	}
+	return l.withBlocks(e, &has)
+}
+
+func (l *lister) withBlocks(e *entry, has *message) error {
 	from, err := e.open(unix.O_NOATIME)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
+	has.flags = readFlags(int(from.Fd()))
+	if err := l.out.encode(has); err != nil {
+		return err
+	}
 	return from.chunks(l.buffer, func(offset int64, data []byte) error {
 		for at, block := range blocks(offset, data) {
 			if err := l.out.encode(&message{op: hasBlock, offset: at, length: int64(len(block)), sum: xxh3.Hash128(block)}); err != nil {

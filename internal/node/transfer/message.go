@@ -16,16 +16,21 @@ import (
 	"local-path-provisioner/internal/api/wire"
 )
 
-// op is the first byte of a message. Both helpers of a transfer run one image, so the format needs no version of its own.
+// op is the first byte of a message. Any change to the format needs a new greeting, by which two builds know that they differ.
 type op byte
 
 const (
-	// What the sender says. A pass lasts from opBegin until the root is left.
+	// What the sender says. A walk lasts from opPrune or opBegin until the root is left.
 
-	// opBegin has the inodes and bytes that the source takes, if they are known, as offset and length.
-	opBegin op = iota + 1
+	// opAsk has the inodes and bytes that a copy takes at least, as offset and length. hasSpace answers it.
+	opAsk op = iota + 1
+	// opPrune begins a walk that only frees space, and opBegin one that makes the target equal to the source: a pass.
+	opPrune
+	opBegin
 	opEnter
 	opLeave
+	// opDone closes the open file, or else leaves the directory, and sets no metadata.
+	opDone
 	opRemove
 	// opCreate makes a regular file, and opOpen opens one. opWrite and opZero change it, until opClose gives its length and metadata.
 	opCreate
@@ -33,6 +38,10 @@ const (
 	opWrite
 	opZero
 	opClose
+	// opResize cuts or extends the open file, opPunch frees a range that a later pass will check, and opReserve preallocates one.
+	opResize
+	opPunch
+	opReserve
 	// opSpecial makes any other kind of file, and opLink a hard link to the path in its data.
 	opSpecial
 	opLink
@@ -43,13 +52,16 @@ const (
 
 	hasDir
 	hasEnd
-	// hasFile is a regular file, with the sum of its metadata. A hasBlock follows for each block that is no hole.
+	// hasFile is a regular file, with the sum of its metadata, its length as offset and the bytes that it takes as length.
+	// A hasBlock follows for each block that is no hole.
 	hasFile
 	hasBlock
 	hasSpecial
 	// hasAlias is a further name of a file. A change through it would also change the first.
 	hasAlias
-	// hasSynced answers the end of a pass.
+	// hasSpace has the inodes and bytes that are sure to be free, as offset and length, and NOCOW if files can have that.
+	hasSpace
+	// hasSynced answers the end of a walk.
 	hasSynced
 
 	// opFail has the cause of either side's failure.
@@ -65,13 +77,16 @@ const (
 	withSum
 	withData
 	withMetadata
+	withFlags
 )
 
 var fieldsOf = [...]field{
-	opBegin: withRange, opEnter: withName, opLeave: withMetadata, opRemove: withName,
-	opCreate: withName, opOpen: withName, opWrite: withRange | withData, opZero: withRange, opClose: withRange | withMetadata,
+	opAsk: withRange, opBegin: withFlags, opEnter: withName | withFlags, opLeave: withMetadata, opRemove: withName,
+	opCreate: withName | withFlags, opOpen: withName | withFlags, opWrite: withRange | withData, opZero: withRange,
+	opClose: withRange | withMetadata, opResize: withRange, opPunch: withRange, opReserve: withRange,
 	opSpecial: withName | withMetadata, opLink: withName | withData,
-	hasDir: withName, hasFile: withName | withSum, hasBlock: withRange | withSum, hasSpecial: withName | withSum, hasAlias: withName,
+	hasDir: withName, hasFile: withName | withRange | withSum | withFlags, hasBlock: withRange | withSum,
+	hasSpecial: withName | withSum, hasAlias: withName, hasSpace: withRange | withFlags,
 	opFinish: withData, opFail: withData,
 }
 
@@ -80,6 +95,8 @@ type message struct {
 	name           string
 	offset, length int64
 	sum            xxh3.Uint128
+	// parentFlags are those of the directory that the source lies in.
+	flags, parentFlags inodeFlags
 	// data is good until the next message is read.
 	data     []byte
 	metadata metadata
@@ -107,6 +124,9 @@ func (m *message) appendHead(to []byte) []byte {
 	}
 	if fields&withSum != 0 {
 		to = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(to, m.sum.Hi), m.sum.Lo)
+	}
+	if fields&withFlags != 0 {
+		to = binary.AppendUvarint(binary.AppendUvarint(to, uint64(m.flags)), uint64(m.parentFlags))
 	}
 	if fields&withMetadata != 0 {
 		to = m.metadata.appendTo(to)
@@ -218,11 +238,18 @@ func (d *decoder) decode(m *message) error {
 	}
 	if fields&withRange != 0 {
 		m.offset = int64(d.number(math.MaxInt64))
-		m.length = int64(d.number(uint64(math.MaxInt64 - m.offset)))
+		m.length = int64(d.number(math.MaxInt64))
+	}
+	if m.op != hasFile && m.op != hasSpace && m.length > math.MaxInt64-m.offset {
+		d.fail(malformed("the range of message %d overflows", m.op))
 	}
 	if fields&withSum != 0 {
 		sum := d.exactly(16)
 		m.sum = xxh3.Uint128{Hi: binary.BigEndian.Uint64(sum), Lo: binary.BigEndian.Uint64(sum[8:])}
+	}
+	if fields&withFlags != 0 {
+		m.flags = inodeFlags(d.number(math.MaxUint32)).known()
+		m.parentFlags = inodeFlags(d.number(math.MaxUint32)).known()
 	}
 	if fields&withMetadata != 0 {
 		m.metadata = d.metadata()

@@ -141,10 +141,27 @@ func (m metadata) setAttributes(path string) error {
 	}
 	for _, a := range m.attributes {
 		if err := unix.Setxattr(path, a.name, []byte(a.value), 0); err != nil {
-			return fmt.Errorf("extended attribute %q: %w", a.name, err)
+			return m.attributeError(path, a, err)
 		}
 	}
 	return nil
+}
+
+// attributeError tells a full disk from a filesystem that limits a file's attributes. ext4 and btrfs answer both with ENOSPC.
+func (m metadata) attributeError(path string, a attribute, err error) error {
+	// No filesystem's limit is below alwaysFitBytes, and no disk with ampleBytes free is too full for an attribute.
+	const entryBytes, alwaysFitBytes, ampleBytes = 20, 900, 1 << 20
+	total := 0
+	for _, each := range m.attributes {
+		total += entryBytes + len(each.name) + len(each.value)
+	}
+	var disk unix.Statfs_t
+	hasSpace := unix.Statfs(path, &disk) == nil && disk.Bavail*uint64(disk.Frsize) >= ampleBytes
+	if errors.Is(err, unix.E2BIG) || errors.Is(err, unix.ENOSPC) && hasSpace && total > alwaysFitBytes {
+		return fmt.Errorf("the extended attribute %q of %d bytes is more than the target's filesystem holds for one file; "+
+			"remove it, or choose a target on XFS or on ext4 with the feature ea_inode", a.name, len(a.value))
+	}
+	return fmt.Errorf("extended attribute %q: %w", a.name, err)
 }
 
 const nfsACL = "system.nfs4_acl"

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"local-path-provisioner/internal/node/fstree"
 )
 
 // From linux/fs.h and linux/fiemap.h.
@@ -22,9 +24,6 @@ const (
 	ioctlGetXattr     = unix.FS_IOC_GETFLAGS&0xe0000000 | 0x1c581f
 	xflagPreallocated = 0x2
 )
-
-// statBlockBytes is the unit of a file's allocated size.
-const statBlockBytes = 512
 
 type fiemap struct {
 	start, length          uint64
@@ -94,8 +93,7 @@ func preallocated(fd int, stat *unix.Stat_t) ([]extent, error) {
 
 // onlySpeculative reports whether a file is on XFS and has never seen fallocate. XFS allocates ahead of a growing file by itself.
 func onlySpeculative(fd int) bool {
-	var disk unix.Statfs_t
-	if unix.Fstatfs(fd, &disk) != nil || uint32(disk.Type) != unix.XFS_SUPER_MAGIC {
+	if fstree.FilesystemType(fd) != unix.XFS_SUPER_MAGIC {
 		return false
 	}
 	var fsxattr [7]uint32
@@ -105,7 +103,7 @@ func onlySpeculative(fd int) bool {
 
 // allocatedHoles serves tmpfs and NFS, which show preallocated space as a hole in a file that takes its full size.
 func allocatedHoles(fd int, stat *unix.Stat_t) []extent {
-	if stat.Blocks*statBlockBytes < stat.Size {
+	if stat.Blocks*fstree.StatBlockBytes < stat.Size {
 		return nil
 	}
 	hole, err := unix.Seek(fd, 0, unix.SEEK_HOLE)
@@ -137,7 +135,7 @@ func preallocate(fd int, e extent) (kept bool, err error) {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return false, err
 	}
-	return stat.Blocks*statBlockBytes >= e.length, nil
+	return stat.Blocks*fstree.StatBlockBytes >= e.length, nil
 }
 
 func isAllocated(fd int, wanted extent) bool {

@@ -62,27 +62,67 @@ func NewSource(conn net.Conn, bandwidth int64, count *Counters) *Source {
 	return &Source{conn: conn, out: newEncoder(out, chunkBytes), in: newDecoder(framed(conn)), count: count}
 }
 
-// Pass returns once the target holds what was read of the source, and is synced. Given the source's size, it fails early if that cannot fit.
-func (s *Source) Pass(dir *fstree.Dir, size fstree.Size) error {
-	if err := s.out.encodeNow(&message{op: opBegin, offset: size.Inodes, length: size.FileBytes}); err != nil {
+// Pass returns once the target holds what was read of the source, and is synced. It fails early if the source cannot fit.
+// It measures the source unless it is given its size.
+func (s *Source) Pass(dir *fstree.Dir, size fstree.Size) (err error) {
+	s.count.Files.Store(0)
+	if size.Inodes == 0 {
+		if size, err = fstree.MeasureCounting(context.Background(), dir, &s.count.TotalFiles); err != nil {
+			return err
+		}
+	}
+	s.count.TotalFiles.Store(size.Names)
+	space, err := s.askForSpace(size)
+	if err != nil {
 		return err
 	}
-	sender := newSender(dir, s.out.encode, s.count)
-	sender.listing = s.in
-	err := sender.advance()
-	if err == nil {
-		err = walk(dir, 0, sender)
+	start := cursor{root: dir, emit: s.out.encode, count: s.count, listing: s.in}
+	if !surelyFits(size, space) {
+		p := &pruner{start}
+		if err := s.walk(&message{op: opPrune}, &p.cursor, p); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = s.out.Flush()
+	sender := newSender(start)
+	sender.targetHasNoCOW = space.flags&flagNoCOW != 0
+	return s.walk(&message{op: opBegin, flags: sender.currentFlags()}, &sender.cursor, sender)
+}
+
+func (s *Source) askForSpace(size fstree.Size) (space message, err error) {
+	if err := s.out.encodeNow(&message{op: opAsk, offset: size.Inodes, length: size.FileBytes - size.Padding}); err != nil {
+		return space, err
 	}
-	if err == nil {
-		err = sender.advance()
+	if err := s.in.decode(&space); err != nil {
+		return space, err
 	}
-	if err == nil && sender.next.op != hasSynced {
-		err = malformed("message %d after a pass", sender.next.op)
+	if space.op != hasSpace {
+		return space, malformed("message %d before a pass", space.op)
 	}
-	return err
+	return space, nil
+}
+
+// walk returns once the target has synced what the visitor emitted through its cursor.
+func (s *Source) walk(begin *message, c *cursor, v visitor) error {
+	s.count.Files.Store(0)
+	if err := s.out.encodeNow(begin); err != nil {
+		return err
+	}
+	if err := c.advance(); err != nil {
+		return err
+	}
+	if err := walk(c.root, 0, v); err != nil {
+		return err
+	}
+	if err := s.out.Flush(); err != nil {
+		return err
+	}
+	if err := c.advance(); err != nil {
+		return err
+	}
+	if c.next.op != hasSynced {
+		return malformed("message %d after a pass", c.next.op)
+	}
+	return nil
 }
 
 // End tells the receiver that its copy counts or, given an error, why it does not. It returns that error.
@@ -97,94 +137,4 @@ func (s *Source) End(err error) error {
 	go func() { _ = s.out.encodeNow(&last) }()
 	_, _ = io.Copy(io.Discard, s.conn)
 	return err
-}
-
-// Receive makes target what the Source at the other end sends, and returns the bytes of file content that it got, and their consistency.
-// It returns no error only after a whole, synced pass that the sender has vouched for. It closes the connection.
-// passed, if set, is called after each whole pass with the time at which that began.
-func Receive(target *fstree.Dir, conn net.Conn, passed func(begun time.Time) error) (result wire.Progress, err error) {
-	defer conn.Close()
-	// Small frames let the sender start on a listing early.
-	r := receiver{target: target, conn: conn, in: newDecoder(framed(conn)), out: newEncoder(link{Conn: conn}, blockBytes)}
-	for passes := 0; ; passes++ {
-		var m message
-		switch err := r.in.decode(&m); {
-		case err != nil:
-			return result, err
-		case m.op == opFinish && passes > 0:
-			return wire.Progress{Sent: r.received, Consistency: wire.Consistency(m.data)}, nil
-		case m.op != opBegin:
-			return result, malformed("message %d between passes", m.op)
-		}
-		begun := time.Now()
-		err := r.pass(fstree.Size{Inodes: m.offset, FileBytes: m.length})
-		if err == nil && passed != nil {
-			err = passed(begun)
-		}
-		if err != nil {
-			return result, err
-		}
-	}
-}
-
-type receiver struct {
-	target   *fstree.Dir
-	conn     net.Conn
-	in       *decoder
-	out      *encoder
-	received int64
-}
-
-func (r *receiver) pass(size fstree.Size) error {
-	if err := r.checkSpace(size); err != nil {
-		return err
-	}
-	// Whichever of the two fails first has the cause. Closing the connection ends the other.
-	ended := make(chan error, 2)
-	go func() { ended <- list(r.target, r.out) }()
-	go func() { ended <- r.write() }()
-	if err := <-ended; err != nil {
-		_ = r.conn.Close()
-		<-ended
-		return err
-	}
-	if err := <-ended; err != nil {
-		return err
-	}
-	if err := r.target.SyncFilesystem(); err != nil {
-		return err
-	}
-	return r.out.encodeNow(&message{op: hasSynced})
-}
-
-// checkSpace counts what an earlier try has left as done.
-func (r *receiver) checkSpace(size fstree.Size) error {
-	if size.Inodes == 0 {
-		return nil
-	}
-	has, err := fstree.Measure(context.Background(), r.target)
-	if err != nil {
-		return err
-	}
-	if err := checkInodes(r.target, fstree.Size{Inodes: max(0, size.Inodes-has.Inodes)}); err != nil {
-		return err
-	}
-	return CheckBytes(r.target, max(0, size.FileBytes-has.FileBytes))
-}
-
-func (r *receiver) write() error {
-	w := newWriter(r.target)
-	defer w.close()
-	for m := new(message); w.dir != nil; {
-		if err := r.in.decode(m); err != nil {
-			return err
-		}
-		if m.op == opWrite {
-			r.received += int64(len(m.data))
-		}
-		if err := w.apply(m); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -3,7 +3,10 @@
 package transfer
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"math"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -31,4 +34,59 @@ func CheckBytes(target *fstree.Dir, need int64) error {
 		return fmt.Errorf("the copy needs %s, and %s are free: %w", humanize.IBytes(uint64(need)), humanize.IBytes(free), unix.ENOSPC)
 	}
 	return nil
+}
+
+// IsFull reports whether an error is for lack of space.
+func IsFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+// checkSpace fails if a copy could not fit even in place of what the target holds. The target is then left as it is.
+func checkSpace(target *fstree.Dir, need fstree.Size) error {
+	if target.Compresses() {
+		need.FileBytes = 0
+	}
+	if checkInodes(target, need) == nil && CheckBytes(target, need.FileBytes) == nil {
+		return nil
+	}
+	has, err := fstree.Measure(context.Background(), target)
+	if err != nil {
+		return err
+	}
+	if err := checkInodes(target, fstree.Size{Inodes: max(0, need.Inodes-has.Inodes)}); err != nil {
+		return err
+	}
+	return CheckBytes(target, max(0, need.FileBytes-has.Bytes))
+}
+
+// describeSpace returns the message hasSpace.
+func describeSpace(target *fstree.Dir) *message {
+	disk := diskOf(target)
+	m := &message{op: hasSpace, offset: math.MaxInt64, length: int64(min(disk.Bavail*uint64(disk.Frsize), math.MaxInt64))}
+	if disk.Files > 0 {
+		m.offset = int64(min(disk.Ffree, math.MaxInt64))
+	}
+	if uint32(disk.Type) == unix.BTRFS_SUPER_MAGIC {
+		// statfs does not show the limit of a qgroup.
+		m.length, m.flags = 0, probeNoCOW(target)
+	}
+	if empty, _ := target.Empty(); empty {
+		// Nothing could be freed.
+		m.offset, m.length = math.MaxInt64, math.MaxInt64
+	}
+	return m
+}
+
+// probeNoCOW returns that flag if a new file in the directory can have it.
+func probeNoCOW(dir *fstree.Dir) inodeFlags {
+	fd, err := unix.Openat(dir.FD(), ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(fd)
+	return flagNoCOW &^ applyFlags(fd, flagNoCOW, 0)
+}
+
+// surelyFits reports whether the whole source would fit beside what the target holds, however either filesystem stores it.
+func surelyFits(source fstree.Size, space message) bool {
+	const bytesPerName = 4 << 10
+	return source.Names < space.offset && source.Bytes+source.Lengths+source.Names*bytesPerName < space.length
 }

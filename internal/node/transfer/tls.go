@@ -17,8 +17,9 @@ import (
 const (
 	handshakeTime = 5 * time.Second
 	redialEvery   = 100 * time.Millisecond
-	// greeting is the listener's first word. In TLS 1.3, only that tells the other side that its key was accepted.
-	greeting = "local-path transfer 1\n"
+	// greeting is the listener's first word, which the other side repeats. In TLS 1.3, only that tells it that its key was accepted.
+	// Its number is that of the messages' format.
+	greeting = "local-path transfer 2\n"
 )
 
 // Endpoint is one end of a connection over mutual TLS. It has a key of its own, and accepts only its peer's.
@@ -52,7 +53,7 @@ func (e *Endpoint) Accept(listener net.Listener) (net.Conn, error) {
 			}
 		}
 		go func() {
-			if conn := tls.Server(raw, e.config); Greet(conn, sendGreeting) == nil && len(accepted) == 0 {
+			if conn := tls.Server(raw, e.config); Greet(conn, offerGreeting) == nil && len(accepted) == 0 {
 				accepted <- conn
 				_ = listener.Close()
 			}
@@ -74,6 +75,22 @@ func (tcp) Dial(address string) (net.Conn, error) {
 	return dialer.Dial("tcp", address)
 }
 
+var errOtherBuild = errors.New("do the nodes have different builds of the image?")
+
+func offerGreeting(conn net.Conn) error {
+	if err := sendGreeting(conn); err != nil {
+		return err
+	}
+	return awaitGreeting(conn)
+}
+
+func answerGreeting(conn net.Conn) error {
+	if err := awaitGreeting(conn); err != nil {
+		return err
+	}
+	return sendGreeting(conn)
+}
+
 func sendGreeting(conn net.Conn) error {
 	_, err := io.WriteString(conn, greeting)
 	return err
@@ -83,7 +100,7 @@ func awaitGreeting(conn net.Conn) error {
 	got := make([]byte, len(greeting))
 	_, err := io.ReadFull(conn, got)
 	if err == nil && string(got) != greeting {
-		err = fmt.Errorf("the other helper speaks %q; do the nodes have different builds of the image?", got)
+		err = fmt.Errorf("the other helper speaks %q; %w", got, errOtherBuild)
 	}
 	return err
 }
@@ -110,13 +127,17 @@ func (e *Endpoint) Dial(patience time.Duration) (net.Conn, error) {
 		raw, err := e.Network.Dial(tried.Address)
 		if err == nil {
 			conn := tls.Client(raw, e.config)
-			if err = Greet(conn, awaitGreeting); err == nil {
+			if err = Greet(conn, answerGreeting); err == nil {
 				return conn, nil
+			}
+			if errors.Is(err, errOtherBuild) {
+				return nil, err
 			}
 		}
 		if time.Since(since) >= patience {
+			_, port, _ := net.SplitHostPort(tried.Address)
 			return nil, fmt.Errorf("cannot reach the helper pod on the source's node for %s: %w; "+
-				"if a NetworkPolicy or a firewall is in the way, allow TCP port %d between helper pods", patience, err, wire.TransferPort)
+				"if a NetworkPolicy or a firewall is in the way, allow TCP port %s between helper pods", patience, err, port)
 		}
 	}
 }

@@ -27,6 +27,10 @@ type writer struct {
 	// name is the file's, and dirty counts the bytes written to it since the last writeback.
 	name  string
 	dirty int
+	// created says that the file is new, and unreserved that it could not be given its preallocated space.
+	created, unreserved bool
+
+	lacking dropped
 }
 
 func newWriter(root *fstree.Dir) *writer { return &writer{root: root, dir: root} }
@@ -40,31 +44,73 @@ func (w *writer) close() {
 	}
 }
 
+// abandon removes a new file that has not been finished, which gives a full disk some space back.
+func (w *writer) abandon() {
+	if w.file != nil && w.created {
+		_ = w.dir.Unlink(w.name) // The transfer has failed already.
+	}
+}
+
+// adoptFlags is for a file or directory that has just been opened.
+func (w *writer) adoptFlags(fd int, m *message) {
+	w.lacking.addFlags(applyFlags(fd, m.flags, m.parentFlags))
+}
+
 func (w *writer) apply(m *message) error {
-	if inFile := m.op == opWrite || m.op == opZero || m.op == opClose; inFile != (w.file != nil) {
-		return malformed("message %d is out of place", m.op)
+	if w.file != nil {
+		return w.dir.Fail("write", w.name, w.applyToFile(m))
 	}
 	switch m.op {
 	case opEnter:
-		return w.enter(m.name)
+		if err := w.enter(m.name); err != nil {
+			return err
+		}
+		w.adoptFlags(w.dir.FD(), m)
+		return nil
 	case opLeave:
-		return w.leave(m.metadata)
+		return w.leave(&m.metadata)
+	case opDone:
+		return w.leave(nil)
 	case opRemove:
 		return w.remove(m.name)
 	case opCreate, opOpen:
-		return w.dir.Fail("write", m.name, w.open(m.name, m.op == opCreate))
-	case opWrite:
-		return w.dir.Fail("write", w.name, w.write(m.offset, m.data))
-	case opZero:
-		return w.dir.Fail("write", w.name, w.zero(m.offset, m.length))
-	case opClose:
-		return w.dir.Fail("write", w.name, w.finish(m.length, m.metadata))
+		if err := w.open(m.name, m.op == opCreate); err != nil {
+			return w.dir.Fail("write", m.name, err)
+		}
+		w.adoptFlags(int(w.file.Fd()), m)
+		return nil
 	case opSpecial:
 		return w.dir.Fail("make", m.name, w.special(m.name, m.metadata))
 	case opLink:
 		return w.dir.Fail("link", m.name, w.link(m.name, string(m.data)))
 	default:
-		return malformed("message %d in a pass", m.op)
+		return malformed("message %d is out of place", m.op)
+	}
+}
+
+func (w *writer) applyToFile(m *message) error {
+	switch m.op {
+	case opWrite:
+		return w.write(m.offset, m.data)
+	case opZero:
+		return w.zero(m.offset, m.length)
+	case opResize:
+		return w.file.Truncate(m.length)
+	case opPunch:
+		if err := w.punch(m.offset, m.length); !errors.Is(err, unix.EOPNOTSUPP) {
+			return err
+		}
+		return nil
+	case opReserve:
+		return w.reserveRange(extent{m.offset, m.length})
+	case opClose:
+		return w.finish(m.length, m.metadata)
+	case opDone:
+		file := w.file
+		w.file = nil
+		return file.Close()
+	default:
+		return malformed("message %d is out of place", m.op)
 	}
 }
 
@@ -80,13 +126,17 @@ func (w *writer) enter(name string) error {
 	return parent.Park()
 }
 
-func (w *writer) leave(m metadata) (err error) {
+// leave gives the directory its metadata, unless that is nil.
+func (w *writer) leave(m *metadata) (err error) {
 	done := w.dir
 	if w.dir = nil; done != w.root {
 		defer done.Close()
 		if w.dir, err = done.Up(); err != nil {
 			return err
 		}
+	}
+	if m == nil {
+		return nil
 	}
 	return done.Fail("write", "", m.set(done.FD(), false))
 }
@@ -115,6 +165,7 @@ func (w *writer) open(name string, create bool) (err error) {
 	}
 	if err == nil {
 		w.file, w.name, w.dirty = os.NewFile(uintptr(fd), "the copy"), name, 0
+		w.created, w.unreserved = create, false
 	}
 	return err
 }
@@ -149,9 +200,25 @@ func (w *writer) zero(offset, length int64) error {
 	if length > blockBytes {
 		return malformed("%d bytes are more than a block", length)
 	}
-	err := unix.Fallocate(int(w.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+	err := w.punch(offset, length)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return w.write(offset, make([]byte, length))
+	}
+	return err
+}
+
+func (w *writer) punch(offset, length int64) error {
+	return unix.Fallocate(int(w.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+}
+
+func (w *writer) reserveRange(e extent) error {
+	if w.unreserved {
+		return nil
+	}
+	kept, err := preallocate(int(w.file.Fd()), e)
+	if err == nil && !kept {
+		w.unreserved = true
+		w.lacking.addPreallocation()
 	}
 	return err
 }

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
@@ -94,8 +92,8 @@ func (a *Attempt) follow(ctx context.Context, receiver *Helper, send task.Task) 
 		case a.guard.Progress != nil:
 			a.guard.Progress(progress)
 		case told.elapsed(3*time.Second, 30*time.Second):
-			a.notify(a.events.Tell, events.Copying, "copying volume %s from %s to %s: copied %s of %s", send.Volume.PV, sender.Spec.NodeName,
-				receiver.Spec.NodeName, humanize.IBytes(uint64(progress.Done)), humanize.IBytes(uint64(max(progress.Done, progress.Total))))
+			a.notify(a.events.Tell, events.Copying, "copying volume %s from %s to %s: %s", send.Volume.PV, sender.Spec.NodeName,
+				receiver.Spec.NodeName, progress.Describe())
 		}
 	}
 	return err
@@ -109,9 +107,12 @@ func (a *Attempt) introduce(ctx context.Context, receiver *Helper, send task.Tas
 			return nil, err
 		}
 	}
-	receiverKey, errReceiver := a.pods.key(ctx, receiver, wire.Receive)
-	senderKey, errSender := a.pods.key(ctx, sender, wire.Send)
-	if err := cmp.Or(errReceiver, errSender); err != nil {
+	ofReceiver, err := a.pods.announcement(ctx, receiver, wire.Receive)
+	if err != nil {
+		return nil, err
+	}
+	ofSender, err := a.pods.announcement(ctx, sender, wire.Send)
+	if err != nil {
 		return nil, err
 	}
 	for a.guard.MayBegin != nil && !a.guard.MayBegin() {
@@ -119,21 +120,32 @@ func (a *Attempt) introduce(ctx context.Context, receiver *Helper, send task.Tas
 			return nil, err
 		}
 	}
-	if err := a.pods.setPeer(ctx, sender.Pod, wire.Peer{Key: receiverKey}); err != nil {
+	if err := a.pods.setPeer(ctx, sender.Pod, wire.Peer{Key: ofReceiver.Key}); err != nil {
 		return nil, err
 	}
-	address := net.JoinHostPort(sender.Status.PodIP, strconv.Itoa(wire.TransferPort))
-	return sender, a.pods.setPeer(ctx, receiver.Pod, wire.Peer{Key: senderKey, Address: address})
+	address := net.JoinHostPort(sender.Status.PodIP, strconv.Itoa(cmp.Or(ofSender.Port, wire.TransferPort)))
+	return sender, a.pods.setPeer(ctx, receiver.Pod, wire.Peer{Key: ofSender.Key, Address: address})
 }
 
-func (p Pods) key(ctx context.Context, helper *Helper, verb wire.Verb) (string, error) {
+// streamPort returns where an export or an import listens. Only a helper that shares its node's network can need a spare
+// port, so only then is the log read.
+func (p Pods) streamPort(ctx context.Context, helper *Helper, verb wire.Verb) int {
+	if !helper.Spec.HostNetwork {
+		return wire.TransferPort
+	}
+	progress, _ := p.progress(ctx, helper, verb) // A helper that has the usual port prints nothing.
+	return cmp.Or(progress.Port, wire.TransferPort)
+}
+
+// announcement waits for the first progress that a helper prints, which has its key and its port.
+func (p Pods) announcement(ctx context.Context, helper *Helper, verb wire.Verb) (wire.Progress, error) {
 	for since := time.Now(); ; {
 		progress, err := p.progress(ctx, helper, verb)
 		if err == nil || time.Since(since) > introduceWithin {
-			return progress.Key, err
+			return progress, err
 		}
 		if err := kube.Pause(ctx, 5*introduceEvery); err != nil {
-			return "", err
+			return progress, err
 		}
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/transfer"
@@ -61,14 +59,14 @@ func (s step) copy(place volumedir.Place) error {
 		return err
 	}
 	defer target.Close()
-	consistency := wire.FromSnapshot
+	result := wire.Progress{Consistency: wire.FromSnapshot}
 	if s.snapshotsInPlace(place) {
 		err = replaceBySnapshot(place, source, target)
 	} else {
-		consistency, err = s.copyWhole(place, sourcePlace, source, target)
+		result, err = s.copyWhole(place, sourcePlace, source, target)
 	}
 	if err == nil {
-		err = s.completeCopy(place, wire.Progress{Consistency: consistency})
+		err = s.completeCopy(place, result)
 	}
 	// Another helper may have finished the copy meanwhile.
 	if own, _ := volumedir.Metadata(place); err != nil && (!recorded || own.UnfinishedCopy) {
@@ -99,17 +97,17 @@ func (s step) leaveResult(result wire.Progress) {
 	_ = os.WriteFile(s.messageFile, text, 0o600) // It is only for messages to people, and no reason to throw a copy away.
 }
 
-func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstree.Dir) (wire.Consistency, error) {
+func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstree.Dir) (wire.Progress, error) {
 	var copied transfer.Counters
 	var total atomic.Int64
 	defer every(progressInterval, func() {
 		volumedir.MarkCopying(place)
 		// Holes and files that grow can take the count past the total.
-		done := min(copied.Read.Load(), total.Load())
-		s.say("%scopied %s of %s", wire.ProgressPrefix, humanize.IBytes(uint64(done)), humanize.IBytes(uint64(total.Load())))
+		done := wire.Progress{Done: min(copied.Read.Load(), total.Load()), Total: total.Load(), Files: copied.Files.Load(), TotalFiles: copied.TotalFiles.Load()}
+		s.say("%s%s", wire.ProgressPrefix, done.Describe())
 	})()
 	first := true
-	return s.readWhole(sourcePlace, source, clonePasses, func(from *fstree.Dir, size fstree.Size) error {
+	consistency, err := s.readWhole(sourcePlace, source, clonePasses, func(from *fstree.Dir, size fstree.Size) error {
 		total.Store(size.Bytes)
 		if copied.Read.Store(0); !first {
 			return transfer.Update(from, target, &copied)
@@ -117,6 +115,7 @@ func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstr
 		first = false
 		return transfer.Copy(from, target, size, &copied)
 	})
+	return wire.Progress{Consistency: consistency, Dropped: copied.Dropped()}, err
 }
 
 // every calls do at once and then at every interval, until stop is called.

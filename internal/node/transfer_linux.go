@@ -5,12 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
-	"runtime/debug"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
@@ -26,8 +24,6 @@ const (
 	reachWithin = 30 * time.Second
 	// unmountWithin bounds the time that a workload stays down for a mount that will not go.
 	unmountWithin = 2 * time.Minute
-	// memoryGoal has the garbage collector work harder once a very large directory has filled this much.
-	memoryGoal = 56 << 20
 )
 
 // transferStep is the step Send or Receive.
@@ -40,12 +36,11 @@ type transferStep struct {
 	progress wire.Progress
 }
 
-// transfer does work while it prints the progress, which is also how the controller learns this helper's public key.
 func (s step) transfer(work func(*transferStep, volumedir.Place) error) (err error) {
 	if s.Transfer == nil {
 		return errors.New("the request describes no transfer")
 	}
-	debug.SetMemoryLimit(memoryGoal)
+	limitMemory()
 	t := &transferStep{step: s}
 	if t.endpoint, err = transfer.NewEndpoint(s.peer); err != nil {
 		return err
@@ -53,11 +48,7 @@ func (s step) transfer(work func(*transferStep, volumedir.Place) error) (err err
 	if s.network != nil {
 		t.endpoint.Network = s.network
 	}
-	// A sender that fails its proof prints no key, so no workload is stopped for it.
-	err = s.at(volumedir.At, func(place volumedir.Place) error {
-		defer every(time.Second, t.print)()
-		return work(t, place)
-	})
+	err = s.at(volumedir.At, func(place volumedir.Place) error { return work(t, place) })
 	if _, refused := errors.AsType[wire.RefusalError](err); err != nil && !refused {
 		// Without a message of its own, a failure would be quoted with the lines of progress before it.
 		_ = os.WriteFile(s.messageFile, []byte(err.Error()), 0o600)
@@ -78,11 +69,15 @@ func (t *transferStep) update(change func(*wire.Progress)) {
 	change(&t.progress)
 }
 
+// announce prints the progress until stop is called, which is also how the controller learns this helper's public key.
+func (t *transferStep) announce() (stop func()) { return every(time.Second, t.print) }
+
 func (t *transferStep) print() {
 	t.update(func(p *wire.Progress) {
 		p.Key, p.Done, p.Sent = t.endpoint.Key, t.count.Read.Load(), t.count.Sent.Load()
-		line, _ := json.Marshal(p)
-		_, _ = fmt.Fprintf(t.out, "%s%s\n", wire.TransferPrefix, line)
+		removed := t.count.Removed.Load()
+		p.Files, p.TotalFiles = t.count.Files.Load()+removed, t.count.TotalFiles.Load()+removed
+		t.printProgress(*p)
 	})
 }
 
@@ -92,10 +87,16 @@ func (t *transferStep) send(place volumedir.Place) error {
 		return fmt.Errorf("source of the copy: %w", err)
 	}
 	defer dir.Close()
-	listener, err := t.endpoint.Network.Listen(t.listen)
+	if err := t.checkMountsVisible(); err != nil {
+		return err
+	}
+	listener, err := listenOrSpare(t.endpoint.Network.Listen, t.listen)
 	if err != nil {
 		return err
 	}
+	t.update(func(p *wire.Progress) { p.Port = portOf(listener) })
+	// A sender that fails before this prints no key, so no workload is stopped for it.
+	defer t.announce()()
 	conn, err := t.endpoint.Accept(listener)
 	if err != nil {
 		return err
@@ -115,6 +116,26 @@ func (t *transferStep) send(place volumedir.Place) error {
 		err = fmt.Errorf("unknown kind of transfer %q", t.Transfer.Kind)
 	}
 	return source.End(err)
+}
+
+// checkMountsVisible fails if a last pass could not tell whether the volume is in use.
+func (t *transferStep) checkMountsVisible() error {
+	if t.Transfer.Kind == wire.Clone {
+		return nil
+	}
+	if _, err := os.Stat(t.nodeProc); errors.Is(err, fs.ErrNotExist) && t.Transfer.Kind == wire.PreCopy {
+		// The controller of an earlier release mounts it only for the last pass.
+		return nil
+	}
+	err := fstree.CheckMountsVisible(t.nodeProc)
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("a move must see which processes have the volume mounted, and this helper may not: %w; "+
+			"under SELinux, set seLinuxOptions.type to spc_t in the helper pod template", err)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot tell whether the volume is in use: %w", err)
+	}
+	return nil
 }
 
 // pass returns the bytes that it sent.
@@ -168,6 +189,7 @@ func (t *transferStep) lastPass(place volumedir.Place, dir *fstree.Dir, source *
 }
 
 func (t *transferStep) receive(place volumedir.Place) error {
+	defer t.announce()()
 	if done, err := t.checkTarget(place); done || err != nil {
 		return err
 	}
@@ -191,10 +213,7 @@ func (t *transferStep) receive(place volumedir.Place) error {
 	stop := every(progressInterval, func() { volumedir.MarkCopying(place) })
 	received, err := transfer.Receive(target, conn, func(begun time.Time) error { return t.passEnded(place, begun) })
 	if stop(); err != nil {
-		// What a broken connection leaves is resumed. Any other failure of a clone frees its space. So does a move that
-		// has run out of it, perhaps only because a renamed file arrived before its old name went.
-		full := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
-		if full || t.Transfer.Kind == wire.Clone && !errors.Is(err, transfer.ErrBroken) {
+		if t.worthless(place, err) {
 			err = errors.Join(err, emptyTarget(place, target))
 		}
 		return err
@@ -204,4 +223,15 @@ func (t *transferStep) receive(place volumedir.Place) error {
 		return nil
 	}
 	return t.completeCopy(place, received)
+}
+
+// worthless reports whether what a failed transfer has left should give its space back.
+func (t *transferStep) worthless(place volumedir.Place, cause error) bool {
+	if t.Transfer.Kind == wire.Clone {
+		// What a broken connection leaves is resumed.
+		return !errors.Is(cause, transfer.ErrBroken)
+	}
+	// A copy that has been whole once is kept, since it is all that is left if its source is lost.
+	own, err := volumedir.Metadata(place)
+	return transfer.IsFull(cause) && (errors.Is(err, fs.ErrNotExist) || err == nil && own.Partial())
 }

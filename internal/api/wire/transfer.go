@@ -1,9 +1,18 @@
 package wire
 
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+)
+
 // Places of the two helper pods that copy a volume over the network.
 const (
-	// TransferPort is where the step Send listens.
+	// TransferPort is where the steps Send, Export and Import listen.
 	TransferPort = 7443
+	// They take a spare port if that one is in use, as on a node whose helpers have hostNetwork.
+	FirstSparePort = 7445
+	LastSparePort  = 7499
 	// PeerFile is empty until the controller puts the JSON Peer there, which lets the copy begin.
 	PeerFile = "/script/peer"
 	// NodeProc is where Send finds its node's /proc, read-only.
@@ -42,12 +51,17 @@ type Peer struct {
 
 // Progress is what a helper says of itself. The sender's has the figures.
 type Progress struct {
-	Key  string `json:"key,omitempty"`
-	Pass int    `json:"pass,omitempty"`
+	Key string `json:"key,omitempty"`
+	// Port is where the helper listens. Without it, that is TransferPort.
+	Port int `json:"port,omitempty"`
+	Pass int `json:"pass,omitempty"`
 	// Done counts the bytes that this pass has read, of about Total. Sent counts those that all passes found to differ.
 	Done  int64 `json:"done,omitempty"`
 	Total int64 `json:"total,omitempty"`
 	Sent  int64 `json:"sent,omitempty"`
+	// Files counts the names that this pass has come to, of about TotalFiles. That grows while the source is being counted.
+	Files      int64 `json:"files,omitempty"`
+	TotalFiles int64 `json:"totalFiles,omitempty"`
 	// Waiting says what holds the transfer up.
 	Waiting string `json:"waiting,omitempty"`
 
@@ -56,6 +70,21 @@ type Progress struct {
 	Skipped     int64       `json:"skipped,omitempty"`
 	// Dropped is part of a result, and says in words what the copy has not kept of its source's files.
 	Dropped string `json:"dropped,omitempty"`
+}
+
+// MostlyFiles reports whether the count of files says more of how far a pass has come than that of bytes.
+func (p Progress) MostlyFiles() bool {
+	// A file takes about as long to copy as this many bytes.
+	const fileBytes, fewFiles = 16 << 10, 1000
+	return p.TotalFiles > fewFiles && p.TotalFiles*fileBytes > p.Total
+}
+
+// Describe says how far a pass has come, such as "copied 1.2 GiB of 5 GiB".
+func (p Progress) Describe() string {
+	if p.MostlyFiles() {
+		return fmt.Sprintf("copied %s of %s files", humanize.Comma(p.Files), humanize.Comma(max(p.Files, p.TotalFiles)))
+	}
+	return fmt.Sprintf("copied %s of %s", humanize.IBytes(uint64(p.Done)), humanize.IBytes(uint64(max(p.Done, p.Total))))
 }
 
 // Consistency says whether a copy shows its source as it was at one moment.

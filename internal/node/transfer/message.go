@@ -38,7 +38,7 @@ const (
 	opWrite
 	opZero
 	opClose
-	// opResize cuts or extends the open file, opPunch frees a range that a later pass will check, and opReserve preallocates one.
+	// opResize cuts or extends the open file, opPunch frees a range if the filesystem can, and opReserve preallocates one.
 	opResize
 	opPunch
 	opReserve

@@ -104,6 +104,7 @@ func (s *Source) askForSpace(size fstree.Size) (space message, err error) {
 // walk returns once the target has synced what the visitor emitted through its cursor.
 func (s *Source) walk(begin *message, c *cursor, v visitor) error {
 	s.count.Files.Store(0)
+	s.count.Removed.Store(0)
 	if err := s.out.encodeNow(begin); err != nil {
 		return err
 	}

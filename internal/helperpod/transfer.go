@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
@@ -93,7 +95,7 @@ func (a *Attempt) follow(ctx context.Context, receiver *Helper, send task.Task) 
 			a.guard.Progress(progress)
 		case told.elapsed(3*time.Second, 30*time.Second):
 			a.notify(a.events.Tell, events.Copying, "copying volume %s from %s to %s: %s", send.Volume.PV, sender.Spec.NodeName,
-				receiver.Spec.NodeName, progress.Describe())
+				receiver.Spec.NodeName, progress.Describe(humanize.IBytes))
 		}
 	}
 	return err

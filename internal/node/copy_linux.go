@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/transfer"
@@ -104,7 +106,7 @@ func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstr
 		volumedir.MarkCopying(place)
 		// Holes and files that grow can take the count past the total.
 		done := wire.Progress{Done: min(copied.Read.Load(), total.Load()), Total: total.Load(), Files: copied.Files.Load(), TotalFiles: copied.TotalFiles.Load()}
-		s.say("%s%s", wire.ProgressPrefix, done.Describe())
+		s.say("%s%s", wire.ProgressPrefix, done.Describe(humanize.IBytes))
 	})()
 	first := true
 	consistency, err := s.readWhole(sourcePlace, source, clonePasses, func(from *fstree.Dir, size fstree.Size) error {

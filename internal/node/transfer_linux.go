@@ -70,7 +70,13 @@ func (t *transferStep) update(change func(*wire.Progress)) {
 }
 
 // announce prints the progress until stop is called, which is also how the controller learns this helper's public key.
-func (t *transferStep) announce() (stop func()) { return every(time.Second, t.print) }
+func (t *transferStep) announce() (stop func()) {
+	stopTicking := every(time.Second, t.print)
+	return func() {
+		stopTicking()
+		t.print()
+	}
+}
 
 func (t *transferStep) print() {
 	t.update(func(p *wire.Progress) {

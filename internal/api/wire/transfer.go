@@ -1,10 +1,6 @@
 package wire
 
-import (
-	"fmt"
-
-	"github.com/dustin/go-humanize"
-)
+import "fmt"
 
 // Places of the two helper pods that copy a volume over the network.
 const (
@@ -79,12 +75,12 @@ func (p Progress) MostlyFiles() bool {
 	return p.TotalFiles > fewFiles && p.TotalFiles*fileBytes > p.Total
 }
 
-// Describe says how far a pass has come, such as "copied 1.2 GiB of 5 GiB".
-func (p Progress) Describe() string {
+// Describe says how far a pass has come, such as "copied 1.2 GiB of 5 GiB". size spells a number of bytes.
+func (p Progress) Describe(size func(uint64) string) string {
 	if p.MostlyFiles() {
-		return fmt.Sprintf("copied %s of %s files", humanize.Comma(p.Files), humanize.Comma(max(p.Files, p.TotalFiles)))
+		return fmt.Sprintf("copied %d of %d files", p.Files, max(p.Files, p.TotalFiles))
 	}
-	return fmt.Sprintf("copied %s of %s", humanize.IBytes(uint64(p.Done)), humanize.IBytes(uint64(max(p.Done, p.Total))))
+	return fmt.Sprintf("copied %s of %s", size(uint64(p.Done)), size(uint64(max(p.Done, p.Total))))
 }
 
 // Consistency says whether a copy shows its source as it was at one moment.

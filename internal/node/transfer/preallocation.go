@@ -103,7 +103,7 @@ func onlySpeculative(fd int) bool {
 
 // allocatedHoles serves tmpfs and NFS, which show preallocated space as a hole in a file that takes its full size.
 func allocatedHoles(fd int, stat *unix.Stat_t) []extent {
-	if stat.Blocks*fstree.StatBlockBytes < stat.Size {
+	if stat.Blocks*statBlockBytes < stat.Size {
 		return nil
 	}
 	hole, err := unix.Seek(fd, 0, unix.SEEK_HOLE)
@@ -135,7 +135,7 @@ func preallocate(fd int, e extent) (kept bool, err error) {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return false, err
 	}
-	return stat.Blocks*fstree.StatBlockBytes >= e.length, nil
+	return stat.Blocks*statBlockBytes >= e.length, nil
 }
 
 func isAllocated(fd int, wanted extent) bool {

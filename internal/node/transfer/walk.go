@@ -16,6 +16,8 @@ const (
 	blockBytes = 16 << 10
 	// chunkBytes is the most that is read, or sent, at once.
 	chunkBytes = 16 * blockBytes
+
+	statBlockBytes = fstree.StatBlockBytes
 )
 
 // visitor is told of a tree's entries in the order of their names. The root is left, but not entered.
@@ -37,7 +39,7 @@ type entry struct {
 func (e *entry) kind() uint32 { return e.stat.Mode & unix.S_IFMT }
 
 // allocated returns the bytes that the file takes on its disk.
-func (e *entry) allocated() int64 { return e.stat.Blocks * fstree.StatBlockBytes }
+func (e *entry) allocated() int64 { return e.stat.Blocks * statBlockBytes }
 
 // walk passes over what vanishes meanwhile.
 func walk(dir *fstree.Dir, depth int, v visitor) error {

@@ -103,6 +103,16 @@ func TestMoveUnderWayTakesOnlyTheFlagsThatAreGiven(t *testing.T) {
 	}
 }
 
+func TestNewOptionsKeepTheKindOfMove(t *testing.T) {
+	c := newMovingCluster(t, move.Request{DataIsThere: true})
+	c.begin()
+	c.want(true, "move data -n shop --no-wait --purge-source", "only with a move that copies")
+	c.want(false, "move data -n shop --no-wait --no-evict", "evicts no pod")
+	if want := []move.Request{{ID: "abc", Node: "n2", NoEvict: true, DataIsThere: true}}; !reflect.DeepEqual(c.requests, want) {
+		t.Errorf("sent %+v, want %+v", c.requests, want)
+	}
+}
+
 func TestCancelSaysSoUnderEveryClaimsName(t *testing.T) {
 	c := newMovingCluster(t, move.Request{})
 	c.begin()

@@ -65,10 +65,6 @@ func (f moveFlags) over(earlier move.Request) (move.Request, error) {
 	return earlier, err
 }
 
-func sameOptions(a, b move.Request) bool {
-	return a.NoEvict == b.NoEvict && a.Bandwidth == b.Bandwidth && a.PurgeSource == b.PurgeSource
-}
-
 func describeOptions(r move.Request) string {
 	pods, rate, source := "evicts pods", "has no bandwidth limit", "keeps the old directory for a day"
 	if r.NoEvict {
@@ -90,7 +86,7 @@ func (s *session) changeOptions(ctx context.Context, moves []*tracked, f moveFla
 		switch {
 		case err != nil:
 			return err
-		case sameOptions(want, t.Request):
+		case t.Options() == want.Options():
 			continue
 		case want.PurgeSource && (t.DataIsThere || t.Promote):
 			return fmt.Errorf("%s: --purge-source goes only with a move that copies the data", t.label())
@@ -117,13 +113,14 @@ func (s *session) sendOptions(ctx context.Context, t *tracked, want move.Request
 		s.say("%s: the request has the new options: %s", t.label(), describeOptions(want))
 		return nil
 	}
-	request := move.Request{ID: t.ID, Node: t.Node, NoEvict: want.NoEvict, Bandwidth: want.Bandwidth, PurgeSource: want.PurgeSource}
+	request := want
+	request.Path, request.With = "", nil
 	var sentTo *corev1.PersistentVolume
 	err := poll(ctx, func(ctx context.Context) (bool, error) {
 		if err := t.refresh(ctx, s); err != nil {
 			return false, err
 		}
-		if sameOptions(t.Request, want) || t.ending() {
+		if t.Options() == want.Options() || t.ending() {
 			return true, nil
 		}
 		// The move replaces the PV now and then, and the next one lacks the request.
@@ -139,7 +136,7 @@ func (s *session) sendOptions(ctx context.Context, t *tracked, want move.Request
 		return errors.New("the controller has not taken the new options yet, and the move goes on; is the controller running, and as new as this command?")
 	case err != nil:
 		return err
-	case sameOptions(t.Request, want):
+	case t.Options() == want.Options():
 		s.say("%s: the move has the new options, and keeps its copy: %s", t.label(), describeOptions(want))
 	default:
 		s.note("%s: the move is at its end, so the new options come too late", t.label())

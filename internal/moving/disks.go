@@ -25,11 +25,22 @@ const (
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
+// footprint is what a volume takes on its own disk, and what it would take on one that does not compress.
+type footprint struct{ stored, uncompressed int64 }
+
+// on returns what a copy will take on a filesystem. One that compresses is taken to do so as well as the source's.
+func (f footprint) on(target wire.BaseReport) int64 {
+	if target.Compresses {
+		return f.stored
+	}
+	return f.uncompressed
+}
+
 // disks is what has been seen of one node.
 type disks struct {
 	// at describes paths as if each were a base, which tells whether it exists and what filesystem it would be on.
 	at   map[string]wire.BaseReport
-	used map[string]int64
+	used map[string]footprint
 	// planned holds, by filesystem, the bytes of accepted plans.
 	planned map[string]int64
 	// coming are the moves to this node that are under way.
@@ -74,7 +85,7 @@ func (p *Planner) disksOf(ctx context.Context, node string, sources, targets []v
 	}
 	d := p.disks[node]
 	if d == nil {
-		d = &disks{at: map[string]wire.BaseReport{}, used: map[string]int64{}, planned: map[string]int64{}, coming: p.coming(node)}
+		d = &disks{at: map[string]wire.BaseReport{}, used: map[string]footprint{}, planned: map[string]int64{}, coming: p.coming(node)}
 		p.disks[node] = d
 	}
 	for _, v := range d.coming {
@@ -101,8 +112,7 @@ func (p *Planner) disksOf(ctx context.Context, node string, sources, targets []v
 		for _, base := range result.Report.Bases {
 			d.at[base.Path] = base
 			for dir, bytes := range base.Used {
-				// The copy is not compressed, even if its source is.
-				d.used[path.Join(base.Path, dir)] = max(bytes, base.Apparent[dir])
+				d.used[path.Join(base.Path, dir)] = footprint{stored: bytes, uncompressed: max(bytes, base.Apparent[dir])}
 			}
 		}
 	}
@@ -118,14 +128,14 @@ func (p *Planner) coming(name string) (volumes []move.Volume) {
 	return volumes
 }
 
-func (p *Planner) used(ctx context.Context, source volume.Volume) (int64, error) {
+func (p *Planner) used(ctx context.Context, source volume.Volume) (footprint, error) {
 	d, err := p.disksOf(ctx, source.Node.Name, []volume.Volume{source}, nil)
 	if err != nil {
-		return 0, err
+		return footprint{}, err
 	}
 	used, ok := d.used[source.Path]
 	if !ok {
-		return 0, fmt.Errorf("%s does not exist or cannot be read; is its disk mounted?", source.Where())
+		return used, fmt.Errorf("%s does not exist or cannot be read; is its disk mounted?", source.Where())
 	}
 	return used, nil
 }

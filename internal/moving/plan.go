@@ -268,11 +268,9 @@ func (p *Planner) place(ctx context.Context, request move.Request, source volume
 	if targets[0].EnforceSize && !p.AllowQuotas {
 		return v, task.ErrQuotasNotAllowed
 	}
-	if v.Used, err = p.used(ctx, source); err != nil {
+	used, err := p.used(ctx, source)
+	if err != nil {
 		return v, err
-	}
-	if targets[0].EnforceSize && !source.EnforceSize && v.Used > source.Bytes {
-		return v, fmt.Errorf("it holds %s, more than the limit that its class would give it; expand the claim first", size(v.Used))
 	}
 	d, err := p.disksOf(ctx, node.Name, nil, targets)
 	if err != nil {
@@ -282,12 +280,10 @@ func (p *Planner) place(ctx context.Context, request move.Request, source volume
 	most := int64(-1)
 	for _, target := range targets {
 		free := d.free(target) - taken[d.filesystem(target)]
-		if err := p.checkFree(target); err != nil {
-			refusals = append(refusals, err)
-		} else if err := d.check(target, free, need(target, v.Used)); err != nil {
+		if err := p.checkTarget(d, source, target, free, used); err != nil {
 			refusals = append(refusals, err)
 		} else if free > most {
-			v.Target, most = target, free
+			v.Target, v.Used, most = target, used.on(d.at[target.Path]), free
 		}
 	}
 	if most < 0 {
@@ -295,6 +291,22 @@ func (p *Planner) place(ctx context.Context, request move.Request, source volume
 	}
 	taken[d.filesystem(v.Target)] += need(v.Target, v.Used)
 	return v, nil
+}
+
+// checkTarget says why a place, with so many bytes free, cannot hold the source's copy.
+func (p *Planner) checkTarget(d *disks, source, target volume.Volume, free int64, used footprint) error {
+	takes := used.on(d.at[target.Path])
+	if target.EnforceSize && !source.EnforceSize && takes > source.Bytes {
+		return fmt.Errorf("it holds %s, more than the limit that its class would give it; expand the claim first", size(takes))
+	}
+	if target.EnforceSize && takes > max(source.Bytes, used.stored) {
+		return fmt.Errorf("it would take %s in %s on %s, which does not compress, and that is more than its limit; expand the claim first",
+			size(takes), target.Base, target.Node.Name)
+	}
+	if err := p.checkFree(target); err != nil {
+		return err
+	}
+	return d.check(target, free, need(target, takes))
 }
 
 // checkFree refuses a directory that another volume has, even one that a new claim could share.

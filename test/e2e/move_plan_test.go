@@ -105,14 +105,30 @@ func TestClaimsOfOneWorkloadStayTogetherOrAreJoined(t *testing.T) {
 	e.WriteFile(kit.Node1, kit.DirOf(e.AwaitBound("web-b"))+"/f", "someone's")
 	checkAdmin(e, 1, []string{"evacuate", kit.Node2, "--dry-run"}, "claims "+e.Namespace+"/web-", "claim "+e.Namespace+"/web-b: ")
 
-	moveByAnnotation(e, "data-db-0")
-	wantText(e, "the node of the replica's other claim", kit.NodeOf(e.AwaitBound("wal-db-0")), kit.Node1)
-
 	e.WriteFile(kit.Node2, kit.DirOf(e.AwaitBound("right"))+"/f", "joined")
 	if checkAdmin(e, 0, moveArgs(e, "left", "right", "--to-node", kit.Node1, "--yes"), "/right: the volume is now at") {
 		wantText(e, "what the pod reads", e.Exec(awaitAppRunning(e, "split").Name, "cat /right/f"), "joined")
 		wantText(e, "the PV that was there already", string(e.PV(left.Name).UID), string(left.UID))
 	}
+
+	moveByAnnotation(e, "data-db-0")
+	wantText(e, "the node of the replica's other claim", kit.NodeOf(e.AwaitBound("wal-db-0")), kit.Node1)
+}
+
+// The cluster has no third node, so another disk of the first stands in for one.
+func TestOneMoveTakesClaimsFromTwoNodes(t *testing.T) {
+	e := kit.Parallel(t)
+	old, fresh := e.Dir+"/old", e.Dir+"/new"
+	e.InstallWithMoves(kit.WithConfig("config.json", kit.PathsConfig(old, fresh)))
+	class := kit.OfClass(e.CreateClass(map[string]string{"nodePath": old}))
+	for claim, node := range map[string]string{"left": kit.Node1, "right": kit.Node2} {
+		e.WriteFile(node, kit.DirOf(e.Provision(claim, node, class))+"/f", claim)
+	}
+	applyIdleDeployment(e, "split", 1, "left", "right")
+
+	adminWant(e, 0, moveArgs(e, "left", "right", "--to-node", kit.Node1, "--to-path", fresh, "--yes"),
+		"/left: the volume is now at "+fresh, "/right: the volume is now at "+fresh)
+	wantText(e, "what the pod reads", e.Exec(awaitAppRunning(e, "split").Name, "cat /left/f /right/f"), "leftright")
 }
 
 func TestMoveWorksWithoutThePermissionsOfItsPlan(t *testing.T) {
@@ -166,14 +182,16 @@ func TestPlanFindsWhatWouldStopTheMove(t *testing.T) {
 	e.AwaitEvent("single", "Warning MoveDelayed", "disruption budget")
 	first, err := move.Of(e.PV(volume.MovePVName(pv.Name)))
 	e.Must(err)
-	checkAdmin(e, 0, toNode1("single", "--no-evict", "--purge-source", "--no-wait"), "keeps its copy")
+	adminWant(e, 0, toNode1("single", "--no-evict", "--no-wait"), "keeps its copy")
 	e.AwaitEvent("single", "MoveDelayed", pod.Name+" has not ended")
+	adminWant(e, 0, moveArgs(e, "single", "--purge-source", "--no-wait"), "evicts no pod", "removes the old directory")
 	e.DeletePod(pod.Name)
 	e.AwaitPVGone(volume.MovePVName(pv.Name))
 	if result := move.ResultOf(e.PV(pv.Name)); result.ID != first.ID || result.Outcome != move.Moved {
 		t.Errorf("the move %s has ended as %+v", first.ID, result)
 	}
 	e.AwaitRemoved(kit.Node2, kit.DirOf(pv))
+	wantText(e, "the archive", e.OnNode(kit.Node2, `ls "$1/.archive" 2>/dev/null || true`, e.Base), "")
 	e.AwaitEvent("single", "Warning MoveWillWait", "primary never allows")
 
 	e.Kubectl("annotate", "pv", e.AwaitBound("batch").Name, move.AnnRequest+"=node: "+kit.Node1)

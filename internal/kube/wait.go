@@ -50,3 +50,15 @@ func Persist[T any](ctx context.Context, log logrus.FieldLogger, what string, tr
 		_ = Pause(ctx, 2*time.Second) // The next try returns its error.
 	}
 }
+
+// Poll asks often at first, since a workload may be down meanwhile, and then every two seconds.
+func Poll(ctx context.Context, done func() (bool, error)) error {
+	for since := time.Now(); ; {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if Pause(ctx, min(max(time.Since(since)/20, 50*time.Millisecond), 2*time.Second)) != nil {
+			return context.Cause(ctx)
+		}
+	}
+}

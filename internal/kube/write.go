@@ -49,3 +49,16 @@ func IgnoreStale(err error) error {
 	}
 	return IgnoreNotFound(err)
 }
+
+// PatchVolume changes the metadata of a PV, if it exists.
+func PatchVolume(ctx context.Context, client kubernetes.Interface, pv string, metadata Fields) error {
+	return IgnoreNotFound(Patch(ctx, client.CoreV1().PersistentVolumes().Patch, pv, Fields{"metadata": metadata}))
+}
+
+// DropVolume lets a PV go without its directory being touched.
+func DropVolume(ctx context.Context, client kubernetes.Interface, pv string) error {
+	if err := client.CoreV1().PersistentVolumes().Delete(ctx, pv, metav1.DeleteOptions{}); err != nil {
+		return IgnoreNotFound(err)
+	}
+	return PatchVolume(ctx, client, pv, Fields{"finalizers": nil})
+}

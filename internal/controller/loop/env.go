@@ -8,6 +8,7 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -22,4 +23,9 @@ type Env struct {
 	Events     events.Recorder
 	Metrics    *metrics.Metrics
 	Log        logrus.FieldLogger
+}
+
+// Finder returns a finder whose helpers are named after a subject.
+func (e Env) Finder(subject string) copies.Finder {
+	return copies.Finder{Cache: e.Cache, Config: e.Config().Config, Runner: e.Runner, For: subject}
 }

@@ -63,7 +63,7 @@ func TestTargetThatCannotBePromotedIsOutrankedByItsSourceAndKept(t *testing.T) {
 			return nil
 		}
 		w.run(0)
-		time.Sleep(promoteWithin)
+		time.Sleep(2 * time.Minute)
 		w.wantNoTeardown(move.Failed, "is kept")
 		if pod := w.pod(); pod == nil || pod.Spec.NodeName != "a" || volume.FromPV(w.pv("pvc-data")).Epoch != 2 {
 			w.Errorf("the pod is %+v, and the PV has %v", pod, w.pv("pvc-data").Annotations)
@@ -91,7 +91,7 @@ func TestCopyIsKeptWhenItsSourcesNodeGoes(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.hang = true
 		w.run(0)
-		w.must(w.client.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("nodes"), "", "a"))
+		w.must(w.client.Tracker().Delete(nodeResource, "", "a"))
 		time.Sleep(time.Minute)
 		w.wantNoTeardown(move.Failed, "the copy at /base/data on b is kept")
 	})
@@ -146,6 +146,58 @@ func TestMoveTakesNewOptionsAndKeepsItsTarget(t *testing.T) {
 		w.ask("node: b")
 		if time.Sleep(time.Minute); w.wantEnd() != move.Moved || prepared != len(claims) {
 			w.Errorf("it ended with %+v, after %d setups", move.ResultOf(w.pv("pvc-data")), prepared)
+		}
+	})
+}
+
+func TestProgressOfALongCopyIsWrittenAboutOnceAMinute(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.preCopyFor = 2 * time.Hour
+		w.run(0)
+		time.Sleep(time.Hour)
+		m, err := move.Of(w.pv("move-pvc-data"))
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if done := m.Volumes[0].Progress.Done; err != nil || done < 3600 || w.writes > len(claims)*80 {
+			w.Errorf("after an hour and %d writes, the record has %d s of progress: %v", w.writes, done, err)
+		}
+	})
+}
+
+func TestMoveWaitsWithoutAFenceForItsBudget(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.budgetRefuses = true
+		w.run(0)
+		time.Sleep(time.Hour)
+		if m, err := move.Of(w.pv("move-pvc-data")); err != nil || !strings.Contains(m.Message, "cannot be evicted yet") || volume.Fenced(w.pv("pvc-data")) {
+			w.Errorf("the move is %+v: %v", m, err)
+		}
+		w.mu.Lock()
+		w.budgetRefuses = false
+		w.mu.Unlock()
+		if time.Sleep(time.Minute); w.wantEnd() != move.Moved {
+			w.Errorf("it ended with %+v", move.ResultOf(w.pv("pvc-data")))
+		}
+	})
+}
+
+func TestCarriedDiskIsPromotedAndNothingIsCopiedOrRetired(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.must(w.client.Tracker().Delete(nodeResource, "", "a"))
+		w.must(w.client.Tracker().Delete(podResource, "ns", "db"))
+		w.copies = map[string]int{"pvc-data": w.version, "pvc-wal": w.version}
+		var changes []wire.Verb
+		w.fail = func(t task.Task) error {
+			if !t.Observes() {
+				changes = append(changes, t.Steps[0].Verb)
+			}
+			return nil
+		}
+		w.ask("{node: b, dataIsThere: true, with: {pvc-wal: ''}}")
+		w.run(0)
+		w.wantNoTeardown(move.Moved, "/base/data on b")
+		if pod := w.pod(); pod == nil || pod.Spec.NodeName != "b" || !slices.Equal(changes, []wire.Verb{wire.Promote, wire.Promote}) {
+			w.Errorf("after %v, the pod is %+v", changes, pod)
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
@@ -22,13 +23,31 @@ import (
 // rollBackWithin keeps a node that is down, or a disk that hangs, from holding up the end of a move.
 const rollBackWithin = 2 * time.Minute
 
+// promote leads to Switching or, since a workload is down meanwhile, soon to Undoing.
+func (r *run) promote(ctx context.Context) error {
+	switch err := r.Promote(ctx, !r.madeLastPass); {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case task.Refused(err, wire.Outdated):
+		return r.giveUp(ctx, calledOffError{move.Failed, err.Error(), move.DisksAhead})
+	case err != nil:
+		return r.giveUp(ctx, calledOffError{move.Failed, err.Error(), move.MaybePromoted})
+	}
+	return r.Save(ctx, func(m *move.Move) {
+		m.Phase, m.Message = move.Switching, ""
+		for i := range m.Volumes {
+			m.Volumes[i].Target.HasMetadata = true
+		}
+	})
+}
+
 // switchOver gives the claims their promoted directories, and leaves the old ones to be retired.
 func (r *run) switchOver(ctx context.Context) error {
-	pvs, err := r.swapAll(ctx, switched)
+	pvs, err := r.Point(ctx)
 	if err != nil {
 		return err
 	}
-	m := r.now()
+	m := r.State()
 	messages := make([]string, len(m.Volumes))
 	for i, v := range m.Volumes {
 		if pvs[i] == nil {
@@ -36,18 +55,14 @@ func (r *run) switchOver(ctx context.Context) error {
 			continue
 		}
 		messages[i] = describeSwitch(m, v)
-		if m.DataIsThere {
-			err = r.callOffRemoval(ctx, v)
-		}
-		if vacated := m.Vacated(v, r.Cache.Provisioner); vacated != nil && err == nil {
-			err = kube.EnsureVolume(ctx, r.Client, vacated)
-		}
-		if err != nil {
+		if err := r.Retire(ctx, v); err != nil {
 			return err
 		}
 	}
-	if err := r.evictStranded(ctx); err != nil {
-		r.Log.WithError(err).Warn("Could not look for pods that were sent to a move's source")
+	if r.allowed {
+		if err := r.EvictStranded(ctx); err != nil {
+			r.Log.WithError(err).Warn("Could not look for pods that were sent to a move's source")
+		}
 	}
 	return r.end(ctx, move.Moved, messages)
 }
@@ -68,16 +83,15 @@ func describeSwitch(m move.Move, v move.Volume) string {
 
 // undo gives the claims their old PVs first, and then deals with the copies.
 func (r *run) undo(ctx context.Context) error {
-	if err := r.reinstate(ctx); err != nil {
+	if err := r.settleDoubt(ctx); err != nil {
 		return err
 	}
-	if err := r.markOutdated(ctx); err != nil {
+	notPutBack := r.PutBack(ctx)
+	notStopped := r.stopHelpers(ctx)
+	if err := errors.Join(notPutBack, notStopped); err != nil {
 		return err
 	}
-	if err := errors.Join(r.restore(ctx), r.stopHelpers(ctx)); err != nil {
-		return err
-	}
-	m := r.now()
+	m := r.State()
 	messages := make([]string, len(m.Volumes))
 	for i, v := range m.Volumes {
 		if err := r.abandon(ctx, m, v); err != nil {
@@ -88,21 +102,19 @@ func (r *run) undo(ctx context.Context) error {
 	return r.end(ctx, m.Outcome, messages)
 }
 
-// markOutdated keeps a fence that stands from being lifted, since the workload would then start on an older copy.
-func (r *run) markOutdated(ctx context.Context) error {
-	m := r.now()
-	if m.Doubt != move.DisksAhead {
-		return nil
-	}
-	if slices.ContainsFunc(m.Volumes, func(v move.Volume) bool { return v.Swapping != nil }) {
-		if _, err := r.swapAll(ctx, fence); err != nil && !errors.Is(err, errPVGone) {
+// settleDoubt sees that no workload starts on a source which a target outranks.
+func (r *run) settleDoubt(ctx context.Context) error {
+	if m := r.State(); m.Doubt == move.MaybePromoted && !m.DataIsThere {
+		err := r.Reinstate(ctx)
+		if task.Refused(err, wire.Outdated) {
+			err = r.Save(ctx, func(m *move.Move) { m.Doubt = move.DisksAhead })
+		}
+		if err != nil {
 			return err
 		}
 	}
-	for _, v := range m.Volumes {
-		if err := r.patch(ctx, v.Source.PV, kube.Fields{"annotations": kube.Fields{volume.AnnDiskState: volume.Outdated}}); err != nil {
-			return err
-		}
+	if r.State().Doubt == move.DisksAhead {
+		return r.MarkOutdated(ctx)
 	}
 	return nil
 }
@@ -138,7 +150,7 @@ func (r *run) describeUndo(ctx context.Context, m move.Move, v move.Volume) stri
 	case !v.Prepared:
 		return fmt.Sprintf("the volume cannot be read at %s, and nothing has been copied: %s", v.Source.Where(), m.Message)
 	default:
-		message = fmt.Sprintf("the volume cannot be read at %s: %s; %s", v.Source.Where(), m.Message, r.finder(m.Subject(v)).Kept(ctx, v.Target))
+		message = fmt.Sprintf("the volume cannot be read at %s: %s; %s", v.Source.Where(), m.Message, r.Finder(m.Subject(v)).Kept(ctx, v.Target))
 	}
 	r.Events.Warn(v.Source.Claim.Ref(), events.CopyKept, message)
 	return message
@@ -165,7 +177,7 @@ func (r *run) rollBack(ctx context.Context, m move.Move, v move.Volume) error {
 
 // end leaves the result on each PV, and removes the records. The one with the state goes last.
 func (r *run) end(ctx context.Context, outcome move.Outcome, messages []string) error {
-	m := r.now()
+	m := r.State()
 	for i, v := range slices.Backward(m.Volumes) {
 		name := volume.MovePVName(v.Source.PV)
 		record, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
@@ -179,10 +191,10 @@ func (r *run) end(ctx context.Context, outcome move.Outcome, messages []string) 
 		if pv, ok := r.Cache.Volumes.Get(v.Source.PV); ok && pv.Annotations[move.AnnRequest] == m.Asked {
 			annotations[move.AnnRequest] = nil
 		}
-		if err := r.patch(ctx, v.Source.PV, kube.Fields{"annotations": annotations}); err != nil {
+		if err := kube.PatchVolume(ctx, r.Client, v.Source.PV, kube.Fields{"annotations": annotations}); err != nil {
 			return err
 		}
-		if err := r.removeStandIn(ctx, name); err != nil {
+		if err := kube.DropVolume(ctx, r.Client, name); err != nil {
 			return err
 		}
 		r.report(v, outcome, messages[i])
@@ -191,7 +203,7 @@ func (r *run) end(ctx context.Context, outcome move.Outcome, messages []string) 
 }
 
 func (r *run) report(v move.Volume, outcome move.Outcome, message string) {
-	switch claim, begun := v.Source.Claim.Ref(), r.now().Begun; outcome {
+	switch claim, begun := v.Source.Claim.Ref(), r.State().Begun; outcome {
 	case move.Moved:
 		r.Events.Tell(claim, events.Moved, message)
 		r.Metrics.Observe(task.Move, v.Source.Class, begun, nil)
@@ -201,12 +213,4 @@ func (r *run) report(v move.Volume, outcome move.Outcome, message string) {
 		r.Events.Warn(claim, events.MoveFailed, message)
 		r.Metrics.Observe(task.Move, v.Source.Class, begun, errors.New(message))
 	}
-}
-
-// removeStandIn lets a PV go without its directory being touched.
-func (m *Mover) removeStandIn(ctx context.Context, name string) error {
-	if err := m.Client.CoreV1().PersistentVolumes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
-		return kube.IgnoreNotFound(err)
-	}
-	return m.patch(ctx, name, kube.Fields{"finalizers": nil})
 }

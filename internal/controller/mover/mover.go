@@ -5,7 +5,6 @@ package mover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -66,7 +65,7 @@ func (m *Mover) admit(ctx context.Context, name string) error {
 		return nil
 	}
 	record, moving := m.Cache.MoveOf(name)
-	if volume.Fenced(pv) && !moving && !staysFenced(pv) {
+	if volume.Fenced(pv) && !moving && !volume.StaysFenced(pv) {
 		return m.begin(ctx, unfencing(pv))
 	}
 	text, asked := pv.Annotations[move.AnnRequest]
@@ -159,11 +158,6 @@ func (m *Mover) checkAllocation(ctx context.Context, plan move.Move) error {
 	return nil
 }
 
-// staysFenced reports whether the PV's fence keeps a workload from a copy that the disks have shown to be outdated. Only a promotion lifts that.
-func staysFenced(pv *corev1.PersistentVolume) bool {
-	return volume.Fenced(pv) && volume.DiskStateOf(pv) == volume.Outdated
-}
-
 // unfencing returns the move that fixes a fenced PV whose record has been removed by force. It touches no directory.
 func unfencing(pv *corev1.PersistentVolume) move.Move {
 	v := volume.FromPV(pv)
@@ -183,7 +177,7 @@ func (m *Mover) begin(ctx context.Context, plan move.Move) error {
 	defer cancel()
 	for _, v := range plan.Volumes {
 		// A move that ends at once may never be seen.
-		_ = poll(ctx, func() (bool, error) { _, seen := m.Cache.MoveOf(v.Source.PV); return seen, nil })
+		_ = kube.Poll(ctx, func() (bool, error) { _, seen := m.Cache.MoveOf(v.Source.PV); return seen, nil })
 	}
 	return nil
 }
@@ -194,24 +188,5 @@ func (m *Mover) answer(ctx context.Context, pv *corev1.PersistentVolume, result 
 	if result != nil {
 		annotations[move.AnnResult] = move.Encode(result)
 	}
-	return m.patch(ctx, pv.Name, kube.Fields{"resourceVersion": pv.ResourceVersion, "annotations": annotations})
+	return kube.PatchVolume(ctx, m.Client, pv.Name, kube.Fields{"resourceVersion": pv.ResourceVersion, "annotations": annotations})
 }
-
-// patch changes the metadata of a PV, if it exists.
-func (m *Mover) patch(ctx context.Context, pv string, metadata kube.Fields) error {
-	return kube.IgnoreNotFound(kube.Patch(ctx, m.Client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": metadata}))
-}
-
-// poll asks often at first, since a workload may be down meanwhile, and then every two seconds.
-func poll(ctx context.Context, done func() (bool, error)) error {
-	for since := time.Now(); ; {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		if kube.Pause(ctx, min(max(time.Since(since)/20, 50*time.Millisecond), 2*time.Second)) != nil {
-			return context.Cause(ctx)
-		}
-	}
-}
-
-var errOvertaken = errors.New("the move's record has changed, or is gone")

@@ -29,14 +29,16 @@ import (
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/metrics"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/kube/kubetest"
 )
 
 var (
-	pvResource  = corev1.SchemeGroupVersion.WithResource("persistentvolumes")
-	podResource = corev1.SchemeGroupVersion.WithResource("pods")
-	claims      = []string{"data", "wal"}
+	pvResource   = corev1.SchemeGroupVersion.WithResource("persistentvolumes")
+	podResource  = corev1.SchemeGroupVersion.WithResource("pods")
+	nodeResource = corev1.SchemeGroupVersion.WithResource("nodes")
+	claims       = []string{"data", "wal"}
 )
 
 // world is a fake cluster with one pod on the node a, and its two claims. It plays finalizers, the scheduler and the helpers.
@@ -53,6 +55,10 @@ type world struct {
 	failLastPasses int
 	// hang has last passes make no progress.
 	hang bool
+	// budgetRefuses has a disruption budget refuse every eviction.
+	budgetRefuses bool
+	// preCopyFor is how long a pre-copy takes.
+	preCopyFor time.Duration
 	// fail, if set, is asked under the lock whether a task fails.
 	fail func(task.Task) error
 	made int
@@ -114,7 +120,9 @@ func (w *world) schedule() {
 		}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}})
 	}
-	w.must(w.client.Tracker().Add(pod))
+	if _, err := w.client.Tracker().Get(nodeResource, "", pod.Spec.NodeName); err == nil {
+		w.must(w.client.Tracker().Add(pod))
+	}
 }
 
 func (w *world) react(action clienttesting.Action) (bool, runtime.Object, error) {
@@ -143,6 +151,9 @@ func (w *world) write(action clienttesting.Action) (runtime.Object, error) {
 	switch action := action.(type) {
 	case clienttesting.CreateActionImpl:
 		if eviction, ok := action.Object.(*policyv1.Eviction); ok {
+			if w.budgetRefuses {
+				return nil, apierrors.NewTooManyRequests("the budget", 0)
+			}
 			if len(eviction.DeleteOptions.DryRun) > 0 {
 				return nil, nil
 			}
@@ -189,17 +200,23 @@ func (w *world) Run(ctx context.Context, t task.Task, guard *task.Guard) (result
 		for _, v := range base.Volumes {
 			report.Used[v.Dir] = 1
 		}
+		for _, dir := range base.Only {
+			report.Found = append(report.Found, wire.Found{Dir: dir})
+		}
 		result.Report.Bases = append(result.Report.Bases, report)
 	}
 	if t.Sender == nil {
 		return result, nil
 	}
-	if err := poll(ctx, func() (bool, error) { return guard.MayBegin(), nil }); err != nil {
+	if err := kube.Poll(ctx, func() (bool, error) { return guard.MayBegin(), nil }); err != nil {
 		return result, err
 	}
 	last := t.Request.Transfer.Kind == wire.LastPass
+	for since := time.Now(); !last && time.Since(since) < w.preCopyFor && kube.Pause(ctx, 2*time.Second) == nil; {
+		guard.Progress(wire.Progress{Pass: 1, Done: int64(time.Since(since).Seconds())})
+	}
 	if last && w.hang {
-		return result, poll(ctx, func() (bool, error) { guard.Progress(wire.Progress{Pass: 1}); return false, nil })
+		return result, kube.Poll(ctx, func() (bool, error) { guard.Progress(wire.Progress{Pass: 1}); return false, nil })
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -30,7 +30,7 @@ func (m *Mover) amend(ctx context.Context, pv, record *corev1.PersistentVolume, 
 	request, wrong := move.ParseRequest(text)
 	if unreadable == nil && wrong == nil && asksForTheSame(running, pv.Name, request) {
 		options := kube.Fields{move.AnnOptions: move.Encode(request.Options())}
-		if err := m.patch(ctx, first.Name, kube.Fields{"uid": first.UID, "annotations": options}); err != nil {
+		if err := kube.PatchVolume(ctx, m.Client, first.Name, kube.Fields{"uid": first.UID, "annotations": options}); err != nil {
 			return true, err
 		}
 		return true, m.answer(ctx, pv, nil)
@@ -53,7 +53,7 @@ func asksForTheSame(running move.Move, pv string, request move.Request) bool {
 
 // newOptions returns the options that amend has left on the record, if the move does not have them yet.
 func (r *run) newOptions() (options move.Options, ok bool) {
-	m := r.now()
+	m := r.State()
 	record, ok := r.Cache.Volumes.Get(m.Name())
 	ok = ok && json.Unmarshal([]byte(record.Annotations[move.AnnOptions]), &options) == nil
 	return options, ok && options != m.Options()

@@ -1,12 +1,10 @@
 package mover
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"local-path-provisioner/internal/api/move"
@@ -23,7 +19,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/loop"
-	"local-path-provisioner/internal/copies"
+	"local-path-provisioner/internal/controller/switchover"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -32,21 +28,13 @@ const (
 	// A move is given up after so many failures without progress, or once it has stopped its workload in vain so many times.
 	maxFailures = 5
 	maxStops    = 3
-	// remindEvery keeps a warning visible, since events expire after an hour.
-	remindEvery = 30 * time.Minute
 )
 
 // run is one controller's work on one move.
 type run struct {
-	*Mover
-	// record tells the record that has the state from a later one with its name.
-	record types.UID
+	switchover.Procedure
+	allowed bool
 
-	mu    sync.Mutex
-	state move.Move
-	// saved is the state's text in the record.
-	saved string
-	told  time.Time
 	// evicted says that this try has cost the workload a pod.
 	evicted atomic.Bool
 	// heard is when the present last pass last told of its progress.
@@ -66,15 +54,16 @@ func (m *Mover) carryOut(ctx context.Context, name string) error {
 	}
 	if record.DeletionTimestamp != nil && !slices.Contains(record.Finalizers, move.Finalizer) {
 		// It has been removed by force, and only another's finalizer holds it.
-		return m.removeStandIn(ctx, name)
+		return kube.DropVolume(ctx, m.Client, name)
 	}
 	if record.Annotations[move.AnnFirst] != name {
 		return m.removeIfStray(ctx, record)
 	}
-	r := &run{Mover: m, record: record.UID, saved: record.Annotations[move.AnnState]}
-	if r.state, err = move.Of(record); err != nil {
+	procedure, err := switchover.Open(m.Env, record)
+	if err != nil {
 		return err
 	}
+	r := &run{Procedure: procedure, allowed: m.Allowed}
 	if over, err := r.dropIfOver(ctx); over || err != nil {
 		return err
 	}
@@ -86,7 +75,7 @@ func (m *Mover) carryOut(ctx context.Context, name string) error {
 
 // dropIfOver removes the records of a move that has ended already, and touches neither the volumes' PVs nor their directories.
 func (r *run) dropIfOver(ctx context.Context) (over bool, err error) {
-	m := r.now()
+	m := r.State()
 	for _, v := range m.Volumes {
 		pv, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, v.Source.PV, metav1.GetOptions{})
 		if kube.IgnoreNotFound(err) != nil {
@@ -96,21 +85,17 @@ func (r *run) dropIfOver(ctx context.Context) (over bool, err error) {
 			r.Events.Tell(v.Source.Claim.Ref(), events.MoveCancelled, fmt.Sprintf("PV %s is the record of a move that is over, and is removed; "+
 				"the volume stays at %s", m.Name(), volume.FromPV(pv).Where()))
 			// The other records follow as strays.
-			return true, r.removeStandIn(ctx, m.Name())
+			return true, kube.DropVolume(ctx, r.Client, m.Name())
 		}
 	}
 	return false, nil
-}
-
-func (m *Mover) finder(subject string) copies.Finder {
-	return copies.Finder{Cache: m.Cache, Config: m.Config().Config, Runner: m.Runner, For: subject}
 }
 
 // removeIfStray removes a record that belongs to another volume's move, once that move's own record has been removed by force.
 func (m *Mover) removeIfStray(ctx context.Context, record *corev1.PersistentVolume) error {
 	first, err := m.Client.CoreV1().PersistentVolumes().Get(ctx, record.Annotations[move.AnnFirst], metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return m.removeStandIn(ctx, record.Name)
+		return kube.DropVolume(ctx, m.Client, record.Name)
 	} else if err != nil {
 		return err
 	}
@@ -118,48 +103,17 @@ func (m *Mover) removeIfStray(ctx context.Context, record *corev1.PersistentVolu
 	if err != nil || slices.ContainsFunc(state.Volumes, func(v move.Volume) bool { return volume.MovePVName(v.Source.PV) == record.Name }) {
 		return err
 	}
-	return m.removeStandIn(ctx, record.Name)
-}
-
-// now returns a copy of the state.
-func (r *run) now() move.Move {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.copy()
-}
-
-func (r *run) copy() move.Move {
-	state := r.state
-	state.Volumes = slices.Clone(state.Volumes)
-	return state
-}
-
-// save changes the state, if the record still has the one that this run knows. Of two controllers that overlap, only one gets past it.
-func (r *run) save(ctx context.Context, change func(*move.Move)) error {
-	// A write that is cut short may arrive all the same, and this run would then take it for another's.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-	defer cancel()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	next := r.copy()
-	change(&next)
-	text, path := move.Encode(next), "/metadata/annotations/"+strings.ReplaceAll(move.AnnState, "/", "~1")
-	patch := move.Encode([]map[string]string{{"op": "test", "path": path, "value": r.saved}, {"op": "replace", "path": path, "value": text}})
-	if _, err := r.Client.CoreV1().PersistentVolumes().Patch(ctx, next.Name(), types.JSONPatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
-		return fmt.Errorf("%w: %w", errOvertaken, err)
-	}
-	r.state, r.saved = next, text
-	return nil
+	return kube.DropVolume(ctx, m.Client, record.Name)
 }
 
 // advance does the work of one phase, and records the next.
 func (r *run) advance(ctx context.Context) (ended bool, err error) {
 	if options, changed := r.newOptions(); changed {
-		if err := r.save(ctx, func(m *move.Move) { m.SetOptions(options) }); err != nil {
+		if err := r.Save(ctx, func(m *move.Move) { m.SetOptions(options) }); err != nil {
 			return false, err
 		}
 	}
-	m := r.now()
+	m := r.State()
 	switch m.Phase {
 	case move.Promoting:
 		return false, r.promote(ctx)
@@ -182,7 +136,10 @@ func (r *run) advance(ctx context.Context) (ended bool, err error) {
 	default:
 		return false, fmt.Errorf("the move has the phase %q, which this release does not know", m.Phase)
 	}
-	off, calledOff := errors.AsType[calledOffError](cmp.Or(r.calledOff(), err))
+	off, calledOff := errors.AsType[calledOffError](r.calledOff())
+	if !calledOff {
+		off, calledOff = errors.AsType[calledOffError](err)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return false, ctx.Err()
@@ -190,7 +147,9 @@ func (r *run) advance(ctx context.Context) (ended bool, err error) {
 		return false, r.giveUp(ctx, calledOffError{move.Failed, err.Error(), move.DisksAhead})
 	case calledOff:
 		return false, r.giveUp(ctx, off)
-	case errors.Is(err, errOvertaken):
+	case errors.Is(err, switchover.ErrPVGone):
+		return false, r.giveUp(ctx, failed(switchover.ErrPVGone.Error()))
+	case errors.Is(err, switchover.ErrOvertaken):
 		return false, err
 	case err != nil && errors.Is(context.Cause(working), errNewOptions):
 		// The phase begins again, with what has been copied.
@@ -198,11 +157,11 @@ func (r *run) advance(ctx context.Context) (ended bool, err error) {
 	case err != nil:
 		return false, r.retry(working, err)
 	}
-	return false, r.save(ctx, func(m *move.Move) { m.Phase, m.Failures, m.Message = next, 0, "" })
+	return false, r.Save(ctx, func(m *move.Move) { m.Phase, m.Failures, m.Message = next, 0, "" })
 }
 
 func (r *run) giveUp(ctx context.Context, off calledOffError) error {
-	return r.save(ctx, func(m *move.Move) {
+	return r.Save(ctx, func(m *move.Move) {
 		m.Phase, m.Outcome, m.Message, m.Doubt = move.Undoing, off.outcome, off.why, off.doubt
 	})
 }
@@ -211,7 +170,7 @@ func (r *run) giveUp(ctx context.Context, off calledOffError) error {
 func (r *run) retry(ctx context.Context, cause error) error {
 	_, blocked := errors.AsType[*task.BlockedError](cause)
 	evicted := r.evicted.Swap(false)
-	if err := r.save(ctx, func(m *move.Move) {
+	if err := r.Save(ctx, func(m *move.Move) {
 		switch {
 		case m.Phase == move.LastPass, m.Phase == move.Stopping && (evicted || !blocked):
 			m.Phase, m.Stops = move.Copying, m.Stops+1
@@ -223,7 +182,7 @@ func (r *run) retry(ctx context.Context, cause error) error {
 	}); err != nil {
 		return err
 	}
-	m := r.now()
+	m := r.State()
 	if m.Failures >= maxFailures || m.Stops >= maxStops {
 		off := failed(cause.Error())
 		if task.Refused(cause, wire.Missing) {
@@ -231,41 +190,18 @@ func (r *run) retry(ctx context.Context, cause error) error {
 		}
 		return r.giveUp(ctx, off)
 	}
-	r.delayed(ctx, errors.Join(cause, r.restore(ctx), r.stopHelpers(ctx)).Error())
+	notPutBack := r.PutBack(ctx)
+	notStopped := r.stopHelpers(ctx)
+	r.Delayed(ctx, errors.Join(cause, notPutBack, notStopped).Error())
 	_ = kube.Pause(ctx, loop.Delay(m.Failures+1)) // The next phase sees why it was cut short.
 	return nil
 }
 
-// delayed tells what holds the move up, unless that has just been told.
-func (r *run) delayed(ctx context.Context, why string) {
-	r.mu.Lock()
-	known := r.state.Message == why && time.Since(r.told) < remindEvery
-	if !known {
-		r.told = time.Now()
-	}
-	r.mu.Unlock()
-	if known || ctx.Err() != nil {
-		return
-	}
-	for _, v := range r.now().Volumes {
-		r.Events.Warn(v.Source.Claim.Ref(), events.MoveDelayed, fmt.Sprintf("the move to %s waits: %s", v.Target.Where(), why))
-	}
-	if r.now().Phase != move.Undoing {
-		_ = r.save(ctx, func(m *move.Move) { m.Message = why }) // The next save that matters fails too.
-	}
-}
-
 func (r *run) orDelayed(ctx context.Context, err error) error {
-	if err != nil && !errors.Is(err, errOvertaken) {
-		r.delayed(ctx, err.Error())
+	if err != nil && !errors.Is(err, switchover.ErrOvertaken) {
+		r.Delayed(ctx, err.Error())
 	}
 	return err
-}
-
-func (r *run) tell(format string, args ...any) {
-	for _, v := range r.now().Volumes {
-		r.Events.Tell(v.Source.Claim.Ref(), events.Moving, fmt.Sprintf("moving to %s: ", v.Target.Where())+fmt.Sprintf(format, args...))
-	}
 }
 
 // calledOffError is a reason to end a move that has not begun to switch.
@@ -289,7 +225,7 @@ func (r *run) untilCalledOff(ctx context.Context) (context.Context, func()) {
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		cancel(wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
-			if _, changed := r.newOptions(); changed && slices.Contains([]move.Phase{move.Copying, move.Stopping}, r.now().Phase) {
+			if _, changed := r.newOptions(); changed && slices.Contains([]move.Phase{move.Copying, move.Stopping}, r.State().Phase) {
 				return false, errNewOptions
 			}
 			return false, r.calledOff()
@@ -303,11 +239,11 @@ func (r *run) untilCalledOff(ctx context.Context) (context.Context, func()) {
 
 // calledOff reads only caches. Each of its reasons lasts, so that asking again gives the same.
 func (r *run) calledOff() error {
-	m := r.now()
-	if !r.Allowed {
+	m := r.State()
+	if !r.allowed {
 		return cancelled("moves have been switched off")
 	}
-	if record, ok := r.Cache.Volumes.Get(m.Name()); !ok || record.UID != r.record {
+	if record, ok := r.Cache.Volumes.Get(m.Name()); !ok || record.UID != r.UID {
 		return cancelled("its record is gone")
 	}
 	for _, v := range m.Volumes {

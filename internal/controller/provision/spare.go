@@ -12,7 +12,6 @@ import (
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -53,7 +52,7 @@ func (d Deleter) checkSpare(ctx context.Context, pv *corev1.PersistentVolume, sp
 
 // proveCurrent has the node of the copy that the volume's PV names show that it is the volume.
 func (d Deleter) proveCurrent(ctx context.Context, pv *corev1.PersistentVolume, spare volume.Volume, owner *corev1.PersistentVolume) error {
-	finder := copies.Finder{Cache: d.Cache, Config: d.Config().Config, Runner: d.Runner, For: spare.PV}
+	finder := d.Finder(spare.PV)
 	current, err := finder.Located(volume.FromPV(owner))
 	switch {
 	case err != nil:

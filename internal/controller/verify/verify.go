@@ -132,7 +132,7 @@ func (v *Verifier) volumeChanged(change kube.Change[*corev1.PersistentVolume]) {
 
 // round asks some nodes. If they show something new, it asks all, since the cause may be a copy elsewhere.
 func (v *Verifier) round(ctx context.Context, nodes []string) {
-	finder := copies.Finder{Cache: v.Cache, Config: v.Config().Config, Runner: v.Runner, For: "volumes"}
+	finder := v.Finder("volumes")
 	var volumes []volume.Volume
 	holders := sets.New[string]()
 	for _, node := range v.Cache.Nodes.List() {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,8 +41,10 @@ func (s *session) pick(ctx context.Context, where scope, paths []string) ([]orph
 		}
 		switch len(matches) {
 		case 0:
-			return nil, cmp.Or(s.checkFree(ctx, orphanAt(where.node, "", dir)),
-				fmt.Errorf("%s is no archive or orphan below a base path of %s; `orphans` lists them, and --base names a base path that has left the config", printable(dir), s.install.Provisioner))
+			if err := s.checkFree(ctx, orphanAt(where.node, "", dir)); err != nil {
+				return nil, err
+			}
+			return nil, fmt.Errorf("%s is no archive or orphan below a base path of %s; `orphans` lists them, and --base names a base path that has left the config", printable(dir), s.install.Provisioner)
 		case 1:
 			picked = append(picked, matches[0])
 		default:

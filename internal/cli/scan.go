@@ -63,9 +63,6 @@ type orphan struct {
 
 func (o orphan) String() string { return printable(o.Path) + " on " + siteName(o.Node) }
 
-// usualName is <pv>_<namespace>_<claim>, with a move's ID if that has left it. One of 255 bytes may have been cut short.
-var usualName = regexp.MustCompile(`^(pvc-[0-9a-f-]{36})(?:-moved-[a-z0-9]+)?_([a-z0-9-]+)_([a-z0-9.-]+)$`)
-
 var usualPV = regexp.MustCompile(`^pvc-[0-9a-f-]{36}$`)
 
 func newOrphan(inv *inventory, site, base string, found wire.Found) orphan {
@@ -80,9 +77,8 @@ func newOrphan(inv *inventory, site, base string, found wire.Found) orphan {
 	if !utf8.ValidString(o.Path) {
 		o.QuotedPath = strconv.Quote(o.Path)
 	}
-	if parts := usualName.FindStringSubmatch(path.Base(found.Dir)); parts != nil && len(parts[0]) < wire.MaxNameBytes {
-		o.Volume, o.Namespace, o.Claim = parts[1], parts[2], parts[3]
-	}
+	pv, claim := volume.ParseDefaultName(path.Base(found.Dir))
+	o.Volume, o.Namespace, o.Claim = pv, claim.Namespace, claim.Name
 	if m := o.metadata; m != nil && volume.ValidClaim(m.Claim.Namespace, m.Claim.Name) {
 		if o.Namespace, o.Claim = m.Claim.Namespace, m.Claim.Name; usualPV.MatchString(m.PV) {
 			o.Volume = m.PV

@@ -72,7 +72,7 @@ func impliedBase(dir string, known []string) string {
 	if archive {
 		base = path.Dir(base)
 	}
-	if !usualName.MatchString(path.Base(dir)) || base == "/" || !utf8.ValidString(base) ||
+	if pv, _ := volume.ParseDefaultName(path.Base(dir)); pv == "" || base == "/" || !utf8.ValidString(base) ||
 		slices.Contains(known, base) || !archive && volume.DeepestBase(known, dir) != "" {
 		return ""
 	}

@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 )
 
@@ -91,5 +90,5 @@ func latestOf(all []orphan) (latest orphan, doubt string) {
 
 // leftByMove is also true for an old directory that an earlier release has archived, which only its name tells.
 func (o orphan) leftByMove() bool {
-	return o.Role == wire.Retired || o.Role == wire.Incoming || o.Archive && strings.HasPrefix(path.Base(o.Path), o.Volume+"-moved-")
+	return o.Role == wire.Retired || o.Role == wire.Incoming || o.Archive && volume.LeftByMove(o.Path, o.Volume)
 }

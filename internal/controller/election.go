@@ -36,7 +36,7 @@ type election struct {
 	Client                    kubernetes.Interface
 	Namespace, Name, Identity string
 	Log                       logrus.FieldLogger
-	Fence                     *fence
+	Gate                      *writeGate
 }
 
 // Permitted reports whether the account may hold the lease.
@@ -88,9 +88,9 @@ func (e election) campaign(ctx context.Context, lead func(context.Context)) erro
 	select {
 	case leading := <-won:
 		e.Log.Info("Leading")
-		e.Fence.held.Store(lease)
+		e.Gate.held.Store(lease)
 		lead(leading)
-		e.Fence.held.Store(nil)
+		e.Gate.held.Store(nil)
 		e.Log.Info("No longer leading")
 	case <-ended:
 	}

@@ -22,7 +22,7 @@ type replica struct {
 	leading atomic.Bool
 	terms   atomic.Int32
 	stop    func()
-	fence   fence
+	gate    writeGate
 }
 
 // runReplica takes part in the election, and needs windDown to stop its work.
@@ -30,7 +30,7 @@ func runReplica(t *testing.T, client kubernetes.Interface, name string, windDown
 	ctx, cancel := context.WithCancel(t.Context())
 	r := &replica{stop: cancel}
 	go func() {
-		err := election{Client: client, Namespace: "system", Name: "lease", Identity: name, Log: kubetest.Log(), Fence: &r.fence}.Run(ctx, func(ctx context.Context) {
+		err := election{Client: client, Namespace: "system", Name: "lease", Identity: name, Log: kubetest.Log(), Gate: &r.gate}.Run(ctx, func(ctx context.Context) {
 			r.leading.Store(true)
 			r.terms.Add(1)
 			<-ctx.Done()
@@ -85,7 +85,7 @@ func (r *replica) send(method string) (arrived bool) {
 		arrived = true
 		return nil, errors.New("no answer")
 	})
-	_, _ = r.fence.wrap(server).RoundTrip(httptest.NewRequest(method, "/api/v1/persistentvolumes", nil)) //nolint:bodyclose,noctx // It has no response.
+	_, _ = r.gate.wrap(server).RoundTrip(httptest.NewRequest(method, "/api/v1/persistentvolumes", nil)) //nolint:bodyclose,noctx // It has no response.
 	return arrived
 }
 

@@ -40,7 +40,7 @@ type Process struct {
 	identity string
 	access   *rest.Config
 	status   readiness
-	fence    fence
+	gate     writeGate
 	// worthRetrying holds a value if failed work is worth another try, and forbidden if the API server has refused a request.
 	worthRetrying, forbidden chan struct{}
 }
@@ -78,11 +78,11 @@ func (p *Process) connect(version string) (err error) {
 	}
 	p.access.QPS, p.access.Burst, p.access.UserAgent = p.Flags.QPS, p.Flags.Burst, task.Binary+"/"+version
 	p.access.Wrap(p.Metrics.CountRequests)
-	fenced := rest.CopyConfig(p.access)
-	fenced.Wrap(p.fence.wrap)
-	fenced.Wrap(p.noticeRefusals)
-	fenced.Wrap(kube.RelistAfterOutage)
-	p.Client, err = kubernetes.NewForConfig(fenced)
+	gated := rest.CopyConfig(p.access)
+	gated.Wrap(p.gate.wrap)
+	gated.Wrap(p.noticeRefusals)
+	gated.Wrap(kube.RelistAfterOutage)
+	p.Client, err = kubernetes.NewForConfig(gated)
 	return err
 }
 
@@ -154,7 +154,7 @@ func (p *Process) Lead(ctx context.Context, lease string, lead func(context.Cont
 	if err != nil {
 		return err
 	}
-	vote := election{Client: client, Namespace: p.Flags.Namespace, Name: lease, Identity: p.identity, Log: p.Log, Fence: &p.fence}
+	vote := election{Client: client, Namespace: p.Flags.Namespace, Name: lease, Identity: p.identity, Log: p.Log, Gate: &p.gate}
 	permitted, err := kube.Persist(ctx, p.Log, "check the permissions on the lease", vote.Permitted)
 	if err != nil {
 		return err
@@ -170,4 +170,4 @@ func (p *Process) Lead(ctx context.Context, lease string, lead func(context.Cont
 }
 
 // Elected reports whether this replica leads by a lease, so that no other is at work.
-func (p *Process) Elected() bool { return p.fence.held.Load() != nil }
+func (p *Process) Elected() bool { return p.gate.held.Load() != nil }

@@ -129,7 +129,7 @@ func (f Finder) Prove(ctx context.Context, v volume.Volume) error {
 
 // Find measures each copy of a volume on every node, and those of the volumes that its claim's name has had before.
 func (f Finder) Find(ctx context.Context, v volume.Volume) Findings {
-	return f.Ask(ctx, f.Nodes(), []volume.Volume{v}, &wire.Search{PV: v.PV, Claim: v.Claim.String()})
+	return f.Ask(ctx, f.Nodes(), []volume.Volume{v}, &wire.Search{PV: v.PV, Prefixes: volume.DirectoryPrefixes(v.PV), Claim: v.Claim.String()})
 }
 
 // Ask has some nodes prove those of the located volumes that they hold and, given a search, list their copies.
@@ -200,6 +200,10 @@ func (f *Findings) add(node string, volumes []volume.Volume, answers []answer) (
 			}
 		}
 		for _, found := range a.Copies {
+			if found.Role == wire.Current && volume.LeftByMove(found.Dir, found.PV) {
+				// An earlier release, or a disk that took no writes, has left it unmarked.
+				found.Role = wire.Retired
+			}
 			f.Copies = append(f.Copies, Copy{FoundCopy: found, Node: node, Base: a.Path, Path: path.Join(a.Path, found.Dir)})
 		}
 		if a.Error != "" {

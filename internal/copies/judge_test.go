@@ -55,3 +55,15 @@ func TestAKeptCopyIsDescribedWithACommandThatIsSafeToPaste(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatAnEarlierReleasesMoveHasArchivedCountsAsRetired(t *testing.T) {
+	v, disks := kubetest.Volume("db", "a", "db"), &kubetest.Disks{}
+	disks.Show("a", wire.BaseReport{
+		Refusals: map[string]wire.RefusalError{"db": {Kind: wire.Missing}},
+		Copies:   []wire.FoundCopy{on("a", ".archive/pvc-db-moved-x_ns_db", wire.Current, 0, "").FoundCopy},
+	})
+	found := Finder{Cache: kubetest.Cache(t, kubetest.Node("a", "a")), Runner: disks}.Ask(t.Context(), []string{"a"}, []volume.Volume{v}, &wire.Search{})
+	if got := found.Judge(v); got.State != volume.Outdated {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -204,7 +204,7 @@ func TestAnUnmountedDatasetIsNotItsVolume(t *testing.T) {
 func TestVerifyListsEveryCopyOfAVolume(t *testing.T) {
 	root := tt.New(t, "base/pv_ns_db/data", "base/.archive/pv-moved-x_ns_db/data", "base/another/data")
 	copyAt(t, root+"/base", "ns/db", wire.Standing{Role: wire.Current, Epoch: 1})
-	out, err := runStep(t, wire.Verify, wire.Request{Search: &wire.Search{PV: "pv"}, Bases: []wire.Base{
+	out, err := runStep(t, wire.Verify, wire.Request{Search: &wire.Search{PV: "pv", Prefixes: []string{"pv_", "pv-moved-"}}, Bases: []wire.Base{
 		{Path: "/base", Volumes: []wire.Volume{{Dir: "ns/db", Proof: &wire.Proof{PV: "pv"}}}},
 	}}, "--host-root", root)
 	tt.Must(t, err)
@@ -214,7 +214,7 @@ func TestVerifyListsEveryCopyOfAVolume(t *testing.T) {
 	for _, c := range report.Bases[0].Copies {
 		got = append(got, c.Dir+" "+string(c.Role))
 	}
-	if want := "ns/db current,pv_ns_db current,.archive/pv-moved-x_ns_db retired"; strings.Join(got, ",") != want || report.Bases[0].Refusals["ns/db"].Kind != wire.Outdated {
+	if want := "ns/db current,pv_ns_db current,.archive/pv-moved-x_ns_db current"; strings.Join(got, ",") != want || report.Bases[0].Refusals["ns/db"].Kind != wire.Outdated {
 		t.Errorf("got %q and %+v, want %q", got, report.Bases[0].Refusals, want)
 	}
 }

@@ -101,7 +101,7 @@ func (s step) record(place volumedir.Place, requireEmpty bool) error {
 	if s.Metadata == nil {
 		return nil
 	}
-	return volumedir.Record(place, *s.Metadata, volumedir.Arrival{RequireEmpty: requireEmpty, InUse: s.InUse, Shared: s.Shared})
+	return volumedir.Arrive(place, *s.Metadata, volumedir.Arrival{RequireEmpty: requireEmpty, InUse: s.InUse, Shared: s.Shared})
 }
 
 func (s step) prepare(place volumedir.Place) error {

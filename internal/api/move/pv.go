@@ -57,13 +57,13 @@ func (m Move) Vacated(v Volume, provisioner string) *corev1.PersistentVolume {
 	default:
 		old.Archive, old.ArchiveFor = true, KeepSourceFor
 	}
-	return standIn(old, v.Source.PV+"-moved-"+m.ID, corev1.PersistentVolumeReclaimDelete, provisioner)
+	return standIn(old, volume.RetiredPVName(v.Source.PV, m.ID), corev1.PersistentVolumeReclaimDelete, provisioner)
 }
 
 // Abandoned returns the PV that has the target directory torn down, as for a deleted volume, unless it has been promoted.
 func (m Move) Abandoned(v Volume, provisioner string) *corev1.PersistentVolume {
 	v.Target.Archive, v.Target.ArchiveFor, v.Target.Epoch = false, 0, v.Source.Epoch
-	pv := standIn(v.Target, v.Source.PV+"-unmoved-"+m.ID, corev1.PersistentVolumeReclaimDelete, provisioner)
+	pv := standIn(v.Target, volume.AbandonedPVName(v.Source.PV, m.ID), corev1.PersistentVolumeReclaimDelete, provisioner)
 	if m.Doubt == SourceMissing {
 		pv.Annotations[volume.AnnMayBeLast] = "true"
 	}

@@ -1,9 +1,7 @@
 package volume
 
 import (
-	"encoding/json"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -46,13 +44,4 @@ func WithFence(pv *corev1.PersistentVolume, fenced bool) *corev1.PersistentVolum
 		}
 	}
 	return pv
-}
-
-// MovePVName is the name of the PV that records a volume's move. Its own directory is the move's target.
-func MovePVName(pv string) string { return "move-" + pv }
-
-// MoveSource returns the volume that is being moved, if the PV is the record of that.
-func MoveSource(pv *corev1.PersistentVolume) (source Volume, ok bool) {
-	text, ok := pv.Annotations[AnnMoveSource]
-	return source, ok && strings.HasPrefix(pv.Name, MovePVName("")) && json.Unmarshal([]byte(text), &source) == nil
 }

@@ -4,7 +4,6 @@ import (
 	"path"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -225,14 +224,6 @@ func MadeBy(pv *corev1.PersistentVolume, provisioner string) bool {
 
 // PVName is the name that the provisioner library gives a claim's PV.
 func PVName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
-
-// ArchivePVName is the name of the PV that stands for a deleted volume's archive until it is purged.
-func ArchivePVName(pv string) string { return "archive-" + pv }
-
-// TimesAnArchive reports whether the PV only stands for an archive, or for a copy that is retired in place, until its purge.
-func TimesAnArchive(pv *corev1.PersistentVolume) bool {
-	return strings.HasPrefix(pv.Name, ArchivePVName("")) && pv.Status.Phase != corev1.VolumeBound && (pv.Annotations[AnnOf] != "" || FromPV(pv).IsArchive())
-}
 
 // MovedBy reports whether the claim has been sent to another node than the one where its volume was begun.
 func (v Volume) MovedBy(claim *corev1.PersistentVolumeClaim) bool {

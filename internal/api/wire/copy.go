@@ -98,12 +98,14 @@ func ParseRefusal(message string) (r RefusalError, ok bool) {
 type Search struct {
 	// PV, if set, takes all copies of that volume and no others, and has them measured.
 	PV string `json:"pv,omitempty"`
+	// Prefixes begin the names by which those of its copies are known that have no metadata file.
+	Prefixes []string `json:"prefixes,omitempty"`
 	// Claim, as namespace/name, does the same for every volume that a claim of that name has had.
 	Claim string `json:"claim,omitempty"`
 }
 
 // Measures reports whether the search walks the copies that it finds.
-func (s Search) Measures() bool { return s != Search{} }
+func (s Search) Measures() bool { return s.PV != "" || s.Claim != "" }
 
 // FoundCopy is a directory that holds a volume's data.
 type FoundCopy struct {

@@ -19,11 +19,11 @@ import (
 	"local-path-provisioner/internal/kube/events"
 )
 
-// Keeper records archives and purges them.
+// Keeper times the purges of archives.
 type Keeper struct{ loop.Env }
 
-// Record follows the move of a PV's directory into the archive folder, or its being retired in place, and comes before the PV's removal.
-func (k Keeper) Record(ctx context.Context, pv *corev1.PersistentVolume, v volume.Volume, inPlace bool) error {
+// SchedulePurge follows the move of a PV's directory into the archive folder, or its being retired in place, and comes before the PV's removal.
+func (k Keeper) SchedulePurge(ctx context.Context, pv *corev1.PersistentVolume, v volume.Volume, inPlace bool) error {
 	if !inPlace {
 		v.Path = volume.ArchivePath(v)
 	}

@@ -113,7 +113,7 @@ func (d Deleter) Delete(ctx context.Context, pv *corev1.PersistentVolume, v volu
 		return KeptError(fmt.Sprintf("nothing was found at %s, so nothing was wiped or archived; "+
 			"either it was removed before, or its disk is not mounted and still holds the data", v.Where()))
 	case v.Archive:
-		if err := d.Archive.Record(ctx, pv, v, result.StaysInPlace); err != nil {
+		if err := d.Archive.SchedulePurge(ctx, pv, v, result.StaysInPlace); err != nil {
 			return err
 		}
 	}

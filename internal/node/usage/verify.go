@@ -93,7 +93,7 @@ func (b *base) findCopies(ctx context.Context, search wire.Search) error {
 		})
 	}
 	if search.PV != "" {
-		named, err := b.namedAfter(search.PV)
+		named, err := b.namedAfter(search)
 		if err != nil {
 			return err
 		}
@@ -104,10 +104,6 @@ func (b *base) findCopies(ctx context.Context, search wire.Search) error {
 		}
 	}
 	for _, found := range copies {
-		if found.Role == wire.Current && strings.HasPrefix(found.Dir, wire.ArchiveDir+"/"+found.PV+"-moved-") {
-			// An earlier release, or a disk that took no writes, has left it unmarked.
-			found.Role = wire.Retired
-		}
 		if err := b.describeCopy(ctx, &found, search.Measures()); err == nil {
 			b.report.Copies = append(b.report.Copies, found)
 		} else if !errors.Is(err, fs.ErrNotExist) {
@@ -128,9 +124,9 @@ func (b *base) hasOtherOwner(dir, pv string) bool {
 }
 
 // namedAfter returns the directories that may be a volume's without having its file: those that the request lists for it, and those with its PV's name.
-func (b *base) namedAfter(pv string) (dirs []string, err error) {
+func (b *base) namedAfter(search wire.Search) (dirs []string, err error) {
 	for _, v := range b.Volumes {
-		if v.Proof != nil && v.Proof.PV == pv {
+		if v.Proof != nil && v.Proof.PV == search.PV {
 			dirs = append(dirs, v.Dir)
 		}
 	}
@@ -146,7 +142,7 @@ func (b *base) namedAfter(pv string) (dirs []string, err error) {
 			return nil, err
 		}
 		for _, name := range names {
-			if strings.HasPrefix(name, pv+"_") || strings.HasPrefix(name, pv+"-moved-") {
+			if slices.ContainsFunc(search.Prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
 				dirs = append(dirs, path.Join(folder, name))
 			}
 		}

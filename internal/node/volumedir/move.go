@@ -3,7 +3,6 @@
 package volumedir
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -67,7 +66,10 @@ func rename(from, to Place) error {
 	}
 	moved, _ := to.Exists() // Whatever else has the name, the rename refuses it.
 	if !present && !moved {
-		return cmp.Or(from.forget(), fmt.Errorf("%q %w", from, ErrNothingToMove))
+		if err := from.forget(); err != nil {
+			return err
+		}
+		return fmt.Errorf("%q %w", from, ErrNothingToMove)
 	}
 	if err := to.WithParent(func(target *fstree.Dir) error { return moveInto(from, target, to.Name()) }); err != nil {
 		return errors.Join(err, to.prune())

@@ -16,17 +16,17 @@ const trustedFor = leaseDuration - 2*time.Second
 
 var errLeaseLapsed = errors.New("this replica's lease has lapsed, so another may have done the work")
 
-// fence stops a leader that was frozen past its lease from acting on what it knew before. client-go would let it
+// writeGate stops a leader that was frozen past its lease from acting on what it knew before. client-go would let it
 // work on until its renewals have failed for a while, or for good if the lease happens to be free again.
-type fence struct {
+type writeGate struct {
 	// held is the lease while this replica leads, and else nil.
 	held atomic.Pointer[timedLease]
 }
 
 // wrap refuses the writes of a leader whose lease has lapsed.
-func (f *fence) wrap(next http.RoundTripper) http.RoundTripper {
+func (g *writeGate) wrap(next http.RoundTripper) http.RoundTripper {
 	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
-		if lease := f.held.Load(); lease != nil && request.Method != http.MethodGet {
+		if lease := g.held.Load(); lease != nil && request.Method != http.MethodGet {
 			if lease.lapsed() {
 				return nil, errLeaseLapsed
 			}
@@ -47,7 +47,7 @@ type timedLease struct {
 }
 
 func (l *timedLease) Create(ctx context.Context, r resourcelock.LeaderElectionRecord) error {
-	return l.record(time.Now(), l.Interface.Create(ctx, r))
+	return l.noteWrite(time.Now(), l.Interface.Create(ctx, r))
 }
 
 // Update passes over most renewals of an idle leader. A busy one makes them all, so that it has the most time in hand when
@@ -56,10 +56,10 @@ func (l *timedLease) Update(ctx context.Context, r resourcelock.LeaderElectionRe
 	if at := l.written.Load(); at != nil && !l.used.Swap(false) && time.Since(*at) < idleRenewal && !l.lapsed() {
 		return nil
 	}
-	return l.record(time.Now(), l.Interface.Update(ctx, r))
+	return l.noteWrite(time.Now(), l.Interface.Update(ctx, r))
 }
 
-func (l *timedLease) record(sent time.Time, err error) error {
+func (l *timedLease) noteWrite(sent time.Time, err error) error {
 	if !l.lapsed() && err == nil {
 		l.written.Store(&sent)
 	}

@@ -27,9 +27,9 @@ type Arrival struct {
 	Shared bool
 }
 
-// Record writes a new volume's metadata file, unless an earlier try has. It comes before the directory is made,
+// Arrive writes a new volume's metadata file, unless an earlier try has. It comes before the directory is made,
 // and first discards an unfinished copy that another volume left there.
-func Record(p Place, m wire.Metadata, arrival Arrival) error {
+func Arrive(p Place, m wire.Metadata, arrival Arrival) error {
 	own := metadataFile{dir: p, pv: m.PV}
 	switch was, err := own.read(); {
 	case errors.Is(err, fs.ErrNotExist):

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,8 +26,8 @@ func (s step) accept() (net.Conn, error) {
 	if s.Stream == nil || s.Metadata == nil {
 		return nil, errors.New("the request describes no stream")
 	}
-	debug.SetMemoryLimit(memoryGoal)
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: s.streamPort})
+	limitMemory()
+	listener, err := s.listenForStream()
 	if err != nil {
 		return nil, err
 	}

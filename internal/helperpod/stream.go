@@ -62,11 +62,12 @@ func (a *Attempt) AwaitStream(ctx context.Context, helper *Helper) error {
 
 // stream hangs up when it ends, which also ends the helper.
 func (a *Attempt) stream(ctx context.Context, helper *Helper) (connected bool, err error) {
-	if err := a.awaitStep(ctx, helper, a.task.Steps[len(a.task.Steps)-1].Verb); err != nil {
+	verb := a.task.Steps[len(a.task.Steps)-1].Verb
+	if err := a.awaitStep(ctx, helper, verb); err != nil {
 		return false, err
 	}
 	for since := time.Now(); ; {
-		connected, err = a.connect(ctx, helper.Pod)
+		connected, err = a.connect(ctx, helper.Pod, a.pods.streamPort(ctx, helper, verb))
 		if connected {
 			return true, err
 		}
@@ -79,7 +80,7 @@ func (a *Attempt) stream(ctx context.Context, helper *Helper) (connected bool, e
 	}
 }
 
-func (a *Attempt) connect(ctx context.Context, pod *corev1.Pod) (connected bool, err error) {
+func (a *Attempt) connect(ctx context.Context, pod *corev1.Pod, port int) (connected bool, err error) {
 	conn, err := forward(a.Access, pod)
 	if err != nil {
 		return false, err
@@ -90,7 +91,7 @@ func (a *Attempt) connect(ctx context.Context, pod *corev1.Pod) (connected bool,
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 
 	headers := http.Header{}
-	headers.Set(corev1.PortHeader, strconv.Itoa(wire.TransferPort))
+	headers.Set(corev1.PortHeader, strconv.Itoa(port))
 	headers.Set(corev1.PortForwardRequestIDHeader, "0")
 	headers.Set(corev1.StreamType, corev1.StreamTypeError)
 	complaints, err := conn.CreateStream(headers)

@@ -166,6 +166,8 @@ func (t *tracked) status() string {
 		return t.label() + ": still in use on its node"
 	case t.Phase != move.Copying && t.Phase != move.LastPass || p.Pass == 0:
 		return t.label() + ": " + phaseNames[t.Phase]
+	case p.MostlyFiles():
+		return fmt.Sprintf("%s: pass %d %s %d/%d files", t.label(), p.Pass, bar(p.Files, p.TotalFiles), p.Files, p.TotalFiles)
 	}
 	rate := float64(p.Done-t.pass.done) / time.Since(t.pass.at).Seconds()
 	return fmt.Sprintf("%s: pass %d %s", t.label(), p.Pass, describeProgress(p.Done, p.Total, rate))

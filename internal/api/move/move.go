@@ -169,7 +169,7 @@ type Volume struct {
 	// Swapping is the source's PV while the cluster may be without it.
 	Swapping *corev1.PersistentVolume `json:"swapping,omitempty"`
 	Progress wire.Progress            `json:"progress,omitzero"`
-	// Furthest is the most that any pass has read.
+	// Furthest is the most bytes and files together that any pass has read.
 	Furthest int64 `json:"furthest,omitempty"`
 }
 
@@ -236,6 +236,7 @@ func (m Move) Progress() (sum wire.Progress) {
 		}
 		sum.Done, sum.Sent = sum.Done+v.Progress.Done, sum.Sent+v.Progress.Sent
 		sum.Total += max(v.Progress.Done, cmp.Or(v.Progress.Total, v.Used))
+		sum.Files, sum.TotalFiles = sum.Files+v.Progress.Files, sum.TotalFiles+max(v.Progress.Files, v.Progress.TotalFiles)
 		sum.Waiting = cmp.Or(sum.Waiting, v.Progress.Waiting)
 	}
 	return sum

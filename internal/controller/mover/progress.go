@@ -48,9 +48,9 @@ func (l *progressLog) write(ctx context.Context) {
 	_ = l.run.Save(ctx, func(m *move.Move) {
 		v := &m.Volumes[l.volume]
 		v.Progress, m.Message = l.latest, ""
-		if l.latest.Done > v.Furthest {
+		if reached := l.latest.Done + l.latest.Files; reached > v.Furthest {
 			// A long copy over a link that breaks now and then does get there.
-			v.Furthest, m.Failures = l.latest.Done, 0
+			v.Furthest, m.Failures = reached, 0
 		}
 	})
 }

@@ -135,8 +135,9 @@ func (t *transferStep) checkMountsVisible() error {
 	}
 	err := fstree.CheckMountsVisible(t.nodeProc)
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("a move must see which processes have the volume mounted, and this helper may not: %w; "+
-			"under SELinux, set seLinuxOptions.type to spc_t in the helper pod template", err)
+		// Not wrapped: the usual advice for a denied access would not help.
+		return fmt.Errorf("a move must see which processes have the volume mounted, and this helper may not: %s; "+
+			"under SELinux, set seLinuxOptions.type to spc_t in the helper pod template", err.Error())
 	}
 	if err != nil {
 		return fmt.Errorf("cannot tell whether the volume is in use: %w", err)

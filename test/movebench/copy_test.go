@@ -63,10 +63,27 @@ type helper struct {
 	key, peerFile string
 }
 
-func startHelper(e *kit.Env, node string, verb wire.Verb, dir string) helper {
-	work := e.T.TempDir()
-	request := wire.Request{Base: filepath.Dir(dir), Path: dir, Transfer: &wire.Transfer{Kind: wire.LastPass}}
+// writeRequest returns a folder with the request of a move's last pass.
+func writeRequest(e *kit.Env, dir string) (work string) {
+	const name = "bench"
+	request := wire.Request{
+		Base: filepath.Dir(dir), Path: dir, Owner: name, Move: name, Transfer: &wire.Transfer{Kind: wire.LastPass},
+		Metadata: &wire.Metadata{PV: name, UnfinishedCopy: true, Standing: wire.Standing{Role: wire.Incoming, Move: name}},
+	}
+	work = e.T.TempDir()
 	e.Must(os.WriteFile(work+"/request", []byte(kit.JSON(request)), 0o600))
+	return work
+}
+
+// prepareTarget makes the directory, with the metadata file that a receiver asks for.
+func prepareTarget(e *kit.Env, dir string) {
+	work := writeRequest(e, dir)
+	e.Must(os.MkdirAll(dir, 0o755))
+	e.Run(kit.Binary(), "volume", string(wire.Prepare), "--request", work+"/request", "--message-file", work+"/message")
+}
+
+func startHelper(e *kit.Env, node string, verb wire.Verb, dir string) helper {
+	work := writeRequest(e, dir)
 	h := helper{peerFile: work + "/peer", Cmd: inNetwork(e, node, kit.Binary(), "volume", string(verb),
 		"--request", work+"/request", "--message-file", work+"/message", "--peer-file", work+"/peer", "--node-proc", e.NodePath(node, "/proc"))}
 	out, err := h.StdoutPipe()
@@ -82,7 +99,6 @@ func startHelper(e *kit.Env, node string, verb wire.Verb, dir string) helper {
 
 // ours returns the time of one synced pass, and the larger of the two helpers' peak memory.
 func ours(e *kit.Env, from, to string) (took time.Duration, peakBytes uint64) {
-	e.Must(os.MkdirAll(to, 0o755))
 	start := time.Now()
 	sender, receiver := startHelper(e, kit.Node2, wire.Send, from), startHelper(e, kit.Node1, wire.Receive, to)
 	e.Must(os.WriteFile(sender.peerFile, []byte(kit.JSON(wire.Peer{Key: receiver.key})), 0o600))
@@ -136,6 +152,7 @@ func TestCopyIsAsFastAsRsync(t *testing.T) {
 			e := kit.Exclusive(t)
 			from, to := kit.DiskPath(kit.Node2, e.Base), kit.DiskPath(kit.Node1, e.Dir)
 			fill(e, from, c.files, 1000, c.size)
+			prepareTarget(e, to+"/ours")
 			took, _ := ours(e, from, to+"/ours")
 			theirs := rsync(e, from, to+"/rsync")
 			if t.Logf("ours: %.1f s, rsync: %.1f s", took.Seconds(), theirs.Seconds()); took > theirs {
@@ -150,13 +167,26 @@ func TestCopyIsAsFastAsRsync(t *testing.T) {
 
 // One directory is the worst case, since its names are sorted in memory. The second pass has the target's names too.
 func TestMemoryAtAMillionFiles(t *testing.T) {
-	e := kit.Exclusive(t)
-	from, to := kit.DiskPath(kit.Node2, e.Base), kit.DiskPath(kit.Node1, e.Base)
-	fill(e, from, 1_000_000, 1_000_000, 0)
-	for pass := 1; pass <= 2; pass++ {
-		took, peak := ours(e, from, to)
-		if t.Logf("pass %d: %.1f s, at most %d MiB resident", pass, took.Seconds(), peak>>20); peak > 100<<20 {
-			t.Error("the target is 100 MiB")
-		}
+	const files = 1_000_000
+	for _, c := range []struct {
+		name      string
+		linked    bool
+		targetMiB uint64
+	}{{"one name each", false, 100}, {"a second name each in another directory", true, 200}} {
+		t.Run(c.name, func(t *testing.T) {
+			e := kit.Exclusive(t)
+			from, to := kit.DiskPath(kit.Node2, e.Base), kit.DiskPath(kit.Node1, e.Base)
+			fill(e, from, files, files, 0)
+			if c.linked {
+				e.Run("cp", "--recursive", "--link", from+"/0", from+"/again")
+			}
+			prepareTarget(e, to)
+			for pass := 1; pass <= 2; pass++ {
+				took, peak := ours(e, from, to)
+				if t.Logf("pass %d: %.1f s, at most %d MiB resident", pass, took.Seconds(), peak>>20); peak > c.targetMiB<<20 {
+					t.Errorf("the target is %d MiB", c.targetMiB)
+				}
+			}
+		})
 	}
 }

@@ -148,6 +148,15 @@ func TestAnyTargetBecomesEqualToAnySource(t *testing.T) {
 					scramble(random, root+"/to")
 				}
 			}
+			if round%2 == 1 {
+				// No disk is sure to hold this much, so a pruner goes first.
+				_, err := pass(t, root, fstree.Size{Inodes: 1, Lengths: 1 << 60}, nil)
+				tt.Must(t, err)
+				if got, want := describe(t, root+"/to"), describe(t, root+"/from"); !slices.Equal(got, want) {
+					t.Fatalf("after pruning, the copy is\n%s\nthe source is\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+				}
+				continue
+			}
 			wantEqualAfterPass(t, root)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	record "local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/test/kit"
 )
 
@@ -22,13 +23,15 @@ func (s *soak) audit() {
 	s.auditLimits(excusedDirs)
 	excusedFiles := s.auditMetadataLeftovers()
 	s.report(s.eachKept(s.checkHasMetadata))
+	s.report(s.checkStandings())
+	s.auditRootDisks()
 
 	var live, archives, purged, retries int
 	for _, l := range s.lives {
-		live, archives, purged, retries = live+len(l.live), archives+len(l.archives), purged+len(l.purged), retries+len(l.restoreFailures)
+		live, archives, purged, retries = live+len(l.live), archives+len(l.archives), purged+len(l.purged), retries+len(l.commandFailures)
 	}
-	s.T.Logf("%d volumes, %d faults, %d changes of leader, %d repeated restores: checked %d live volumes, %d kept archives and %d purged ones",
-		*volumes, *faults, len(s.history.allHandovers()), retries, live, archives, purged)
+	s.T.Logf("%d volumes and %d lives in cohorts, %d faults, %d changes of leader, %d repeated commands: checked %d live volumes, %d kept archives and %d purged ones",
+		*volumes, s.cohortLives, *faults, len(s.history.allHandovers()), retries, live, archives, purged)
 	s.T.Logf("excused %d empty directories and %d metadata files", len(excusedDirs), excusedFiles)
 	if !s.T.Failed() {
 		s.T.Log("no data is lost, and nothing else is left over")
@@ -56,7 +59,7 @@ func (s *soak) checkPurged() error {
 	return errors.Join(problems...)
 }
 
-// compareObjects wants exactly the PVs of the live volumes and of the archives that await their purge, and no helper pod.
+// compareObjects wants exactly the PVs of the live volumes and of the archives that await their purge, no other claim, and no helper pod.
 func (s *soak) compareObjects() error {
 	pvs, claims, err := s.listObjects()
 	if err != nil {
@@ -67,6 +70,7 @@ func (s *soak) compareObjects() error {
 		for _, v := range l.live {
 			problems = append(problems, l.blame(checkBound(v, pvs[v.pv], claims[v.claim])))
 			delete(pvs, v.pv)
+			delete(claims, v.claim)
 		}
 		if l.class.ending != archiveForADay {
 			continue
@@ -77,13 +81,16 @@ func (s *soak) compareObjects() error {
 		}
 	}
 	for name, pv := range pvs {
-		problems = append(problems, s.lifeOf(name).blame(fmt.Errorf("PV %s of claim %s is left over, and is %s", name, pv.Spec.ClaimRef.Name, pv.Status.Phase)))
+		problems = append(problems, s.lifeOf(name).blame(fmt.Errorf("PV %s of claim %s is left over, and is %s", name, record.FromPV(pv).Claim, pv.Status.Phase)))
+	}
+	for name, claim := range claims {
+		problems = append(problems, s.lifeOf(pvNameOf(claim)).blame(fmt.Errorf("claim %s is left over, and is %s", name, claim.Status.Phase)))
 	}
 	pods, err := s.Client.CoreV1().Pods(s.System).List(s.Ctx, metav1.ListOptions{LabelSelector: kit.ActionLabel})
 	if err != nil {
 		return err
 	}
-	for _, mark := range s.Marks() {
+	for _, mark := range s.marks() {
 		problems = append(problems, fmt.Errorf("the mark %s is left over", mark))
 	}
 	for _, pod := range pods.Items {
@@ -116,6 +123,10 @@ func checkBound(v volume, pv *corev1.PersistentVolume, claim *corev1.PersistentV
 		return fmt.Errorf("PV %s or its claim %s is gone", v.pv, v.claim)
 	case pv.Status.Phase != corev1.VolumeBound || claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName != v.pv:
 		return fmt.Errorf("PV %s is %s, and claim %s is %s with PV %q", v.pv, pv.Status.Phase, v.claim, claim.Status.Phase, claim.Spec.VolumeName)
+	case kit.DirOf(pv) != v.dir || v.node != "" && kit.NodeOf(pv) != v.node:
+		return fmt.Errorf("PV %s names %s on %s, and its newest data is at %s", v.pv, kit.DirOf(pv), kit.NodeOf(pv), v.place)
+	case record.Fenced(pv) || pv.Annotations[record.AnnDiskState] != "":
+		return fmt.Errorf("PV %s has the affinity %v and the disk state %q", v.pv, pv.Spec.NodeAffinity, pv.Annotations[record.AnnDiskState])
 	}
 	pvSize, claimSize := pv.Spec.Capacity.Storage().String(), claim.Status.Capacity.Storage().String()
 	return kit.Expect(pvSize == v.size && claimSize == v.size && len(claim.Status.Conditions) == 0,
@@ -125,6 +136,9 @@ func checkBound(v volume, pv *corev1.PersistentVolume, claim *corev1.PersistentV
 func checkAwaitsPurge(v volume, pv *corev1.PersistentVolume) error {
 	if pv == nil {
 		return fmt.Errorf("no PV stands for the archive %s", v.place)
+	}
+	if ref := pv.Spec.ClaimRef; ref.Name == v.claim || pv.Labels["velero.io/exclude-from-backup"] != "true" {
+		return fmt.Errorf("PV %s could pass for the volume: it refers to claim %s, and has the labels %v", pv.Name, ref.Name, pv.Labels)
 	}
 	policy := pv.Spec.PersistentVolumeReclaimPolicy
 	return kit.Expect(pv.Status.Phase == corev1.VolumeReleased && policy == corev1.PersistentVolumeReclaimRetain && kit.DirOf(pv) == v.dir,

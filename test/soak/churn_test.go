@@ -25,6 +25,9 @@ type pace struct {
 // share returns the number of lives that begin before a fault.
 func (p *pace) share(fault int) int { return p.lives * (fault + 1) / (p.faults + 1) }
 
+// strike lets more lives begin. Each fault calls it once, when it has made its preparations.
+func (p *pace) strike() { p.faultsBegun.Add(1) }
+
 func (p *pace) faultIsDue() bool {
 	return int(p.livesBegun.Load()) >= p.share(int(p.faultsBegun.Load()))
 }
@@ -38,7 +41,7 @@ func until(ctx context.Context, due func() bool) error {
 	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) { return due(), nil })
 }
 
-// churn runs the lives and the faults. It ends the test at the first life that fails.
+// churn runs the lives and the faults. It ends the test at the first life or fault that fails.
 func (s *soak) churn(deck []fault) {
 	ctx, cancel := context.WithCancel(s.Ctx)
 	group, ctx := errgroup.WithContext(ctx)
@@ -46,8 +49,9 @@ func (s *soak) churn(deck []fault) {
 		cancel()
 		_ = group.Wait() // Only a test that has failed already gets here with workers running.
 	}()
-	lives, p := make(chan *life), &pace{lives: len(s.lives), faults: len(deck)}
-	group.Go(func() error { return s.handOut(ctx, p, lives) })
+	planned, lives, p := s.lives, make(chan *life), &pace{lives: len(s.lives), faults: len(deck)}
+	s.pace = p
+	group.Go(func() error { return handOut(ctx, p, planned, lives) })
 	for worker := range workers {
 		group.Go(func() error { return s.work(ctx, worker, lives) })
 	}
@@ -58,9 +62,12 @@ func (s *soak) churn(deck []fault) {
 		}
 		random := rand.New(rand.NewPCG(*seed, uint64(i+1)))
 		time.Sleep(randomDelay(random))
-		p.faultsBegun.Add(1)
 		start := time.Now()
-		outcome := f.cause(s, random)
+		outcome, err := f.cause(s, ctx, random)
+		if err != nil {
+			group.Go(func() error { return fmt.Errorf("fault %d, %s, begun at %s: %w", i+1, f.name, clock(start), err) })
+			break
+		}
 		s.T.Logf("%s fault %d (%s): %s; %d volumes done", clock(start), i+1, time.Since(start).Round(time.Second), outcome, s.finished.Load())
 	}
 	if err := group.Wait(); err != nil {
@@ -69,9 +76,9 @@ func (s *soak) churn(deck []fault) {
 	}
 }
 
-func (s *soak) handOut(ctx context.Context, p *pace, lives chan<- *life) error {
+func handOut(ctx context.Context, p *pace, planned []*life, lives chan<- *life) error {
 	defer close(lives)
-	for _, l := range s.lives {
+	for _, l := range planned {
 		if err := until(ctx, p.lifeIsDue); err != nil {
 			return err
 		}
@@ -89,8 +96,11 @@ func (s *soak) handOut(ctx context.Context, p *pace, lives chan<- *life) error {
 func (s *soak) work(ctx context.Context, worker int, lives <-chan *life) error {
 	var generation int
 	for l := range lives {
+		s.living.RLock()
 		l.claim = fmt.Sprintf("claim-%d-%d", worker, generation)
-		if err := s.follow(ctx, l); err != nil {
+		err := s.follow(ctx, l)
+		s.living.RUnlock()
+		if err != nil {
 			return failure{l, err}
 		}
 		if len(l.live) > 0 {
@@ -99,4 +109,18 @@ func (s *soak) work(ctx context.Context, worker int, lives <-chan *life) error {
 		s.finished.Add(int64(l.volumes()))
 	}
 	return nil
+}
+
+// withChurnHeld lets the lives in motion end and the controller catch up, and begins no other life until work returns.
+// The volumes that those lives have left must come through it untouched.
+func (s *soak) withChurnHeld(ctx context.Context, work func() error) error {
+	s.living.Lock()
+	defer s.living.Unlock()
+	if err := persist(ctx, "waiting for the controller to catch up", s.compareObjects); err != nil {
+		return err
+	}
+	if err := work(); err != nil {
+		return err
+	}
+	return s.eachKept(s.verify)
 }

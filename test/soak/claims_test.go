@@ -25,7 +25,7 @@ func (s *soak) pvs() typed.PersistentVolumeInterface { return s.Client.CoreV1().
 func pvNameOf(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
 func (s *soak) create(ctx context.Context, l *life, name string, c class, options ...kit.ClaimOption) (*corev1.PersistentVolumeClaim, error) {
-	wanted := s.NewClaim(name, append(options, kit.On(l.node), kit.OfClass(s.classes[c]), kit.Sized(firstSize))...)
+	wanted := s.NewClaim(name, append([]kit.ClaimOption{kit.On(l.node), kit.OfClass(s.classes[c]), kit.Sized(firstSize)}, options...)...)
 	var claim *corev1.PersistentVolumeClaim
 	err := persist(ctx, "creating claim "+name, func() (err error) {
 		if claim, err = s.claims().Create(ctx, wanted, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
@@ -67,27 +67,6 @@ func (s *soak) request(ctx context.Context, name, size string) error {
 		_, err := s.claims().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 		return err
 	})
-}
-
-func (s *soak) writeByPod(ctx context.Context, v volume) error {
-	pods := s.Client.CoreV1().Pods(s.Namespace)
-	// The rename keeps the file whole, should a power cut make the pod run twice.
-	pod := s.NewPod(v.pv, v.claim, fmt.Sprintf("cd /data; [ -e %[1]s ] || { printf %[2]s >new; mv new %[1]s; }", fileName(0), v.content.text))
-	pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure
-	err := persist(ctx, "writing from a pod", func() error {
-		current, err := pods.Get(ctx, pod.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			current, err = pods.Create(ctx, pod, metav1.CreateOptions{})
-		}
-		if err != nil {
-			return err
-		}
-		return kit.Expect(current.Status.Phase == corev1.PodSucceeded, "the pod is %s %s", current.Status.Phase, current.Status.Message)
-	})
-	if err != nil {
-		return err
-	}
-	return persist(ctx, "deleting the pod", func() error { return kit.Gone(nil, pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})) })
 }
 
 // remove deletes a claim and awaits its end, but not its PV's.

@@ -3,10 +3,14 @@
 package soak
 
 import (
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 
 	"local-path-provisioner/test/kit"
 )
@@ -43,17 +47,48 @@ func (s *soak) baseOf(p place) place {
 	return place{}
 }
 
-// reach returns where this process finds a place, until it calls done. A btrfs disk is mounted only while its
-// node has power, so there it waits for a power cut to end and holds the next one back.
-func (s *soak) reach(p place) (local string, done func()) {
-	switch {
-	case p.node == "":
-		return kit.SharedPath(p.dir), func() {}
-	case !within(s.btrfsDisk(), p.dir):
-		return kit.DiskPath(p.node, p.dir), func() {}
+// disk is locked for writing while its node does not have it mounted.
+type disk struct {
+	*kit.Disk
+	mounted sync.RWMutex
+}
+
+// diskOf returns the disk that a place on a node lies on.
+func (s *soak) diskOf(p place) *disk {
+	return s.disks[slices.IndexFunc(s.disks, func(d *disk) bool { return d.Node == p.node && within(d.Dir, p.dir) })]
+}
+
+func (s *soak) disksOn(node string) []*disk {
+	return slices.DeleteFunc(slices.Clone(s.disks), func(d *disk) bool { return d.Node != node })
+}
+
+// withhold keeps this process away from disks until release is called, which may be done more than once.
+func withhold(disks ...*disk) (release func()) {
+	for _, d := range disks {
+		d.mounted.Lock()
 	}
-	s.power[p.node].RLock()
-	return s.NodePath(p.node, p.dir), s.power[p.node].RUnlock
+	return sync.OnceFunc(func() {
+		for _, d := range disks {
+			d.mounted.Unlock()
+		}
+	})
+}
+
+// reach returns where this process finds a place, until it calls done. It waits for a fault that has taken
+// the place's disk away to end, and holds the next one back.
+func (s *soak) reach(p place) (local string, done func()) {
+	if p.node == "" {
+		return kit.SharedPath(p.dir), func() {}
+	}
+	d := s.diskOf(p)
+	d.mounted.RLock()
+	return s.NodePath(p.node, p.dir), d.mounted.RUnlock
+}
+
+func (s *soak) readFile(p place) ([]byte, error) {
+	file, done := s.reach(p)
+	defer done()
+	return os.ReadFile(file)
 }
 
 func (s *soak) readDir(p place) ([]os.DirEntry, error) {
@@ -75,17 +110,34 @@ type content struct {
 	files int
 }
 
+func randomText(random *rand.Rand) string {
+	return fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64())
+}
+
 func fileName(number int) string { return fmt.Sprint("file-", number) }
 
+// write syncs only what it writes. A sync of the filesystem would also save what the product has failed to sync.
 func (s *soak) write(v volume) error {
 	dir, done := s.reach(v.place)
 	defer done()
 	for i := range v.content.files {
-		if err := os.WriteFile(filepath.Join(dir, fileName(i)), []byte(v.content.text), 0o644); err != nil {
+		file := filepath.Join(dir, fileName(i))
+		if err := os.WriteFile(file, []byte(v.content.text), 0o644); err != nil {
+			return err
+		}
+		if err := syncFile(file); err != nil {
 			return err
 		}
 	}
-	return nil
+	return syncFile(dir)
+}
+
+func syncFile(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
 }
 
 // verify sees that a volume holds its content and nothing else.
@@ -112,7 +164,7 @@ func (c content) compare(dir string) error {
 			return err
 		}
 		if string(text) != c.text {
-			return fmt.Errorf("%s holds %q, not %q", fileName(i), text, c.text)
+			return fmt.Errorf("%s holds %.40q, not %.40q", fileName(i), text, c.text)
 		}
 	}
 	return nil

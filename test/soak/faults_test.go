@@ -3,8 +3,11 @@
 package soak
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,25 +18,59 @@ import (
 )
 
 type fault struct {
+	name   string
 	weight int
-	// cause says what it did, once the cluster can take the next fault.
-	cause func(*soak, *rand.Rand) string
+	cause  cause
+}
+
+// cause says what it did, once the cluster can take the next fault. Its error is that of a cohort or of a check.
+type cause func(*soak, context.Context, *rand.Rand) (string, error)
+
+// unchecked is for a fault whose harm only the lives and the audit can show.
+func unchecked(do func(*soak, *rand.Rand) string) cause {
+	return func(s *soak, _ context.Context, random *rand.Rand) (string, error) {
+		s.pace.strike()
+		return do(s, random), nil
+	}
 }
 
 // Faults that stop the work for many seconds are rare.
 var faultKinds = []fault{
-	{15, deleteHelpers},
-	{12, killLeaderAndFreeLease},
-	{11, changeConfig},
-	{3, cutPower},
-	{2, restartAPIServer},
-	{1, killLeader},
-	{1, freezeLeader},
-	{1, freezeNode},
+	{"helpers", 30, unchecked(deleteHelpers)},
+	{"leader", 24, unchecked(killLeaderAndFreeLease)},
+	{"config", 22, unchecked(changeConfig)},
+	{"power", 6, unchecked(cutPower)},
+	{"apiserver", 4, unchecked(restartAPIServer)},
+	{"lease", 2, unchecked(killLeader)},
+	{"frozen-leader", 2, unchecked(freezeLeader)},
+	{"frozen-node", 2, unchecked(freezeNode)},
+	{"etcd", 1, (*soak).restoreEtcd},
+	{"missing-disk", 1, (*soak).bootWithoutDisk},
+	{"lost-disk", 1, (*soak).loseDisk},
+	{"lost-node", 1, (*soak).loseNode},
 }
 
-func faultDeck(random *rand.Rand, count int) []fault {
-	return deal(random, faultKinds, count, func(f fault) int { return f.weight }, func(fault) int { return 1 })
+// chooseFaults returns the kinds that a list names, and all for an empty one.
+func chooseFaults(list string) (chosen []fault, err error) {
+	if list == "" {
+		return faultKinds, nil
+	}
+	var names []string
+	for _, f := range faultKinds {
+		names = append(names, f.name)
+	}
+	for name := range strings.SplitSeq(list, ",") {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return nil, fmt.Errorf("there is no fault %q; the kinds are %s", name, strings.Join(names, ", "))
+		}
+		chosen = append(chosen, faultKinds[i])
+	}
+	return chosen, nil
+}
+
+func faultDeck(random *rand.Rand, kinds []fault, count int) []fault {
+	return deal(random, kinds, count, func(f fault) int { return f.weight }, func(fault) int { return 1 })
 }
 
 func killLeader(s *soak, _ *rand.Rand) string {
@@ -110,26 +147,6 @@ func (s *soak) writeConfig(data map[string]string) {
 		_, err := s.Client.CoreV1().ConfigMaps(s.System).Patch(s.Ctx, s.ConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
 		return err
 	})
-}
-
-func cutPower(s *soak, random *rand.Rand) string {
-	node := pick(random, nodes...)
-	victims := s.controllersOn(node)
-	for i := range victims {
-		s.KeepLogs(&victims[i])
-	}
-	s.power[node].Lock()
-	defer s.power[node].Unlock()
-	s.PowerOff(node)
-	// A new pod starts with no crash back-off, and its status never names a container from before the cut.
-	for _, pod := range victims {
-		s.persist("deleting "+pod.Name, func() error {
-			return kit.Gone(nil, s.Client.CoreV1().Pods(s.System).Delete(s.Ctx, pod.Name, *metav1.NewDeleteOptions(0)))
-		})
-	}
-	time.Sleep(randomDelay(random))
-	s.PowerOn(node)
-	return "cut the power of " + node
 }
 
 func freezeNode(s *soak, random *rand.Rand) string {

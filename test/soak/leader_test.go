@@ -37,6 +37,9 @@ func holds(pod corev1.Pod, lease *coordinationv1.Lease) bool {
 	return strings.HasPrefix(holderOf(lease), pod.Name+"_")
 }
 
+func isResident(pod corev1.Pod) bool { return metav1.HasLabel(pod.ObjectMeta, kit.ResidentLabel) }
+
+// controllers returns the controller's pods, and the resident helpers.
 func (s *soak) controllers() ([]corev1.Pod, error) {
 	pods, err := s.Client.CoreV1().Pods(s.System).List(s.Ctx, metav1.ListOptions{LabelSelector: "!" + kit.ActionLabel})
 	if err != nil {
@@ -64,7 +67,7 @@ func (s *soak) awaitLeader() (leader corev1.Pod) {
 		if err != nil {
 			return err
 		}
-		pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return kit.ReadyContainer(pod) == "" })
+		pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return isResident(pod) || kit.ReadyContainer(pod) == "" })
 		i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return holds(pod, lease) })
 		if i < 0 || len(pods) < replicas {
 			return fmt.Errorf("%d replicas are ready, and %q holds the lease", len(pods), holderOf(lease))
@@ -96,4 +99,14 @@ func (s *soak) freeLease(dead corev1.Pod) {
 		_, err = s.Client.CoordinationV1().Leases(s.System).Update(s.Ctx, lease, metav1.UpdateOptions{})
 		return err
 	})
+}
+
+// spreadReplicas has the standby made anew if it shares its node with the leader, as it does once the other node has been gone.
+func (s *soak) spreadReplicas() {
+	leader := s.awaitLeader()
+	for _, pod := range s.controllersOn(leader.Spec.NodeName) {
+		if pod.Name != leader.Name && !isResident(pod) {
+			s.KillControllerPod(pod)
+		}
+	}
 }

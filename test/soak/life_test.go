@@ -22,8 +22,8 @@ type life struct {
 	claim string
 	// names are those of every claim and PV that it has had.
 	names []string
-	// restoreFailures holds what the restore command said each time that it failed.
-	restoreFailures []string
+	// commandFailures holds what an admin's command said each time that it failed.
+	commandFailures []string
 	// live and archives are what the audit must find, and purged is what it must not.
 	live, archives, purged []volume
 }

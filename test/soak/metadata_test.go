@@ -3,11 +3,15 @@
 package soak
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
+	record "local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/test/kit"
 )
 
@@ -50,9 +54,59 @@ func (s *soak) excuseMetadata(file, dir place) bool {
 	return ok
 }
 
-// checkHasMetadata wants a file that names the volume's PV. Only the shipped scripts are sure to write one.
-func (s *soak) checkHasMetadata(v volume) error {
+func (s *soak) metadataFolderOf(v volume) place {
 	base := s.baseOf(v.place)
-	folder := base.join(metadataFolder, strings.TrimPrefix(v.dir, base.dir))
-	return kit.Expect(s.exists(folder.join(v.pv+".json")), "%s has no metadata file for PV %s; %s holds %v", v.place, v.pv, folder, s.list(folder))
+	return base.join(metadataFolder, strings.TrimPrefix(v.dir, base.dir))
+}
+
+// metadataOf reads the file that names the volume's PV. The archive that a move has left has the file of the moved volume.
+func (s *soak) metadataOf(v volume) (m wire.Metadata, err error) {
+	pv, _, _ := strings.Cut(v.pv, "-moved-")
+	folder := s.metadataFolderOf(v)
+	text, err := s.readFile(folder.join(pv + ".json"))
+	if err == nil {
+		err = json.Unmarshal(text, &m)
+	}
+	if err != nil {
+		return m, fmt.Errorf("%s has no whole metadata file for PV %s; %s holds %v: %w", v.place, pv, folder, s.list(folder), err)
+	}
+	return m, nil
+}
+
+// checkHasMetadata holds for the shipped scripts, which are sure to write the file.
+func (s *soak) checkHasMetadata(v volume) error {
+	_, err := s.metadataOf(v)
+	return err
+}
+
+// checkStandings wants each live volume to be the current copy by its own disk, at the epoch that its PV knows.
+func (s *soak) checkStandings() error {
+	pvs, _, err := s.listObjects()
+	if err != nil {
+		return err
+	}
+	var problems []error
+	for _, l := range s.lives {
+		for _, v := range l.live {
+			// Other checks report a PV or a file that is missing.
+			if m, err := s.metadataOf(v); err == nil && pvs[v.pv] != nil {
+				epoch := record.FromPV(pvs[v.pv]).Epoch
+				problems = append(problems, l.blame(kit.Expect(m.CopyRole() == wire.Current && m.Epoch == epoch && !m.UnfinishedCopy,
+					"PV %s is at epoch %d, and the metadata file of %s says %+v", v.pv, epoch, v.place, m)))
+			}
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// marks returns the files by which resident helpers mark creates as unfinished.
+func (s *soak) marks() (marks []place) {
+	for _, base := range s.bases() {
+		for _, entry := range s.list(base.join(metadataFolder)) {
+			if strings.HasSuffix(entry.Name(), ".unfinished") {
+				marks = append(marks, base.join(metadataFolder, entry.Name()))
+			}
+		}
+	}
+	return marks
 }

@@ -19,10 +19,7 @@ import (
 
 // move takes a volume to the other node, and returns it as it is afterwards. A move that a fault has refused or failed is asked for again.
 func (s *soak) move(ctx context.Context, l *life, v volume) (volume, error) {
-	request := move.Request{Node: kit.Node1}
-	if v.node == kit.Node1 {
-		request.Node = kit.Node2
-	}
+	request := move.Request{Node: otherNode(v.node)}
 	var result move.Result
 	err := persist(ctx, "moving "+v.claim, func() (err error) {
 		request.ID = rand.String(5)
@@ -37,28 +34,43 @@ func (s *soak) move(ctx context.Context, l *life, v volume) (volume, error) {
 	if result.Outcome == move.Moved {
 		l.node = request.Node
 	}
-	now, err := s.adopt(ctx, l, v.claim)
-	if err == nil {
-		err = persist(ctx, "reading the PV's node", func() error {
-			pv, err := s.pvs().Get(ctx, v.pv, metav1.GetOptions{})
-			if err != nil {
-				return err
-			}
-			return kit.Expect(kit.NodeOf(pv) == l.node && !record.Fenced(pv), "after %+v, its affinity is %v", result, pv.Spec.NodeAffinity)
-		})
-	}
+	now, err := s.awaitServed(ctx, l, v)
 	if err != nil || result.Outcome != move.Moved {
 		return now, err
 	}
-	// The old directory must reach its archive whole. Its purge is then brought forward.
-	v.pv += "-moved-" + request.ID
-	old := s.archiveOf(v)
-	l.purged = append(l.purged, old)
-	err = persist(ctx, "waiting for the archive "+path.Base(old.dir), func() error { return s.verify(old) })
-	if err == nil {
-		err = s.annotate(ctx, record.ArchivePVName(v.pv), record.AnnPurgeAfter, "2000-01-01T00:00:00Z")
+	old, err := s.awaitVacated(ctx, v, request.ID)
+	if err != nil {
+		return now, err
 	}
-	return now, err
+	l.purged = append(l.purged, old)
+	return now, s.purge(ctx, old)
+}
+
+// awaitServed returns a volume as it is after a move, when pods can use its data on the life's node.
+func (s *soak) awaitServed(ctx context.Context, l *life, v volume) (volume, error) {
+	now, err := s.adopt(ctx, l, v.claim)
+	if err != nil {
+		return now, err
+	}
+	return now, persist(ctx, "reading the PV's node", func() error {
+		pv, err := s.pvs().Get(ctx, v.pv, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return kit.Expect(kit.NodeOf(pv) == l.node && !record.Fenced(pv), "after %+v, its affinity is %v", move.ResultOf(pv), pv.Spec.NodeAffinity)
+	})
+}
+
+// awaitVacated returns the archive of the directory that a move has left, which must get there whole.
+func (s *soak) awaitVacated(ctx context.Context, v volume, id string) (volume, error) {
+	v.pv += "-moved-" + id
+	old := s.archiveOf(v)
+	return old, persist(ctx, "waiting for the archive "+path.Base(old.dir), func() error { return s.verify(old) })
+}
+
+// purge brings an archive's purge forward.
+func (s *soak) purge(ctx context.Context, archive volume) error {
+	return s.annotate(ctx, record.ArchivePVName(archive.pv), record.AnnPurgeAfter, "2000-01-01T00:00:00Z")
 }
 
 func (s *soak) annotate(ctx context.Context, pv, key, value string) error {

@@ -3,7 +3,6 @@
 package soak
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"time"
 )
@@ -18,6 +17,9 @@ const (
 	// abandoned claims are deleted without waiting for them to bind.
 	abandoned fate = "abandoned"
 )
+
+// manyFiles are in a volume that is copied. Only such a source shows a copy that stopped halfway.
+const manyFiles = 200
 
 // kind is one sort of life.
 type kind struct {
@@ -108,7 +110,7 @@ func planLives(random *rand.Rand, volumes int) []*life {
 		p := plan{
 			kind: k, number: number, node: pick(random, nodes...), delay: randomDelay(random),
 			byPod:         random.IntN(20) == 0 && k.clones == 0 && !k.move,
-			content:       content{text: fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64()), files: 1},
+			content:       content{text: randomText(random), files: 1},
 			keepOffspring: random.IntN(3) > 0 || !seen[k.name],
 		}
 		if p.fate == "" && !seen[k.name] {
@@ -117,8 +119,7 @@ func planLives(random *rand.Rand, volumes int) []*life {
 			p.fate = pick(random, kept, kept, kept, kept, deleted, deleted, deleted, deleted, deletedPVFirst, abandoned)
 		}
 		if p.clones > 0 || p.move {
-			// Only a source with many files shows a copy that stopped halfway.
-			p.content.files = 200
+			p.content.files = manyFiles
 		}
 		seen[k.name] = true
 		lives = append(lives, &life{plan: p})

@@ -75,7 +75,7 @@ func livesIn(err error) (lives []*life) {
 // Other lives may have had its claim's name, and their events and helpers in its directories are part of the story.
 func (s *soak) story(l *life) []string {
 	const mostFailures = 5
-	lines := slices.Concat(l.restoreFailures[:min(len(l.restoreFailures), mostFailures)], s.eventsOf(l), s.helperLines(l))
+	lines := slices.Concat(l.commandFailures[:min(len(l.commandFailures), mostFailures)], s.eventsOf(l), s.helperLines(l))
 	slices.Sort(lines)
 	for line := range strings.Lines(s.ControllerLogs()) {
 		if s.lifeOf(line) == l {

@@ -5,10 +5,7 @@ package soak
 import (
 	"context"
 	"fmt"
-	"os"
-	"os/exec"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -76,23 +73,14 @@ func (s *soak) tryRestore(ctx context.Context, l *life, from place, claim string
 		return err
 	}
 	args := []string{
-		"restore", from.dir, "--provisioner-name", s.Provisioner, "--namespace", s.Namespace, "--claim", claim,
+		"restore", from.dir, "--namespace", s.Namespace, "--claim", claim,
 		"--class", s.classes[l.restoreClass()], "--size", expandedSize,
 	}
 	if from.node != "" {
 		args = append(args, "--node", from.node)
 	}
-	ctx, cancel := context.WithTimeout(ctx, *patience/4)
-	defer cancel()
-	command := exec.CommandContext(ctx, kit.Binary(), args...)
-	// An interrupt lets the command remove its helper pod.
-	command.Cancel, command.WaitDelay = func() error { return command.Process.Signal(os.Interrupt) }, 10*time.Second
-	if output, err := command.CombinedOutput(); err != nil {
-		err = fmt.Errorf("%w: %s", err, strings.TrimSpace(string(output)))
-		l.restoreFailures = append(l.restoreFailures, fmt.Sprint(clock(time.Now()), " ", err))
-		return err
-	}
-	return nil
+	_, err = s.admin(ctx, l, args...)
+	return err
 }
 
 // deleteUnclaimedPV succeeds once no PV waits for the claim.

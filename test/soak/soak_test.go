@@ -20,8 +20,9 @@ import (
 )
 
 var (
-	volumes = flag.Int("volumes", 60, "volumes to make, counting clones and restored ones")
-	faults  = flag.Int("faults", len(faultKinds), "faults to cause meanwhile")
+	volumes = flag.Int("volumes", 60, "volumes to make, counting clones and restored ones, but not those of the faults' cohorts")
+	faults  = flag.Int("faults", -1, "faults to cause meanwhile; the default is one of each kind")
+	only    = flag.String("only", "", "the kinds of fault to cause, with commas between them; the default is all")
 	seed    = flag.Uint64("seed", 1, "chooses each volume's life and each fault; their timing is the cluster's")
 	// The janitor takes ten minutes to give up a helper pod that nobody waits for and that never starts.
 	patience = flag.Duration("patience", 12*time.Minute, "how long any one step may take")
@@ -35,31 +36,42 @@ type soak struct {
 	classes map[class]string
 	// setup is the shipped script.
 	setup string
-	// power is locked while a node has none, and so lacks its btrfs disk.
-	power   map[string]*sync.RWMutex
+	disks []*disk
+	// living is locked for reading by each life of the churn, and for writing by a fault that holds the churn.
+	living  sync.RWMutex
+	pace    *pace
 	history history
 	// waiting holds the UIDs of the claims that an event has called waiting.
 	waiting sync.Map
 
-	// lives are all that the run plans. Each belongs to one worker until the churn ends.
+	// lives are all that the run plans. Each belongs to one worker until it ends. Faults add those of their cohorts.
 	lives    []*life
 	finished atomic.Int64
+	// cohortLives counts the lives that faults have added.
+	cohortLives int
 	// told are the lives whose story a failure has printed.
 	told []*life
 }
 
 func TestSoak(t *testing.T) {
-	if *volumes < 1 || *faults < 0 {
+	if *volumes < 1 {
 		t.Fatal("this needs at least one volume")
+	}
+	kinds, err := chooseFaults(*only)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if *faults < 0 {
+		*faults = len(kinds)
 	}
 	t.Logf("%d volumes, %d faults, seed %d", *volumes, *faults, *seed)
 	random := rand.New(rand.NewPCG(*seed, 0))
-	s := &soak{Env: kit.Exclusive(t), lives: planLives(random, *volumes), power: map[string]*sync.RWMutex{kit.Node1: {}, kit.Node2: {}}}
+	s := &soak{Env: kit.Exclusive(t), lives: planLives(random, *volumes)}
 	s.install()
 	defer s.recordHistory()()
 
 	start := time.Now()
-	s.churn(faultDeck(random, *faults))
+	s.churn(faultDeck(random, kinds, *faults))
 	t.Logf("churn ended after %s", time.Since(start).Round(time.Second))
 	s.audit()
 }

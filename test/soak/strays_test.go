@@ -4,9 +4,14 @@ package soak
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
+
+	"local-path-provisioner/test/kit"
 )
 
 // auditDirectories fails for everything below a base that is no live volume or kept archive. It returns what it excused.
@@ -42,6 +47,24 @@ func (s *soak) auditDirectories() (excused []place) {
 		}
 	}
 	return excused
+}
+
+// auditRootDisks fails for what was made in place of a missing disk, and is now hidden by it. The kubelet makes the empty
+// directories that pods mount, unless their class requires its base path.
+func (s *soak) auditRootDisks() {
+	for _, d := range s.disks {
+		root := kit.DiskPath(d.Node, "/")
+		s.Must(filepath.WalkDir(kit.DiskPath(d.Node, d.Dir), func(file string, entry fs.DirEntry, err error) error {
+			if err != nil {
+				return err
+			}
+			hidden := place{d.Node, strings.TrimPrefix(file, root)}
+			if hidden.dir != d.Dir && (isFile(entry) || !within(s.unguardedBase(), hidden.dir)) {
+				s.report(s.lifeOf(hidden.dir).blame(fmt.Errorf("%s was made on the root disk", hidden)))
+			}
+			return nil
+		}))
+	}
 }
 
 func isFile(entry os.DirEntry) bool { return !entry.IsDir() }

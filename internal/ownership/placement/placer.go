@@ -72,7 +72,7 @@ type growth struct {
 func New(allocations Allocations, runner task.Runner, log logrus.FieldLogger) *Placer {
 	return &Placer{
 		allocations: allocations, log: log, growing: map[string]growth{}, promised: map[string]*volume.Volume{}, tooTight: map[string]*int64{},
-		prober: prober{runner: runner, probing: map[string]*sync.Mutex{}, stats: map[string]diskStats{}},
+		prober: prober{runner: runner, probing: map[string]chan struct{}{}, stats: map[string]diskStats{}},
 	}
 }
 

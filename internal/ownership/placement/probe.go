@@ -27,7 +27,7 @@ type prober struct {
 	runner task.Runner
 
 	mu      sync.Mutex
-	probing map[string]*sync.Mutex
+	probing map[string]chan struct{}
 	stats   map[string]diskStats
 	listen  func(node string, refused bool)
 }
@@ -39,11 +39,12 @@ func (p *prober) since(node string, after time.Time) (diskStats, bool) {
 	return seen, ok && seen.at.After(after)
 }
 
-func (p *prober) lockOf(node string) *sync.Mutex {
+// lockOf returns a channel that is full while the node is probed. A fake clock would stand still for whoever waits for a mutex.
+func (p *prober) lockOf(node string) chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.probing[node] == nil {
-		p.probing[node] = &sync.Mutex{}
+		p.probing[node] = make(chan struct{}, 1)
 	}
 	return p.probing[node]
 }
@@ -58,8 +59,8 @@ func (p *prober) forget(node string) {
 // look returns stats from after a time that cover the site's bases, measuring the stored volumes if it has to probe.
 func (p *prober) look(ctx context.Context, key string, site Site, stored []volume.Volume, after time.Time) diskStats {
 	lock := p.lockOf(key)
-	lock.Lock()
-	defer lock.Unlock()
+	lock <- struct{}{}
+	defer func() { <-lock }()
 	seen, fresh := p.since(key, after)
 	if fresh && (seen.err != nil || sets.KeySet(seen.bases).HasAll(site.Bases...)) {
 		return seen

@@ -93,8 +93,8 @@ test-release: ## Build a release twice, push it to a registry on loopback, and i
 test-upgrade: ## Upgrade from each released commit, with volumes and work in flight; needs git history
 	$(ON_CLUSTER) -tags upgrade ./test/upgrade -v -run '$(RUN)' $(TESTFLAGS)
 
-soak: ## Churn VOLUMES volumes under FAULTS faults chosen by SEED, then check the disks
-	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED))
+soak: ## Churn VOLUMES volumes under FAULTS faults, of all kinds or ONLY some, chosen by SEED, then check the disks
+	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED)) $(if $(ONLY),-only $(ONLY))
 
 bench bench-move scale: export CLUSTER_UNTUNED := 1
 

@@ -144,7 +144,8 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		security.AllowPrivilegeEscalation = nil
 	}
 	// Other steps work as the scripts' user, whom a filesystem that squashes root may know better.
-	if b.setsQuota(verb) || verb == wire.Copy || verb == wire.Receive || verb == wire.Import || verb == wire.Promote || b.task.ReadsOnly() {
+	opensVolume := slices.Contains([]wire.Verb{wire.Copy, wire.Receive, wire.Import, wire.Promote}, verb) || verb == wire.Record && b.task.Action == task.Move
+	if b.setsQuota(verb) || opensVolume || b.task.ReadsOnly() {
 		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = new(int64(0)), new(int64(0)), new(false)
 	}
 	return security

@@ -40,13 +40,15 @@ func (s step) transfer(work func(*transferStep, volumedir.Place) error) (err err
 	if s.Transfer == nil {
 		return errors.New("the request describes no transfer")
 	}
-	limitMemory()
 	t := &transferStep{step: s}
 	if t.endpoint, err = transfer.NewEndpoint(s.peer); err != nil {
 		return err
 	}
 	if s.network != nil {
+		// The process is its caller's, and so is the heap.
 		t.endpoint.Network = s.network
+	} else {
+		limitMemory()
 	}
 	err = s.at(volumedir.At, func(place volumedir.Place) error { return work(t, place) })
 	if _, refused := errors.AsType[wire.RefusalError](err); err != nil && !refused {

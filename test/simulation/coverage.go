@@ -1,0 +1,48 @@
+//go:build linux
+
+package simulation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"local-path-provisioner/internal/api/move"
+)
+
+// coverage counts what all histories held, so that a run in which nothing worked does not pass.
+type coverage struct {
+	counts map[string]int
+}
+
+func (c *coverage) count(what string) {
+	if c.counts == nil {
+		c.counts = map[string]int{}
+	}
+	c.counts[what]++
+}
+
+func faultIn(phase move.Phase) string { return "a fault in the phase " + string(phase) }
+
+func (c *coverage) gaps() []string {
+	wanted := []string{
+		"moved", "promoted", "restored", "undeleted", "a clone got data", "an archive was purged",
+		"unsynced writes lost", "a copy outlived the disk of the one in use",
+	}
+	for _, phase := range move.Phases {
+		wanted = append(wanted, faultIn(phase))
+	}
+	for _, a := range slices.Concat(chores, changesOfPlace, faults) {
+		wanted = append(wanted, a.name)
+	}
+	return slices.DeleteFunc(wanted, func(what string) bool { return c.counts[what] > 0 })
+}
+
+func (c *coverage) String() string {
+	var text strings.Builder
+	for _, what := range slices.Sorted(maps.Keys(c.counts)) {
+		fmt.Fprintf(&text, "%7d  %s\n", c.counts[what], what)
+	}
+	return text.String()
+}

@@ -1,0 +1,196 @@
+//go:build linux
+
+package simulation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/helperpod"
+)
+
+// observer follows each write to etcd.
+type observer struct {
+	// moments has one entry for each write that has been seen, about the time after it.
+	moments []moment
+	// earliest is the first of them to which etcd may go back.
+	earliest int
+	// writes counts those to PVs and claims, and the restores.
+	writes    int
+	lastWrite time.Time
+	// pointed holds, by claim, the last PV that it had.
+	pointed map[string]pointer
+	// moves holds those under way, by the name of the record that has the state.
+	moves map[string]move.Move
+	// committed has the IDs of the moves that were past their point of no return in a restored etcd.
+	committed map[string]bool
+	// promotions has the IDs of the moves to a copy that the admin chose.
+	promotions map[string]bool
+	// savedRecords holds every state of every record, as an admin may have saved it.
+	savedRecords []*corev1.PersistentVolume
+}
+
+type pointer struct {
+	pv string
+	place
+}
+
+// moment is one to which etcd can go back. Its phase is that of a move under way, if there is one.
+type moment struct {
+	phase move.Phase
+	at    time.Time
+}
+
+func newObserver() observer {
+	return observer{pointed: map[string]pointer{}, moves: map[string]move.Move{}, committed: map[string]bool{}, promotions: map[string]bool{}}
+}
+
+// isVolume is false for a PV that stands for a move, a spare copy or an archive.
+func isVolume(pv *corev1.PersistentVolume) bool {
+	v := volume.FromPV(pv)
+	return v.Of == "" && !v.IsArchive()
+}
+
+func claimOf(v volume.Volume) string { return claimInName.FindStringSubmatch(v.Path)[1] }
+
+func pointerOf(v volume.Volume) pointer { return pointer{v.PV, place{v.Node.LabelValue, v.Path}} }
+
+func (w *world) observe() {
+	for _, c := range w.api.since(len(w.moments)) {
+		if w.detailed {
+			w.detail("%s", describe(c))
+		}
+		if pv, isPV := c.object().(*corev1.PersistentVolume); isPV {
+			w.observeRecord(pv, c)
+			if c.before == nil && isVolume(pv) {
+				w.observeNewPV(pv)
+			}
+		}
+		if c.resource == volumes || c.resource == claims {
+			w.writes++
+		}
+		w.lastWrite = time.Now()
+		w.moments = append(w.moments, moment{phase: w.someMove().Phase, at: time.Now()})
+	}
+}
+
+// someMove returns the zero Move if none is under way.
+func (w *world) someMove() move.Move {
+	if len(w.moves) == 0 {
+		return move.Move{}
+	}
+	return w.moves[slices.Min(slices.Collect(maps.Keys(w.moves)))]
+}
+
+func (w *world) observeRecord(record *corev1.PersistentVolume, c change) {
+	text := record.Annotations[move.AnnState]
+	switch {
+	case text == "":
+	case c.after == nil:
+		delete(w.moves, record.Name)
+	case c.before == nil || c.before.GetAnnotations()[move.AnnState] != text:
+		state, err := move.Of(record)
+		w.check(err)
+		if state.Phase != w.moves[record.Name].Phase {
+			w.step("  move %s of %s is %s %s", state.ID, claimOf(state.Volumes[0].Source), state.Phase, state.Message)
+			w.savedRecords = append(w.savedRecords, record)
+		}
+		w.moves[record.Name], w.promotions[state.ID] = state, state.Promote
+	}
+}
+
+func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
+	v, id := volume.FromPV(pv), pv.Annotations[move.AnnSwitched]
+	claim, now := claimOf(v), pointerOf(v)
+	was := w.pointed[claim]
+	w.pointed[claim] = now
+	if was.pv == "" {
+		w.ledger.provisioned(claim)
+	}
+	if was.pv != now.pv || was == now {
+		return
+	}
+	w.step("  %s is pointed at %s", claim, now.place)
+	switch {
+	case w.promotions[id]:
+		w.ledger.promoted(claim, was.place, now.place)
+		w.count("promoted")
+	case !w.committed[id]:
+		w.ledger.repointed(claim, was.place, now.place)
+		w.count("moved")
+	}
+}
+
+// observeRestore takes the restored state as given, since what it points at is the restore's doing.
+func (w *world) observeRestore(length int) {
+	w.moments, w.lastWrite = w.moments[:length], time.Now()
+	w.writes++
+	clear(w.moves)
+	clear(w.pointed)
+	stored := all[*corev1.PersistentVolume](w.api)
+	for _, pv := range stored {
+		if state, err := move.Of(pv); err == nil {
+			w.moves[pv.Name] = state
+			w.committed[state.ID] = w.hasCommitted(state)
+			for _, v := range state.Volumes {
+				w.pointed[claimOf(v.Source)] = pointerOf(v.Source)
+			}
+		}
+	}
+	for _, pv := range stored {
+		if v := volume.FromPV(pv); isVolume(pv) && (pv.Status.Phase != corev1.VolumeReleased || w.pointed[claimOf(v)].pv == "") {
+			w.pointed[claimOf(v)] = pointerOf(v)
+		}
+	}
+}
+
+// hasCommitted reports whether the stored state says that a move's targets have been promoted.
+func (w *world) hasCommitted(m move.Move) bool {
+	promoted := 0
+	for _, pod := range all[*corev1.Pod](w.api) {
+		work, err := helperpod.MetadataOf(pod)
+		ours := slices.ContainsFunc(m.Volumes, func(v move.Volume) bool { return m.Subject(v) == work.Subject })
+		if err == nil && ours && work.Steps[0].Name == string(wire.Promote) && pod.Status.Phase == corev1.PodSucceeded {
+			promoted++
+		}
+	}
+	return m.Phase == move.Switching || m.Phase == move.Promoting && promoted == len(m.Volumes)
+}
+
+// teardownOrdered reports whether a helper pod is on its way to remove a directory.
+func (w *world) teardownOrdered(at place) bool {
+	return slices.ContainsFunc(all[*corev1.Pod](w.api), func(pod *corev1.Pod) bool {
+		work, err := helperpod.MetadataOf(pod)
+		return err == nil && work.Action == task.Delete && !ended(pod.Status.Phase) && at == place{pod.Spec.NodeName, work.Volume.Path}
+	})
+}
+
+func describe(c change) string {
+	verb, state := "changes", ""
+	if c.before == nil {
+		verb = "creates"
+	} else if c.after == nil {
+		verb = "removes"
+	}
+	switch o := c.object().(type) {
+	case *corev1.PersistentVolume:
+		v := volume.FromPV(o)
+		state = fmt.Sprintf("%s, %s, on %s, epoch %d, fenced %t %s", o.Status.Phase, o.Spec.PersistentVolumeReclaimPolicy, v.Node.Name, v.Epoch, volume.Fenced(o), volume.DiskStateOf(o))
+	case *corev1.PersistentVolumeClaim:
+		state = string(o.Status.Phase)
+	case *corev1.Pod:
+		state = fmt.Sprintf("%s on %s", o.Status.Phase, o.Spec.NodeName)
+	}
+	if c.object().GetDeletionTimestamp() != nil {
+		state += ", deleted"
+	}
+	return fmt.Sprintf("%s %s %s/%s: %s", c.by, verb, c.resource, c.object().GetName(), state)
+}

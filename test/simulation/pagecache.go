@@ -1,0 +1,63 @@
+//go:build linux
+
+package simulation
+
+import (
+	"os"
+	"slices"
+	"time"
+)
+
+// writebackAfter is when the kernel puts an unsynced write on the disk by itself.
+const writebackAfter = 30 * time.Second
+
+// dirtyFile is a volume's log whose end a power cut would lose.
+type dirtyFile struct {
+	file            *os.File
+	claim           string
+	synced, written history
+	since           time.Time
+}
+
+// track takes over a file that a workload has just appended to, with or without a sync.
+func (m *machine) track(file *os.File, claim string, before, after history) {
+	now := &dirtyFile{file: file, claim: claim, synced: before, written: after, since: time.Now()}
+	m.writeBack(func(earlier *dirtyFile) bool {
+		same := earlier.claim == claim && earlier.written == before
+		if same && time.Since(earlier.since) < writebackAfter {
+			now.synced, now.since = earlier.synced, earlier.since
+		}
+		return same
+	})
+	if m.chance(2) {
+		m.check(file.Close())
+	} else {
+		m.dirty = append(m.dirty, now)
+	}
+}
+
+func (m *machine) writeBack(which func(*dirtyFile) bool) {
+	m.dirty = slices.DeleteFunc(m.dirty, func(f *dirtyFile) bool {
+		chosen := which(f)
+		if chosen {
+			m.check(f.file.Close())
+		}
+		return chosen
+	})
+}
+
+func (m *machine) syncDisks() { m.writeBack(func(*dirtyFile) bool { return true }) }
+
+func (m *machine) loseUnsynced() {
+	m.writeBack(func(f *dirtyFile) bool { return time.Since(f.since) >= writebackAfter })
+	for _, f := range m.dirty {
+		m.check(f.file.Truncate(int64(len(f.synced))))
+	}
+	m.scan()
+	for _, f := range m.dirty {
+		m.detail("%s on %s is back at [%s]", f.claim, m.name, f.synced)
+		m.ledger.lostUnsynced(f.claim, f.written, f.synced)
+		m.count("unsynced writes lost")
+	}
+	m.syncDisks()
+}

@@ -4,8 +4,10 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"local-path-provisioner/test/kit"
@@ -59,4 +61,48 @@ func TestDeleteThatFindsNothingSaysSo(t *testing.T) {
 	e.AwaitEvent(archived.Name, "Warning DataNotWiped", "nothing was found", "not mounted")
 	e.AwaitEvent(wiped.Name, "Warning DataNotWiped", "nothing was found", "not mounted")
 	wantNoEvent(e, archived.Name, "VolumeArchived")
+}
+
+func TestDiskThatIsMissingAfterARebootIsReported(t *testing.T) {
+	const metric = "local_path_volume_disk_state"
+	e := kit.Exclusive(t).Install()
+	disk := e.AttachDisk(kit.Node2, e.Base, kit.Ext4, "32M")
+	local, hostPath := localAndHostPath(e)
+	dirs := provisionFilled(e, map[string]kit.ClaimOption{"absent": local, "emptied": hostPath})
+	e.Provision("elsewhere", kit.Node1)
+	e.StartPod("user", "emptied", func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways })
+	e.PowerOff(kit.Node2)
+	disk.Detach()
+	e.PowerOn(kit.Node2)
+	awaitFile(e, dirs["emptied"])
+
+	e.Part("events and metric", func() {
+		for claim := range dirs {
+			e.AwaitEvent(claim, "Warning VolumeMissing", kit.Node2)
+			awaitMetric(e, 1, metric, "persistentvolumeclaim="+claim, "state=Missing")
+		}
+		wantNoEvent(e, "elsewhere", "VolumeMissing")
+	})
+	e.Part("volumes", func() {
+		for _, item := range adminItems(e, "volumes", "-n", e.Namespace) {
+			if strings.Contains(item.State, "Missing") != (item.Node == kit.Node2) {
+				e.T.Errorf("claim %s on %s is %s", item.Claim, item.Node, item.State)
+			}
+		}
+	})
+	e.Part("disks", func() {
+		if shown := admin(e, "", "disks", "--node", kit.Node2).Output(); !strings.Contains(strings.ToLower(shown), "missing") {
+			e.T.Errorf("the root disk is shown in the place of the missing one:\n%s", shown)
+		}
+	})
+	e.Part("doctor", func() { adminWant(e, 1, []string{"doctor", "--node", kit.Node2}, "absent", "emptied", "mount") })
+
+	e.PowerOff(kit.Node2)
+	disk.Attach()
+	e.PowerOn(kit.Node2)
+	awaitMetric(e, 0, metric, "state=Missing")
+	if shown := adminWant(e, 0, []string{"volumes", "-n", e.Namespace}).Stdout; strings.Contains(shown, "Missing") {
+		t.Error("a volume is still missing with its disk back")
+	}
+	wantServed(e, "emptied", kit.Node2, "emptied")
 }

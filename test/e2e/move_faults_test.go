@@ -242,3 +242,28 @@ func TestBlockedPortIsNamedAndTheWorkloadKeepsRunning(t *testing.T) {
 	e.AwaitEvent("db", "Normal Moved")
 	wantCounting(e, kit.Node1, dir)
 }
+
+func TestLastPassDoesNotQueueBehindSlowCopies(t *testing.T) {
+	e := kit.Parallel(t).InstallWithMoves()
+	slow := numbered("slow", 5)
+	for _, claim := range slow {
+		e.CreateClaim(claim, kit.On(kit.Node2))
+	}
+	provisionFilled(e, map[string]kit.ClaimOption{"db": kit.OfClass(e.Class)})
+	beginFencedMove(e, "db")
+	for _, claim := range slow {
+		pv := e.AwaitBound(claim)
+		e.OnNode(kit.Node2, `head -c 12M /dev/urandom >"$1/f"`, kit.DirOf(pv))
+		// Each would take twenty minutes.
+		e.Kubectl("annotate", "pv", pv.Name, move.AnnRequest+`={"node": "node1", "bandwidth": 10000}`)
+	}
+	for _, claim := range slow {
+		e.AwaitEvent(claim, "Moving", "copying")
+	}
+	e.DeletePod("db")
+	e.AwaitEvent("db", "Normal Moved")
+	for _, claim := range slow {
+		awaitMovePhase(e, claim, move.Copying)
+	}
+	wantServed(e, "db", kit.Node1, "db")
+}

@@ -150,6 +150,7 @@ func TestMoveIsRefusedByNameBeforeAnythingChanges(t *testing.T) {
 		e.Await("the request to go", func() error { return kit.Expect(e.PV(large.Name).Annotations[move.AnnRequest] == "", "it is there") })
 	}
 	annotateClaim(e, "taken", move.AnnRequest, "node: node1")
+	e.AwaitEvent("taken", "Warning", e.Claim("taken").Spec.VolumeName)
 	if len(e.PVs()) != 5 || e.PV(large.Name).UID != large.UID || len(e.List(kit.Node1, e.Base)) != 1 {
 		t.Errorf("there are %d PVs, and node1 has %q", len(e.PVs()), e.List(kit.Node1, e.Base))
 	}

@@ -51,6 +51,7 @@ func TestEtcdRestoreDestroysNothingThatWasMovedSince(t *testing.T) {
 	if !volume.Fenced(e.AwaitBound("fenced")) {
 		t.Error("a fence was lifted, so that pods can start on the older copy")
 	}
+	awaitMetric(e, float64(len(claims)), "local_path_volume_disk_state", "state=Outdated")
 	report := adminWant(e, 1, []string{"doctor"}, "ahead").Output()
 	for _, claim := range claims {
 		if !strings.Contains(report, "promote "+claim) {

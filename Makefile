@@ -46,6 +46,7 @@ generate: ## Bring the generated files in deploy/ up to date
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate
 
 demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
+	go build -trimpath -ldflags '$(LDFLAGS)' -o dist/demo/kubectl-local_path .
 	@$(if $(KEEP),$(CLUSTER) status >/dev/null 2>&1 || $(CLUSTER) up)
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")

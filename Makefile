@@ -16,7 +16,9 @@ SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shel
 # Tests on the cluster depend on more than Go's cache can see.
 ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 60m
 
+# An image is built with these two. Every other build has them too, so that all share what Go has compiled.
 export CGO_ENABLED := 0
+export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .PHONY: help build bin/release image release push generate demo test test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-upgrade soak lint bench bench-move scale cluster-up cluster-down
 # Several targets start the same cluster.
@@ -46,7 +48,7 @@ generate: ## Bring the generated files in deploy/ up to date
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate
 
 demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
-	go build -trimpath -ldflags '$(LDFLAGS)' -o dist/demo/kubectl-local_path .
+	go build -ldflags '$(LDFLAGS)' -o dist/demo/kubectl-local_path .
 	@$(if $(KEEP),$(CLUSTER) status >/dev/null 2>&1 || $(CLUSTER) up)
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
@@ -130,8 +132,8 @@ lint: ## Check Go, shell scripts, workflows, alert rules, generated files, and t
 	bin=$$($(TOOLS) lint) && PATH="$$bin:$$PATH" actionlint
 	bin=$$($(TOOLS) lint) && "$$bin/promtool" test rules test/alerts/rules_test.yaml
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate --check
-	GOOS=darwin GOARCH=arm64 go build -trimpath -o /dev/null .
-	GOOS=windows GOARCH=amd64 go build -trimpath -o /dev/null .
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
+	GOOS=windows GOARCH=amd64 go build -o /dev/null .
 
 cluster-up: ## Start the test cluster and leave it running, for quicker test runs
 	$(CLUSTER) up

@@ -42,7 +42,7 @@ func build() (string, error) {
 
 // compile builds the product from a source tree.
 func compile(tree, version, binary string) error {
-	command := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w -X main.version="+version, "-o", binary, ".")
+	command := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -X main.version="+version, "-o", binary, ".")
 	command.Dir = tree
 	command.Env = append(os.Environ(), "CGO_ENABLED=0")
 	_, err := output(command)

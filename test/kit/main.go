@@ -56,10 +56,16 @@ func Main(m *testing.M) {
 }
 
 // Path returns the absolute path of a file in the repository.
-func Path(elements ...string) string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..", filepath.Join(elements...))
-}
+func Path(elements ...string) string { return filepath.Join(root, filepath.Join(elements...)) }
+
+// root is the repository's folder. A test starts in its package's folder, and those that use the kit are all in test/.
+var root = func() string {
+	folder, err := filepath.Abs(filepath.Join("..", ".."))
+	if err != nil {
+		panic(err)
+	}
+	return folder
+}()
 
 // Tool returns the path of something that test/cluster/tools has provided.
 func Tool(name string) string { return filepath.Join(cluster.state, "bin", name) }

@@ -239,6 +239,11 @@ func checkNewest(source, target volume.Volume, found wire.Found, others copies.F
 	if m.CopyRole() != wire.Current || m.Epoch < source.Epoch {
 		why = fmt.Sprintf("it is %s at epoch %d, and the volume is current at epoch %d", m.CopyRole(), m.Epoch, source.Epoch)
 	}
+	if m.Epoch > source.Epoch {
+		// The workload may have gone on with the copy that the PV names, so neither is known to have all the data.
+		return fmt.Errorf("the disks are ahead of the cluster: %s is at epoch %d, and the PV knows epoch %d; if you want its data, run `%s`",
+			target.Where(), m.Epoch, source.Epoch, copies.PromoteCommand(source.Claim, copies.Copy{Node: target.Node.Name, Path: target.Path}))
+	}
 	for _, c := range others.Of(source.PV) {
 		// Copies of one epoch were made by hand or by an earlier release, and only their last changes rank them.
 		inUse := c.Is(source) && others.Proofs[source.PV] == nil && c.Identity != found.Identity

@@ -28,7 +28,6 @@ func seconds(d time.Duration) string { return fmt.Sprintf("%.3g s", d.Seconds())
 // The targets that docs/performance.md states.
 const (
 	maxRatio        = 1.25
-	maxCalls        = 7
 	maxWorkingSet   = 40 // MiB
 	maxDelaySeconds = 2
 

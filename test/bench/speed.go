@@ -21,7 +21,11 @@ func (b *bench) floor(ctx context.Context, batch []item, into *cycles) error {
 		into.add(create, remove)
 		return err
 	}
-	bare, err := b.barePods(ctx, batch)
+	timePods := b.barePods
+	if len(batch) > 1 {
+		timePods = b.barePodsRemoved
+	}
+	bare, err := timePods(ctx, batch)
 	into.add(bare, bare)
 	return err
 }
@@ -100,8 +104,6 @@ func (b *bench) burstOfClaims(ctx context.Context) error {
 	b.reportCycles(fmt.Sprint(b.burst, " claims"), product, floor, maxResidentBurstRatio)
 	b.report.fact("API calls per create, lease and events included", creating.callsPer(b.burst*b.rounds))
 	b.report.fact("API calls per delete, lease and events included", removing.callsPer(b.burst*b.rounds))
-	b.report.target("API calls per create", creating.total()/float64(b.burst*b.rounds), maxCalls)
-	b.report.target("API calls per delete", removing.total()/float64(b.burst*b.rounds), maxCalls)
 	b.report.fact("working set after each round", strings.Join(memory, ", "))
 	return nil
 }

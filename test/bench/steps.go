@@ -89,6 +89,29 @@ func (b *bench) barePods(ctx context.Context, batch []item) (time.Duration, erro
 	return b.timedPods(ctx, batch, b.createBarePod, podEnded)
 }
 
+// barePodsRemoved times the floor of a burst, in which a provisioner removes each pod that has ended while it starts the others.
+func (b *bench) barePodsRemoved(ctx context.Context, batch []item) (time.Duration, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, pod := range batch {
+		group.Go(func() error {
+			if err := b.poll(ctx, pod.name+" to end", func(context.Context) (bool, error) {
+				ended, _ := b.seen.reached([]item{pod}, podEnded)
+				return ended == 1, nil
+			}); err != nil {
+				return err
+			}
+			return b.deletePod(ctx, pod)
+		})
+	}
+	var took time.Duration
+	group.Go(func() (err error) {
+		took, err = b.timed(ctx, batch, b.createBarePod, podGone)
+		return err
+	})
+	err := group.Wait()
+	return took, err
+}
+
 // claimCycle times claims from created to Bound, and from deleted to PV gone.
 func (b *bench) claimCycle(ctx context.Context, batch []item) (create, remove time.Duration, err error) {
 	if create, err = b.createClaims(ctx, batch); err != nil {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,7 +96,11 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 		p.Reserver.Failed(req, res, result)
 		return volume.Volume{}, err
 	}
-	if free := cmp.Or(result.FreeBytes, p.Reserver.Placer.Free(res.Volume)); free != nil && *free < res.Bytes && !res.Making.InUse {
+	free := result.FreeBytes
+	if free == nil {
+		free = p.Reserver.Placer.Free(res.Volume)
+	}
+	if free != nil && *free < res.Bytes && !res.Making.InUse {
 		p.Events.Warn(res.Claim.Ref(), events.LargerThanFree, fmt.Sprintf("the claim asks for %s, and the disk of %s has only %s free; "+
 			"a class with requireRoom refuses such a claim", humanize.IBytes(uint64(res.Bytes)), res.Where(), humanize.IBytes(uint64(*free))))
 	}

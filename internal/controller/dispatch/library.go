@@ -81,7 +81,8 @@ func (w *workers) wait() {
 	w.Wait()
 }
 
-// stopEvents ends the three goroutines of the library's event broadcaster, to which it gives no access.
+// stopEvents ends the three goroutines of the library's event broadcaster. The library starts it without a context, takes no
+// recorder as an option, and cannot be run twice. So each term as the leader would leak one, with its cache of events.
 // The library's version is fixed, and a test sees that none is left.
 func stopEvents(library *controller.ProvisionController) {
 	field := reflect.ValueOf(library).Elem().FieldByName("eventRecorder")

@@ -2,7 +2,6 @@
 package rollback
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -195,8 +194,13 @@ func (c *Controller) runHelper(ctx context.Context, res volume.Reservation, v vo
 	err := c.mayDestroy(ctx, v, "")
 	if err == nil {
 		result, err = c.Runner.Run(ctx, task.On(task.Rollback, v, wire.Rollback).Within(patience), &task.Guard{
-			Wanted:  wanted,
-			Confirm: func(ctx context.Context) error { return cmp.Or(c.mayDestroy(ctx, v, ""), c.confirm(ctx, res, reason)) },
+			Wanted: wanted,
+			Confirm: func(ctx context.Context) error {
+				if err := c.mayDestroy(ctx, v, ""); err != nil {
+					return err
+				}
+				return c.confirm(ctx, res, reason)
+			},
 		})
 	}
 	if !ownership.IsHeld(err) {
@@ -213,8 +217,11 @@ func (c *Controller) runHelper(ctx context.Context, res volume.Reservation, v vo
 // mayDestroy does not count the create whose ID is stray as a holder of the directory.
 func (c *Controller) mayDestroy(ctx context.Context, v volume.Volume, stray string) error {
 	directory, err := c.Reservations.Directory(ctx, c.Runner, v)
+	if err != nil {
+		return err
+	}
 	directory.Stray = stray
-	return cmp.Or(err, c.Reservations.MayDestroy(directory))
+	return c.Reservations.MayDestroy(directory)
 }
 
 // awaitsSameNode reports whether the claim only changes its directory, so that it cannot go on without the node either.

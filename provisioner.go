@@ -18,6 +18,7 @@ import (
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller"
 	"local-path-provisioner/internal/controller/provision"
+	"local-path-provisioner/internal/creating"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -89,7 +90,7 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 		Wanted:  func() error { return p.stillWanted(res.Volume) },
 		Confirm: func(ctx context.Context) error { return p.confirmNoPV(ctx, res.Volume) },
 	})
-	if err == nil && res.EnforceSize && result.LimitID == "" {
+	if err == nil && creating.LacksLimit(res.Volume, result) {
 		err = fmt.Errorf("the helper did not confirm a limit on %s", res.Where())
 	}
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/moving"
+	"local-path-provisioner/internal/workload"
 )
 
 func (s *session) newMovePlanner(ctx context.Context) (*moving.Planner, error) {
@@ -26,7 +27,7 @@ func (s *session) newMovePlanner(ctx context.Context) (*moving.Planner, error) {
 		return nil, err
 	}
 	p := &moving.Planner{State: inv.owners, Config: version.Config, Runner: s, AllowQuotas: s.install.AllowQuotas}
-	if p.Pods, err = moving.Workloads(ctx, s.client, inv.cache, metav1.NamespaceAll); err != nil {
+	if p.Pods, err = workload.Pods(ctx, s.client, inv.cache, metav1.NamespaceAll); err != nil {
 		return nil, err
 	}
 	return p, nil

@@ -12,8 +12,8 @@ import (
 
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/kube"
-	"local-path-provisioner/internal/moving"
 	"local-path-provisioner/internal/ownership/placement"
+	"local-path-provisioner/internal/workload"
 )
 
 // company is what ties one claim to a node: the claims that are used together with it, and the pods that use any of them.
@@ -45,7 +45,7 @@ func companyOf(claim volume.Claim, known []string, pods []corev1.Pod) company {
 // findCompany needs an inventory that has the claims. It goes on with what is known if the workloads cannot be read.
 // A claim on a shared filesystem, or of a kind that every node can mount, ties nothing together.
 func (s *session) findCompany(ctx context.Context, inv *inventory, claim volume.Claim, known []string) company {
-	pods, err := moving.Workloads(ctx, s.client, inv.cache, claim.Namespace)
+	pods, err := workload.Pods(ctx, s.client, inv.cache, claim.Namespace)
 	if err != nil {
 		s.noteUnknownCompany(claim, err)
 	}

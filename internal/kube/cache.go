@@ -98,3 +98,12 @@ func (c *Cache) OurVolumesOn(node *corev1.Node) []volume.Volume {
 	}
 	return volumes
 }
+
+// VolumeOfClaim returns the PV that the claim with this namespace/name names, whoever has provisioned it.
+func (c *Cache) VolumeOfClaim(key string) (*corev1.PersistentVolume, bool) {
+	claim, ok := c.Claims.Get(key)
+	if !ok {
+		return nil, false
+	}
+	return c.Volumes.Get(claim.Spec.VolumeName)
+}

@@ -32,13 +32,22 @@ func Uses(pod *corev1.Pod, claim volume.Claim) bool {
 // ClaimsOf returns the namespace/name of each claim that a pod has.
 func ClaimsOf(pod *corev1.Pod) (keys []string) {
 	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			keys = append(keys, pod.Namespace+"/"+v.PersistentVolumeClaim.ClaimName)
-		} else if v.Ephemeral != nil {
-			keys = append(keys, pod.Namespace+"/"+pod.Name+"-"+v.Name)
+		if key, ok := ClaimOf(pod, v); ok {
+			keys = append(keys, key)
 		}
 	}
 	return keys
+}
+
+// ClaimOf returns the namespace/name of the claim behind one of a pod's volumes, if it has one.
+func ClaimOf(pod *corev1.Pod, v corev1.Volume) (string, bool) {
+	switch {
+	case v.PersistentVolumeClaim != nil:
+		return pod.Namespace + "/" + v.PersistentVolumeClaim.ClaimName, true
+	case v.Ephemeral != nil:
+		return pod.Namespace + "/" + pod.Name + "-" + v.Name, true
+	}
+	return "", false
 }
 
 // PendingOnANode selects the pods that have a node and do not run yet.

@@ -19,6 +19,7 @@ import (
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/workload"
 )
 
 const useNoEvict = "with --no-evict (noEvict in a request), the move waits for the pod to end or to be deleted instead"
@@ -46,14 +47,14 @@ func (p *Planner) CheckEvictions(ctx context.Context, client kubernetes.Interfac
 				names = append(names, budget.Name)
 			}
 			return fmt.Errorf("%s is under more than one disruption budget (%s), and Kubernetes evicts no such pod; leave it under one, or %s",
-				describe(pod), strings.Join(names, ", "), useNoEvict)
+				workload.Describe(pod), strings.Join(names, ", "), useNoEvict)
 		}
 		job, err := jobOf(ctx, client, pod)
 		if err != nil {
 			return err
 		}
 		if why := failsJob(job, pod, pods); why != "" {
-			return fmt.Errorf("evicting %s would fail Job %s for good, since %s; %s", describe(pod), job.Name, why, useNoEvict)
+			return fmt.Errorf("evicting %s would fail Job %s for good, since %s; %s", workload.Describe(pod), job.Name, why, useNoEvict)
 		}
 	}
 	return nil
@@ -70,7 +71,7 @@ func (p *Planner) Blockers(ctx context.Context, client kubernetes.Interface, m m
 		for _, budget := range budgets {
 			if why := p.neverAllows(budget, pod); why != "" {
 				blockers = append(blockers, fmt.Sprintf("disruption budget %s never allows the eviction of %s, since %s; change the budget, or %s",
-					budget.Name, describe(pod), why, useNoEvict))
+					budget.Name, workload.Describe(pod), why, useNoEvict))
 			}
 		}
 	}
@@ -122,7 +123,7 @@ func (p *Planner) neverAllows(budget policyv1.PodDisruptionBudget, pod *corev1.P
 // count stands in for the status of a budget that has just been made or changed.
 func (p *Planner) count(budget policyv1.PodDisruptionBudget) (expected, healthy int) {
 	for i := range p.Pods {
-		if p.Pods[i].Status.Phase != notCreated && covers(budget, &p.Pods[i]) {
+		if workload.Exists(&p.Pods[i]) && covers(budget, &p.Pods[i]) {
 			expected++
 		}
 	}

@@ -30,7 +30,7 @@ type Planner struct {
 	Config      config.Config
 	Runner      task.Runner
 	AllowQuotas bool
-	// Pods are those that Workloads returns.
+	// Pods are those that workload.Pods returns.
 	Pods []corev1.Pod
 
 	disks map[string]*disks

@@ -2,7 +2,6 @@ package moving
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -16,6 +15,7 @@ import (
 
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/workload"
 )
 
 // PodsOf returns the pods that use any of the volumes.
@@ -41,10 +41,8 @@ func (p *Planner) volumesOf(pod *corev1.Pod) (pvs []*corev1.PersistentVolume) {
 		if v.PersistentVolumeClaim == nil {
 			continue
 		}
-		if claim, ok := p.Cache.Claims.Get(pod.Namespace + "/" + v.PersistentVolumeClaim.ClaimName); ok {
-			if pv, ok := p.Cache.Volumes.Get(claim.Spec.VolumeName); ok {
-				pvs = append(pvs, pv)
-			}
+		if pv, bound := p.Cache.VolumeOfClaim(pod.Namespace + "/" + v.PersistentVolumeClaim.ClaimName); bound {
+			pvs = append(pvs, pv)
 		}
 	}
 	return pvs
@@ -53,18 +51,19 @@ func (p *Planner) volumesOf(pod *corev1.Pod) (pvs []*corev1.PersistentVolume) {
 // Together returns those PVs, and all others of ours on a node's own disk that pods tie to them.
 func (p *Planner) Together(pvs []string) []string {
 	group := sets.New(pvs...)
-	for before := 0; before != group.Len(); {
-		before = group.Len()
-		for i := range p.Pods {
-			var own []string
-			for _, pv := range p.volumesOf(&p.Pods[i]) {
-				if volume.MadeBy(pv, p.Cache.Provisioner) && !volume.FromPV(pv).Shared {
-					own = append(own, pv.Name)
-				}
-			}
-			if group.HasAny(own...) {
-				group.Insert(own...)
-			}
+	var claims []string
+	for _, claim := range p.Cache.Claims.List() {
+		if group.Has(claim.Spec.VolumeName) {
+			claims = append(claims, claim.Namespace+"/"+claim.Name)
+		}
+	}
+	movable := func(use workload.Use) bool {
+		pv, bound := p.Cache.VolumeOfClaim(use.Claim)
+		return !use.Ephemeral && bound && volume.MadeBy(pv, p.Cache.Provisioner) && !volume.FromPV(pv).Shared
+	}
+	for claim := range workload.Together(claims, p.Pods, movable).Claims {
+		if pv, bound := p.Cache.VolumeOfClaim(claim); bound {
+			group.Insert(pv.Name)
 		}
 	}
 	return sets.List(group)
@@ -77,8 +76,15 @@ func (p *Planner) checkPods(volumes []volume.Volume, node *corev1.Node) error {
 		if metav1.GetControllerOf(pod) == nil {
 			continue
 		}
-		if why := cmp.Or(misfit(pod, node), p.heldBack(pod, volumes, node), p.repelled(pod, moving, node)); why != "" {
-			return fmt.Errorf("%s could not run on %s, since %s", describe(pod), node.Name, why)
+		why := misfit(pod, node)
+		if why == "" {
+			why = p.heldBack(pod, volumes, node)
+		}
+		if why == "" {
+			why = p.repelled(pod, moving, node)
+		}
+		if why != "" {
+			return fmt.Errorf("%s could not run on %s, since %s", workload.Describe(pod), node.Name, why)
 		}
 	}
 	return nil
@@ -123,7 +129,7 @@ func (p *Planner) repelled(pod *corev1.Pod, moving []*corev1.Pod, node *corev1.N
 		other := &p.Pods[i]
 		theirs, placed := p.Cache.Nodes.Get(other.Spec.NodeName)
 		if placed && !slices.Contains(moving, other) && (repels(pod, other, node, theirs) || repels(other, pod, theirs, node)) {
-			return "an anti-affinity keeps it away from " + describe(other)
+			return "an anti-affinity keeps it away from " + workload.Describe(other)
 		}
 	}
 	return ""

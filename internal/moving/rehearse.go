@@ -14,6 +14,7 @@ import (
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/workload"
 )
 
 // Rehearse says why the move must not begin, since it would fail or do harm once its data is copied.
@@ -39,7 +40,7 @@ func (p *Planner) CheckAdmission(ctx context.Context, client kubernetes.Interfac
 		}
 		evict := authorizationv1.ResourceAttributes{Verb: "create", Resource: "pods", Subresource: "eviction", Namespace: pod.Namespace}
 		if err := unlessUnpermitted(ctx, client, err, evict); err != nil {
-			return fmt.Errorf("the API server would not evict %s: %w; %s", describe(pod), err, useNoEvict)
+			return fmt.Errorf("the API server would not evict %s: %w; %s", workload.Describe(pod), err, useNoEvict)
 		}
 	}
 	return nil

@@ -5,11 +5,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,8 +17,8 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"local-path-provisioner/internal/api/move"
-	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/kubetest"
+	"local-path-provisioner/internal/workload"
 )
 
 func named(name string) metav1.ObjectMeta {
@@ -52,76 +50,12 @@ func forbid(client *fake.Clientset, resources ...string) {
 	})
 }
 
-func TestWorkloadsWithoutPodsTieTheirClaims(t *testing.T) {
-	both := templateWith("a", "b")
-	revision := func(name, ownerKind string, age int64, claims ...string) *appsv1.ReplicaSet {
-		set := &appsv1.ReplicaSet{ObjectMeta: named(name), Spec: appsv1.ReplicaSetSpec{Template: templateWith(claims...)}}
-		set.CreationTimestamp = metav1.NewTime(time.Unix(1000-age, 0))
-		set.OwnerReferences = []metav1.OwnerReference{{Kind: ownerKind, UID: "owner", Controller: new(true)}}
-		return set
-	}
-	job := func(conditions ...batchv1.JobCondition) *batchv1.Job {
-		return &batchv1.Job{ObjectMeta: named("job"), Spec: batchv1.JobSpec{Template: both}, Status: batchv1.JobStatus{Conditions: conditions}}
-	}
-	statefulSet := func(template corev1.PodTemplateSpec, claimTemplates ...string) *appsv1.StatefulSet {
-		set := &appsv1.StatefulSet{ObjectMeta: named("db"), Spec: appsv1.StatefulSetSpec{Template: template}}
-		for _, name := range claimTemplates {
-			set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, corev1.PersistentVolumeClaim{ObjectMeta: named(name)})
-		}
-		return set
-	}
-	deleted := deployment(both)
-	deleted.DeletionTimestamp = new(metav1.Now())
-	var claims []runtime.Object
-	for _, name := range []string{"data-db-0", "wal-db-0", "wal-db-1", "data-db-backup", "7"} {
-		claims = append(claims, &corev1.PersistentVolumeClaim{ObjectMeta: named(name)})
-	}
-	cache := kubetest.Cache(t, claims...)
-
-	for name, c := range map[string]struct {
-		objects []runtime.Object
-		want    []string
-	}{
-		"Deployment":           {[]runtime.Object{deployment(both)}, []string{"a b"}},
-		"one that has its pod": {[]runtime.Object{deployment(both), new(replica("web-1", "a", "b"))}, nil},
-		"one with an old pod":  {[]runtime.Object{deployment(both), new(replica("web-1", "a"))}, []string{"a b"}},
-		"one being deleted":    {[]runtime.Object{deleted}, nil},
-		"one without claims":   {[]runtime.Object{deployment(templateWith())}, nil},
-		"its old revision":     {[]runtime.Object{revision("old", "Deployment", 1, "a", "b")}, nil},
-		"another owner's":      {[]runtime.Object{revision("1", "Rollout", 2, "a", "c"), revision("2", "Rollout", 1, "a", "b")}, []string{"a b"}},
-		"ReplicaSet":           {[]runtime.Object{&appsv1.ReplicaSet{ObjectMeta: named("set"), Spec: appsv1.ReplicaSetSpec{Template: both}}}, []string{"a b"}},
-		"DaemonSet":            {[]runtime.Object{&appsv1.DaemonSet{ObjectMeta: named("set"), Spec: appsv1.DaemonSetSpec{Template: both}}}, []string{"a b"}},
-		"suspended Job":        {[]runtime.Object{job(batchv1.JobCondition{Type: batchv1.JobSuspended, Status: corev1.ConditionTrue})}, []string{"a b"}},
-		"finished Job":         {[]runtime.Object{job(batchv1.JobCondition{Type: batchv1.JobComplete, Status: corev1.ConditionTrue})}, nil},
-		"CronJob": {
-			[]runtime.Object{&batchv1.CronJob{ObjectMeta: named("cron"), Spec: batchv1.CronJobSpec{JobTemplate: batchv1.JobTemplateSpec{Spec: job().Spec}}}},
-			[]string{"a b"},
-		},
-		"StatefulSet without claim templates": {[]runtime.Object{statefulSet(both)}, []string{"a b"}},
-		"scaled-down replica": {
-			[]runtime.Object{statefulSet(templateWith("a"), "data", "wal"), new(replica("db-0", "a", "data-db-0", "wal-db-0"))},
-			[]string{"a data-db-1 wal-db-1"},
-		},
-	} {
-		pods, err := Workloads(t.Context(), kubetest.Client(c.objects...), cache, "ns")
-		var got []string
-		for _, pod := range pods {
-			if pod.Status.Phase == notCreated {
-				got = append(got, strings.ReplaceAll(strings.Join(kube.ClaimsOf(&pod), " "), "ns/", ""))
-			}
-		}
-		if err != nil || !slices.Equal(got, c.want) {
-			t.Errorf("%s: the absent pods have the claims %q, want %q: %v", name, got, c.want, err)
-		}
-	}
-}
-
 func TestTemplateThatNamesANodeFitsOnlyThere(t *testing.T) {
 	template := templateWith("a", "b")
 	template.Spec.NodeName = "large"
 	p := plannerFor(t, func(s *scene) { s.large.Spec.Unschedulable = true })
 	var err error
-	if p.Pods, err = Workloads(t.Context(), kubetest.Client(deployment(template)), p.Cache, "ns"); err != nil {
+	if p.Pods, err = workload.Pods(t.Context(), kubetest.Client(deployment(template)), p.Cache, "ns"); err != nil {
 		t.Fatal(err)
 	}
 	if m, err := p.Plan(t.Context(), "pvc-a", move.Request{Node: "large"}); err != nil || len(m.Volumes) != 2 {
@@ -134,7 +68,7 @@ func TestTemplateThatNamesANodeFitsOnlyThere(t *testing.T) {
 func TestWorkloadsThatMayNotBeListedAreLeftOutAndNamed(t *testing.T) {
 	client := kubetest.Client(deployment(templateWith("a", "b")), new(replica("db-0", "c")))
 	forbid(client, "deployments", "cronjobs")
-	if pods, err := Workloads(t.Context(), client, kubetest.Cache(t), "ns"); err != nil || len(pods) != 1 {
+	if pods, err := workload.Pods(t.Context(), client, kubetest.Cache(t), "ns"); err != nil || len(pods) != 1 {
 		t.Errorf("got %d pods, want the live one: %v", len(pods), err)
 	}
 	if text, err := Unchecked(t.Context(), client, "ns"); err != nil || !strings.Contains(text, "to list deployments.apps, cronjobs.batch, the plan") {

@@ -21,6 +21,7 @@ import (
 	"local-path-provisioner/internal/moving"
 	"local-path-provisioner/internal/ownership"
 	"local-path-provisioner/internal/ownership/placement"
+	"local-path-provisioner/internal/workload"
 )
 
 // Mover also runs where moves are not allowed: it then refuses requests, and ends the moves that were begun before.
@@ -123,7 +124,7 @@ func (m *Mover) plan(ctx context.Context, pv *corev1.PersistentVolume, request m
 	planner := moving.Planner{
 		State: ownership.State{Cache: m.Cache, Operations: m.Operations}, Config: m.Config().Config, Runner: m.Runner, AllowQuotas: m.AllowQuotas,
 	}
-	if planner.Pods, err = moving.Workloads(ctx, m.Client, m.Cache, volume.FromPV(pv).Claim.Namespace); err != nil {
+	if planner.Pods, err = workload.Pods(ctx, m.Client, m.Cache, volume.FromPV(pv).Claim.Namespace); err != nil {
 		return move.Move{}, err
 	}
 	plan, err := planner.Plan(ctx, pv.Name, request)

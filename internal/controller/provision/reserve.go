@@ -5,11 +5,9 @@ import (
 	"errors"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
@@ -17,9 +15,11 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/reservation"
+	"local-path-provisioner/internal/creating"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/ownership"
 	"local-path-provisioner/internal/ownership/placement"
+	"local-path-provisioner/internal/workload"
 )
 
 // Reserver gives claims their directories.
@@ -33,20 +33,34 @@ type Reserver struct {
 
 // Reserve returns the directory that an earlier try gave the claim, or else chooses and reserves one.
 func (r Reserver) Reserve(ctx context.Context, req Request) (volume.Reservation, error) {
-	pv := volume.PVName(req.Claim)
-	if op, ok := r.Operations.Get(task.Rollback, pv); ok && !op.State.Ended() {
-		// One on a node or in a base that the claim has left cannot reach the new directory.
-		if !op.Volume.MovedBy(req.Claim) && r.offered(req, op.Volume) {
-			return volume.Reservation{}, task.BlockedOn(pv, "waiting for helper pod %s to roll an earlier try back", op.Name)
-		}
+	if err := r.awaitRollback(req); err != nil {
+		return volume.Reservation{}, err
 	}
-	if res, ok := r.Reservations.Get(pv); ok {
+	if res, ok := r.Reservations.Get(req.PV); ok {
 		return r.resume(req, res)
 	}
 	if err := r.awaitImport(req.Claim); err != nil {
 		return volume.Reservation{}, err
 	}
-	source, err := Resolve(r.Cache, req.Claim)
+	res, err := r.reserveNew(ctx, req)
+	if err != nil {
+		return res, err
+	}
+	return r.confirm(ctx, res)
+}
+
+// awaitRollback does not wait for one on a node or in a base that the claim has left, which cannot reach the new directory.
+func (r Reserver) awaitRollback(req Request) error {
+	op, ok := r.Operations.Get(task.Rollback, req.PV)
+	if ok && !op.State.Ended() && !op.Volume.MovedBy(req.Claim) && r.offered(req, op.Volume) {
+		return task.BlockedOn(req.PV, "waiting for helper pod %s to roll an earlier try back", op.Name)
+	}
+	return nil
+}
+
+// reserveNew places the volume, and reserves its directory before any other volume is placed.
+func (r Reserver) reserveNew(ctx context.Context, req Request) (volume.Reservation, error) {
+	source, err := r.locatedSource(req.Claim)
 	if err != nil {
 		return volume.Reservation{}, err
 	}
@@ -54,41 +68,34 @@ func (r Reserver) Reserve(ctx context.Context, req Request) (volume.Reservation,
 	if err != nil {
 		return volume.Reservation{}, err
 	}
-
-	request := placement.Request{Sites: r.narrow(req, sites), Shared: req.shared(), PV: pv, Bytes: req.PVOptions.Capacity.Value(), Choices: req.Class.Choices}
-	request.With = r.podsOtherVolumes(ctx, req)
-	choice, err := r.Placer.Place(ctx, request)
-	if _, full := errors.AsType[*placement.NoSpaceError](err); full && !req.shared() {
-		err = req.reschedule(err)
+	v, done, err := req.Place(ctx, r.Placer, r.narrow(req, sites), creating.Space{With: r.podsOtherVolumes(ctx, req)})
+	if _, full := errors.AsType[*placement.NoSpaceError](err); full && !req.Shared() {
+		return volume.Reservation{}, req.reschedule(err)
 	}
 	if err != nil {
 		return volume.Reservation{}, err
 	}
-	var res volume.Reservation
-	v, err := req.volume(choice.Node, choice.Base, source)
-	if err == nil {
-		res, err = r.Reservations.Reserve(ownership.Directory{Volume: v})
-	}
-	if choice.Done(); err != nil {
-		return res, err
-	}
-	return r.confirm(ctx, res)
+	defer done()
+	v.Making = req.making(v, source)
+	return r.Reservations.Reserve(ownership.Directory{Volume: v})
 }
 
-// podsOtherVolumes returns the volumes of the same class that the pods of a claim are still to get, if they all need room on its node.
+// podsOtherVolumes returns the volumes of the same class that the pods of a claim are still to get, if they all need space on its node.
+// It goes by the pods that wait for the claim, and so needs no permission to list workloads.
 func (r Reserver) podsOtherVolumes(ctx context.Context, req Request) (others []volume.Volume) {
-	if r.Pods == nil || !req.Class.RequireRoom || !req.Class.WaitsForPod() || req.Selected == nil || req.shared() {
+	if r.Pods == nil || !req.Class.RequireRoom || !req.Class.WaitsForPod() || req.Selected == nil || req.Shared() {
 		return nil
 	}
 	// If the pods cannot be had, each claim is placed by itself.
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	cache.WaitForCacheSync(ctx.Done(), r.Pods.Informer.HasSynced)
-	own, keys := cache.MetaObjectToName(req.Claim).String(), sets.New[string]()
+	own := cache.MetaObjectToName(req.Claim).String()
+	var waiting []corev1.Pod
 	for _, pod := range r.Pods.Users(own) {
-		keys.Insert(kube.ClaimsOf(pod)...)
+		waiting = append(waiting, *pod)
 	}
-	for key := range keys.Delete(own) {
+	for _, key := range workload.Together([]string{own}, waiting, workload.EveryUse).Besides(own) {
 		claim, ok := r.Cache.Claims.Get(key)
 		if ok && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil && util.GetPersistentVolumeClaimClass(claim) == req.Class.Name {
 			bytes, _ := volume.Bytes(*claim.Spec.Resources.Requests.Storage())
@@ -143,58 +150,67 @@ func (r Reserver) Failed(req Request, res volume.Reservation, result task.Result
 // offered reports whether the config still has the base that a volume was given on its node.
 func (r Reserver) offered(req Request, v volume.Volume) bool {
 	if v.Shared {
-		return v.Base == req.storage.SharedFileSystemPath
+		return v.Base == req.Storage.SharedFileSystemPath
 	}
 	node, ok := r.Cache.Nodes.Get(v.Node.Name)
-	return ok && slices.Contains(req.storage.PathsFor(node.Name, node.Labels), v.Base)
+	return ok && slices.Contains(req.Storage.PathsFor(node.Name, node.Labels), v.Base)
 }
 
-// sites also gives the source its node's present name.
+// locatedSource returns the volume that the claim is to be a copy of, with its node's present name, or nil.
+func (r Reserver) locatedSource(claim *corev1.PersistentVolumeClaim) (*volume.Volume, error) {
+	source, err := Resolve(r.Cache, claim)
+	if err != nil || source == nil || source.Shared {
+		return source, err
+	}
+	node, err := r.Cache.Nodes.Locate(source.Node)
+	if err != nil {
+		return nil, task.BlockedOn(source.PV, "the source volume is at %s: %v", source.Where(), err)
+	}
+	return new(source.On(node)), nil
+}
+
+// sites returns where the volume may go.
 func (r Reserver) sites(req Request, source *volume.Volume) ([]placement.Site, error) {
 	node := req.Selected
-	if req.shared() && !kube.Ready(node) {
+	if req.Shared() && !kube.Ready(node) {
 		node = nil
 	}
-	if source != nil && !source.Shared {
-		holder, err := r.Cache.Nodes.Locate(source.Node)
-		if err != nil {
-			return nil, task.BlockedOn(source.PV, "the source volume is at %s: %v", source.Where(), err)
-		}
-		// A copy on one node is the quicker, and may share blocks.
-		if *source = source.On(holder); node == nil || req.shared() {
-			node = holder
+	// A copy on one node is the quicker, and may share blocks.
+	if source != nil && !source.Shared && (node == nil || req.Shared()) {
+		var exists bool
+		if node, exists = r.Cache.Nodes.Get(source.Node.Name); !exists {
+			return nil, task.BlockedOn(source.PV, "the source volume is at %s: %v", source.Where(), kube.ErrNodeGone)
 		}
 	}
-	switch {
-	case req.shared():
-		return []placement.Site{{Node: node, Bases: []string{req.storage.SharedFileSystemPath}}}, nil
-	case node == nil:
-		return placement.Eligible(r.Cache.Nodes.List(), req.Class, req.storage)
-	}
-	site, err := placement.SiteOn(node, req.Class, req.storage)
-	if err != nil {
+	sites, err := req.Sites(r.Cache, node)
+	if err != nil && node != nil {
 		return nil, req.reschedule(err)
 	}
-	return []placement.Site{site}, nil
+	return sites, err
 }
 
 // narrow sends a claim to the directory that it is meant to take over or share, rather than to an empty one with more free space.
 func (r Reserver) narrow(req Request, sites []placement.Site) []placement.Site {
-	if req.shared() || strings.Contains(req.dir, volume.PVName(req.Claim)) {
+	if req.Shared() || req.DirIsUnique() {
 		return sites
 	}
 	for _, site := range sites {
 		for _, base := range site.Bases {
-			if slices.ContainsFunc(r.Cache.Volumes.Overlapping(path.Join(base, req.dir)), func(pv *corev1.PersistentVolume) bool {
-				other := volume.FromPV(pv)
-				node, err := r.Cache.Nodes.Locate(other.Node)
-				return err == nil && node.Name == site.Node.Name && other.Path == path.Join(base, req.dir) && !volume.Reclaimable(pv)
-			}) {
+			if r.hasLastingPV(site.Node, path.Join(base, req.Dir)) {
 				return []placement.Site{{Node: site.Node, Bases: []string{base}}}
 			}
 		}
 	}
 	return sites
+}
+
+// hasLastingPV reports whether a PV that is not about to be deleted names this very directory.
+func (r Reserver) hasLastingPV(node *corev1.Node, dir string) bool {
+	return slices.ContainsFunc(r.Cache.Volumes.Overlapping(dir), func(pv *corev1.PersistentVolume) bool {
+		other := volume.FromPV(pv)
+		theirs, err := r.Cache.Nodes.Locate(other.Node)
+		return err == nil && theirs.Name == node.Name && other.Path == dir && !volume.Reclaimable(pv)
+	})
 }
 
 // reschedule leaves alone a node that the user chose for an Immediate class, since we would then choose another.
@@ -205,25 +221,16 @@ func (req Request) reschedule(cause error) error {
 	return cause
 }
 
-func (req Request) volume(node *corev1.Node, base string, source *volume.Volume) (volume.Volume, error) {
-	full, err := volume.Join(base, req.dir, req.config.BasePaths())
-	v := volume.Volume{
-		PV: volume.PVName(req.Claim), Class: req.Class.Name,
-		Claim:  volume.Claim{Namespace: req.Claim.Namespace, Name: req.Claim.Name, UID: req.Claim.UID},
-		Shared: req.shared(), Base: base, Path: full, Bytes: req.PVOptions.Capacity.Value(),
-		Choices: req.Class.Choices,
-		Making:  volume.Making{Subpaths: req.subpaths},
-	}.On(node)
-	if node != nil && !v.Shared {
-		v.Node.LabelKey, v.Node.LabelValue = req.Class.NodeAffinityKey, node.Labels[req.Class.NodeAffinityKey]
+// making says what a placed volume is to start with.
+func (req Request) making(v volume.Volume, source *volume.Volume) volume.Making {
+	making := volume.Making{Subpaths: req.subpaths}
+	if source == nil {
+		return making
 	}
-	if source != nil {
-		v.Making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared, Snapshot: source.IsSubvolume(), Proof: source.Proof()}
-		if !source.Shared && source.Node.Name != v.Node.Name {
-			v.Making.Source.Node = source.Node
-		}
-		// Nothing else can have had a directory with this PV's name.
-		v.Making.OwnCopy = strings.Contains(req.dir, v.PV)
+	making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared, Snapshot: source.IsSubvolume(), Proof: source.Proof()}
+	if !source.Shared && source.Node.Name != v.Node.Name {
+		making.Source.Node = source.Node
 	}
-	return v, err
+	making.OwnCopy = req.DirIsUnique()
+	return making
 }

@@ -1,4 +1,6 @@
-package moving
+// Package workload tells which claims belong together, by the pods that use them and the templates of workloads.
+// The controller and the admin's commands both ask it. It changes nothing.
+package workload
 
 import (
 	"context"
@@ -7,8 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,10 +22,11 @@ import (
 // notCreated is the phase of a pod that a workload would make, and that the cluster does not have.
 const notCreated corev1.PodPhase = "NotCreated"
 
-// Workloads returns the pods that tie claims together, in one namespace or in all. Those are the pods that have not ended, and
+// Pods returns the pods that tie claims together, in one namespace or in all. Those are the pods that have not ended, and
 // those that workloads would make and have not, as when they are scaled down or between runs. The latter have no node and no UID,
-// and claims as their only volumes. A kind of workload that the client may not list is left out, and Unchecked says so.
-func Workloads(ctx context.Context, client kubernetes.Interface, cache *kube.Cache, namespace string) ([]corev1.Pod, error) {
+// and claims as their only volumes. A kind of workload that the client may not list is left out, since the
+// controller of an older install has no such permission.
+func Pods(ctx context.Context, client kubernetes.Interface, cache *kube.Cache, namespace string) ([]corev1.Pod, error) {
 	pods, err := kube.LivePods(ctx, client, namespace)
 	if err != nil {
 		return nil, err
@@ -56,96 +57,6 @@ type workload struct {
 	template corev1.PodTemplateSpec
 	// claimTemplates names those of a StatefulSet.
 	claimTemplates []string
-}
-
-type lister func(ctx context.Context, client kubernetes.Interface, namespace string) ([]workload, error)
-
-func deployments(ctx context.Context, client kubernetes.Interface, namespace string) (found []workload, err error) {
-	list, err := client.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range list.Items {
-		found = append(found, workload{ObjectMeta: item.ObjectMeta, kind: "Deployment", template: item.Spec.Template})
-	}
-	return found, nil
-}
-
-// replicaSets leaves out the history that an owner keeps: all of a Deployment's, and all but the newest of another owner's.
-func replicaSets(ctx context.Context, client kubernetes.Interface, namespace string) (found []workload, err error) {
-	list, err := client.AppsV1().ReplicaSets(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(list.Items, func(a, b appsv1.ReplicaSet) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
-	owners := sets.New[string]()
-	for _, item := range list.Items {
-		if owner := metav1.GetControllerOf(&item); owner != nil {
-			if owner.Kind == "Deployment" || owners.Has(string(owner.UID)) {
-				continue
-			}
-			owners.Insert(string(owner.UID))
-		}
-		found = append(found, workload{ObjectMeta: item.ObjectMeta, kind: "ReplicaSet", template: item.Spec.Template})
-	}
-	return found, nil
-}
-
-func statefulSets(ctx context.Context, client kubernetes.Interface, namespace string) (found []workload, err error) {
-	list, err := client.AppsV1().StatefulSets(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range list.Items {
-		w := workload{ObjectMeta: item.ObjectMeta, kind: "StatefulSet", template: item.Spec.Template}
-		for _, claim := range item.Spec.VolumeClaimTemplates {
-			w.claimTemplates = append(w.claimTemplates, claim.Name)
-		}
-		found = append(found, w)
-	}
-	return found, nil
-}
-
-func daemonSets(ctx context.Context, client kubernetes.Interface, namespace string) (found []workload, err error) {
-	list, err := client.AppsV1().DaemonSets(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range list.Items {
-		// Kubernetes lets the pods of a DaemonSet run on a cordoned node.
-		spec := &item.Spec.Template.Spec
-		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: corev1.TaintNodeUnschedulable, Operator: corev1.TolerationOpExists})
-		found = append(found, workload{ObjectMeta: item.ObjectMeta, kind: "DaemonSet", template: item.Spec.Template})
-	}
-	return found, nil
-}
-
-// jobs leaves out those that have ended, since they make no more pods.
-func jobs(ctx context.Context, client kubernetes.Interface, namespace string) (found []workload, err error) {
-	list, err := client.BatchV1().Jobs(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range list.Items {
-		ended := slices.ContainsFunc(item.Status.Conditions, func(c batchv1.JobCondition) bool {
-			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
-		})
-		if !ended {
-			found = append(found, workload{ObjectMeta: item.ObjectMeta, kind: "Job", template: item.Spec.Template})
-		}
-	}
-	return found, nil
-}
-
-func cronJobs(ctx context.Context, client kubernetes.Interface, namespace string) (found []workload, err error) {
-	list, err := client.BatchV1().CronJobs(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range list.Items {
-		found = append(found, workload{ObjectMeta: item.ObjectMeta, kind: "CronJob", template: item.Spec.JobTemplate.Spec.Template})
-	}
-	return found, nil
 }
 
 // absentPods returns the pods with claims that the workload would make, given the claims and the live pods of its namespace.
@@ -224,9 +135,12 @@ func requireNamedNode(spec *corev1.PodSpec) {
 	spec.NodeName = ""
 }
 
-// describe names a pod for a message.
-func describe(pod *corev1.Pod) string {
-	if pod.Status.Phase == notCreated {
+// Exists tells a pod of the cluster from one that a workload would make.
+func Exists(pod *corev1.Pod) bool { return pod.Status.Phase != notCreated }
+
+// Describe names a pod for a message.
+func Describe(pod *corev1.Pod) string {
+	if !Exists(pod) {
 		owner := metav1.GetControllerOf(pod)
 		return fmt.Sprintf("the next pod of %s %s/%s", owner.Kind, pod.Namespace, owner.Name)
 	}

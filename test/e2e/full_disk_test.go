@@ -104,6 +104,8 @@ func TestNodeAtItsPodLimitLosesNoWorkloadToACreateOrASurvey(t *testing.T) {
 	e := kit.Exclusive(t).Install(kit.WithEnv("SURVEY_INTERVAL", "15s"))
 	e.Provision("db", kit.Node2)
 	e.StartPod("workload", "db")
+	// A kubelet that starts admits the oldest pod first, which is to be the workload.
+	e.AwaitNoHelpers()
 	e.RestartKubelet(kit.Node2, "--max-pods=1")
 	e.CreateClaim("waits", kit.On(kit.Node2))
 	e.AwaitEvent("waits", "ProvisioningFailed", "OutOfpods")

@@ -66,10 +66,12 @@ func (c *movingCluster) begin() {
 		patch := action.(clienttesting.PatchAction)
 		var pv corev1.PersistentVolume
 		c.check(json.Unmarshal(patch.GetPatch(), &pv))
-		request, err := move.ParseRequest(pv.Annotations[move.AnnRequest])
-		if err != nil || patch.GetName() != "data" {
+		text := pv.Annotations[move.AnnRequest]
+		if text == "" || patch.GetName() != "data" {
 			return false, nil, nil
 		}
+		request, err := move.ParseRequest(text)
+		c.check(err)
 		c.requests = append(c.requests, request)
 		c.state.NoEvict, c.state.Bandwidth, c.state.PurgeSource = request.NoEvict, request.Bandwidth, request.PurgeSource
 		c.annotate(c.state.Name(), move.AnnState, c.state)

@@ -170,7 +170,7 @@ func imagesOf(pods []corev1.Pod) (images []string) {
 }
 
 // admin runs a command of one of the product's binaries against the install.
-func admin(e *kit.Env, binary string, args ...string) string {
+func admin(e *kit.Env, binary string, args ...string) {
 	e.T.Helper()
-	return e.Run(binary, slices.Concat(args, []string{"--provisioner-name", e.Provisioner, "--namespace", e.Namespace})...)
+	e.Run(binary, slices.Concat(args, []string{"--provisioner-name", e.Provisioner, "--namespace", e.Namespace})...)
 }

@@ -25,7 +25,7 @@ const (
 	AnnState = volume.Prefix + "move-state"
 	// AnnFirst is on each record, and names the one that has AnnState.
 	AnnFirst = volume.Prefix + "move-record"
-	// AnnOptions, beside AnnState, holds the Options that the admin has asked for since the move began.
+	// AnnOptions is beside AnnState, and holds the Options that the admin has asked for since the move began.
 	AnnOptions = volume.Prefix + "move-options"
 	// AnnPromotes is on the record of a move that copies nothing, and holds the path of the copy that it adopts.
 	AnnPromotes = volume.Prefix + "promotes"
@@ -143,8 +143,9 @@ type Move struct {
 type Doubt string
 
 const (
-	// SourceLost says that the source's node is gone, and SourceMissing that its directory has failed to prove itself.
-	SourceLost    Doubt = "SourceLost"
+	// SourceLost says that the source's node is gone.
+	SourceLost Doubt = "SourceLost"
+	// SourceMissing says that the source's directory has failed to prove itself.
 	SourceMissing Doubt = "SourceMissing"
 	// DisksAhead says that the disks have seen a promotion of which the move's state does not know.
 	DisksAhead Doubt = "DisksAhead"

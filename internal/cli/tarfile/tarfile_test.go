@@ -29,9 +29,9 @@ func export(t *testing.T) []byte {
 	return archive.Bytes()
 }
 
-func read(t *testing.T, name string, stdin []byte) ([]byte, *wire.ExportHeader, error) {
+func read(t *testing.T, stdin []byte) ([]byte, *wire.ExportHeader, error) {
 	t.Helper()
-	in, err := Open(t.Context(), name, bytes.NewReader(stdin))
+	in, err := Open(t.Context(), Pipe, bytes.NewReader(stdin))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -49,11 +49,11 @@ func TestAFileIsCompressedByItsNameAndReadByItsContent(t *testing.T) {
 		must(t, errors.Join(err, out.Commit()))
 		stored, err := os.ReadFile(name)
 		must(t, err)
-		got, header, err := read(t, Pipe, stored)
+		got, header, err := read(t, stored)
 		if err != nil || !bytes.HasPrefix(stored, []byte(magic)) || !bytes.Equal(got, export(t)) || header.UsedBytes != 7 {
 			t.Errorf("%s begins with %q and has the header %v: %v", name, stored[:4], header, err)
 		}
-		if _, _, err := read(t, Pipe, stored[:len(stored)-2]); magic != "pax_" && (err == nil || !strings.Contains(err.Error(), "cut short")) {
+		if _, _, err := read(t, stored[:len(stored)-2]); magic != "pax_" && (err == nil || !strings.Contains(err.Error(), "cut short")) {
 			t.Errorf("%s without its last bytes: %v", name, err)
 		}
 	}
@@ -83,7 +83,7 @@ func TestAFailedExportLeavesTheOldFileAndSpoilsAPipe(t *testing.T) {
 func TestWhatIsNoTarIsRefusedAtOnce(t *testing.T) {
 	later := bytes.Replace(export(t), []byte("export 1 "), []byte("export 2 "), 1)
 	for want, input := range map[string][]byte{"is empty": nil, "no tar": []byte("hello"), "zstd or gzip": bytes.Repeat([]byte("\xfd7zXZ"), 500), `version "2"`: later} {
-		if _, _, err := read(t, Pipe, input); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := read(t, input); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -108,21 +108,21 @@ func TestCompressedInputMayComeInPartsAndBePadded(t *testing.T) {
 		parts := slices.Concat(between, compressed(t, extension, export(t)[:700]), between, compressed(t, extension, export(t)[700:]))
 		for _, zeros := range []int{0, 1, 2, 3, 4, 5, 10240} {
 			padded := slices.Concat(parts, make([]byte, zeros))
-			if got, header, err := read(t, Pipe, padded); err != nil || header == nil || !bytes.Equal(got, export(t)) {
+			if got, header, err := read(t, padded); err != nil || header == nil || !bytes.Equal(got, export(t)) {
 				t.Errorf("%s with %d zeros gives %d bytes: %v", extension, zeros, len(got), err)
 			}
-			if _, _, err := read(t, Pipe, append(padded, "something else"...)); err == nil || !strings.Contains(err.Error(), "other data follows") {
+			if _, _, err := read(t, append(padded, "something else"...)); err == nil || !strings.Contains(err.Error(), "other data follows") {
 				t.Errorf("%s with %d zeros and then text: %v", extension, zeros, err)
 			}
 		}
 		for lacks := 1; lacks < 10; lacks++ {
-			if _, _, err := read(t, Pipe, parts[:len(parts)-lacks]); err == nil || !strings.Contains(err.Error(), "cut short") {
+			if _, _, err := read(t, parts[:len(parts)-lacks]); err == nil || !strings.Contains(err.Error(), "cut short") {
 				t.Errorf("%s without %d bytes: %v", extension, lacks, err)
 			}
 		}
 		cut := slices.Concat(parts[:len(parts)-4], make([]byte, 10240))
 		cut[len(parts)-5]++
-		if _, _, err := read(t, Pipe, cut); err == nil {
+		if _, _, err := read(t, cut); err == nil {
 			t.Errorf("%s with zeros in place of its checksum was read", extension)
 		}
 	}

@@ -31,10 +31,10 @@ func (d Deleter) checkSpare(ctx context.Context, pv *corev1.PersistentVolume, sp
 		return nil
 	}
 	owner, err := d.Client.CoreV1().PersistentVolumes().Get(ctx, spare.Of, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("reading PV %s: %w", spare.Of, err)
 	}
-	gone, mayBeLast := err != nil, pv.Annotations[volume.AnnMayBeLast] != ""
+	gone, mayBeLast := apierrors.IsNotFound(err), pv.Annotations[volume.AnnMayBeLast] != ""
 	_, moving := d.Cache.MoveOf(spare.Of)
 	_, claimed := d.Cache.Claims.Naming(volume.Volume{PV: spare.Of, Claim: spare.Claim})
 	switch {

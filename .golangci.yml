@@ -32,7 +32,7 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # The import rules that docs/architecture.md explains.
+    # The import rules that docs/development/architecture.md explains.
     depguard:
       rules:
         api:

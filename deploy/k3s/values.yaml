@@ -1,4 +1,4 @@
-# Helm values that take over from the provisioner that k3s bundles. See docs/install.md.
+# Helm values that take over from the provisioner that k3s bundles. See docs/migration.md.
 
 # These names differ from k3s's own, so that k3s neither rewrites nor removes our objects.
 fullnameOverride: local-path-storage

@@ -25,7 +25,7 @@ func (s samples) String() string {
 
 func seconds(d time.Duration) string { return fmt.Sprintf("%.3g s", d.Seconds()) }
 
-// The targets that docs/performance.md states.
+// The targets that docs/reference/performance.md states.
 const (
 	maxRatio        = 1.25
 	maxWorkingSet   = 40 // MiB

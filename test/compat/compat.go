@@ -1,4 +1,4 @@
-// Package compat pins the names that users of the released versions rely on. See docs/testing.md.
+// Package compat pins the names that users of the released versions rely on. See docs/development/testing.md.
 //
 // The folder released holds one list for each kind of name. Names may be added to a list, and never removed.
 package compat

@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package e2e tests the product on a real cluster, one file for each feature. See docs/testing.md.
+// Package e2e tests the product on a real cluster, one file for each feature. See docs/development/testing.md.
 package e2e
 
 import (

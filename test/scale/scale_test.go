@@ -35,7 +35,7 @@ const (
 	calls          = "local_path_api_requests_total"
 )
 
-// The targets that docs/performance.md states.
+// The targets that docs/reference/performance.md states.
 const (
 	maxWorkingSet         = 150 // MiB
 	maxResidentWorkingSet = 200

@@ -2,7 +2,7 @@
 
 // Package simulation runs the real controller, node code and admin's commands through seeded histories of work and faults.
 // The API server, the kubelets, the network and the clock are fakes, and the disks are temporary folders.
-// docs/testing.md says what a history holds, and what is checked.
+// docs/development/testing.md says what a history holds, and what is checked.
 package simulation
 
 import (

@@ -1,6 +1,6 @@
 //go:build upgrade
 
-// Package upgrade tests that an install of each released commit keeps its volumes through an upgrade. See docs/testing.md.
+// Package upgrade tests that an install of each released commit keeps its volumes through an upgrade. See docs/development/testing.md.
 package upgrade
 
 import (

@@ -9,7 +9,7 @@ const MetadataDir = ".local-path-metadata"
 const MetadataVersion = 1
 
 // Metadata is the content of a volume's metadata file, <base>/MetadataDir/<directory>/<PV>.json.
-// docs/metadata.md describes it for users.
+// docs/reference/metadata.md describes it for users.
 type Metadata struct {
 	Version int `json:"version"`
 	// Directory is relative to the base.

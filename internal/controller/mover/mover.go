@@ -1,4 +1,4 @@
-// Package mover moves volumes to another node or disk. docs/moving.md follows a move through its phases.
+// Package mover moves volumes to another node or disk. docs/reference/moves.md follows a move through its phases.
 //
 // Each phase is written to the move's record before its work begins, and can be repeated. So a new controller goes on where the last one stopped.
 package mover

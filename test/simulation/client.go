@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"testing"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -40,10 +42,17 @@ type client struct {
 	logs *podLogs
 	// writesLeft counts down to the write after which the process is dead, unless it is negative. The API server's lock guards it.
 	writesLeft int
+	// calls counts those at one instant. The API server's lock guards both.
+	calls   int
+	instant time.Time
+	t       *testing.T
 }
 
+// maxCallsAtOnce is passed only by a loop that never waits, under which the clock would stand still for ever.
+const maxCallsAtOnce = 2000
+
 func (w *world) newClient(name string) *client {
-	c := &client{Clientset: &fake.Clientset{}, api: w.api, name: name, logs: &w.logs, writesLeft: -1}
+	c := &client{Clientset: &fake.Clientset{}, api: w.api, name: name, logs: &w.logs, writesLeft: -1, t: w.t}
 	c.AddReactor("*", "*", c.react)
 	c.AddWatchReactor("*", c.watch)
 	return c
@@ -71,6 +80,15 @@ func (c *client) react(action clienttesting.Action) (bool, runtime.Object, error
 	c.api.Lock()
 	defer c.api.Unlock()
 	if c.writesLeft == 0 {
+		return true, nil, errCutOff
+	}
+	if now := time.Now(); now.After(c.instant) {
+		c.calls, c.instant = 0, now
+	}
+	c.calls++
+	if c.calls > maxCallsAtOnce {
+		c.t.Errorf("BUSY LOOP: %s has made %d calls without a wait; the last was %s %s", c.name, c.calls, action.GetVerb(), action.GetResource().Resource)
+		c.writesLeft = 0
 		return true, nil, errCutOff
 	}
 	before := c.api.revision

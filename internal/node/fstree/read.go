@@ -94,6 +94,20 @@ func (d *Dir) Empty() (bool, error) {
 	return err == nil && len(l.files)+len(l.dirs) == 0, err
 }
 
+// Removed says whether the directory has been removed since it was opened. Such a one otherwise reads as empty.
+func (d *Dir) Removed() bool {
+	if stat, err := d.Stat(); err != nil || stat.Nlink > 0 {
+		return false
+	}
+	// Some filesystems count no links at all.
+	fresh, err := d.Descend(nil)
+	if err == nil {
+		defer fresh.Close()
+		_, err = unix.Getdents(fresh.fd, make([]byte, readBufferBytes))
+	}
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 // Entries returns the sorted names of the directories in d, and of all else.
 func (d *Dir) Entries() (files, dirs []string, err error) {
 	l, err := d.list(math.MaxInt)

@@ -53,6 +53,10 @@ func (c *cursor) remove() error {
 	if name == "" {
 		return malformed("message %d in place of an entry", c.next.op)
 	}
+	if c.root.Removed() {
+		// What the target has may be all that is left.
+		return errSourceRemoved
+	}
 	for depth, first := 0, true; first || depth > 0 || c.next.op == hasBlock; first = false {
 		if depth > 0 && c.next.name != "" {
 			c.count.Removed.Add(1)

@@ -55,6 +55,9 @@ func (s *sender) enter(dir *fstree.Dir) error {
 }
 
 func (s *sender) leave(dir *fstree.Dir) error {
+	if dir == s.root && dir.Removed() {
+		return errSourceRemoved
+	}
 	s.dirFlags = s.dirFlags[:len(s.dirFlags)-1]
 	stat, err := dir.Stat()
 	if err != nil {

@@ -22,6 +22,8 @@ const (
 	fewFiles = 16
 )
 
+var errSourceRemoved = errors.New("the source was removed during the copy")
+
 // Pass reads a whole directory, which has about that size.
 type Pass func(*fstree.Dir, fstree.Size) error
 
@@ -92,7 +94,7 @@ func CheckStillThere(place volumedir.Place, source *fstree.Dir) error {
 		defer now.Close()
 	}
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !now.Same(source) {
-		return errors.New("the source was removed during the copy")
+		return errSourceRemoved
 	}
 	return err
 }

@@ -203,3 +203,16 @@ func TestAnImportTakesOnlyTheSpaceThatItMay(t *testing.T) {
 		})
 	}
 }
+
+// A restore of etcd brings back the helper pod of an import, but not the command that fed it.
+func TestAnImportThatRunsAgainLeavesItsFinishedVolumeAlone(t *testing.T) {
+	base := t.TempDir()
+	tt.Must(t, importWhole(t, prepareImport(t, base), wire.Stream{}, tarOfVolume(t)))
+	tt.Add(t, base, "v/newest")
+
+	// Without a stream the step fails at once, as it otherwise does when nobody has connected in time.
+	if err := try(t, wire.Import, prepareImport(t, base)); err == nil {
+		t.Error("the import has succeeded")
+	}
+	tt.Want(t, base, "v/bulk", "v/data", "v/newest", fileOf("v", "pv"))
+}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"net"
 	"time"
@@ -86,6 +87,14 @@ func (s step) export(place volumedir.Place) error {
 
 // importTar leaves nothing behind if it fails, since its command may be gone. Only a limit takes another step to clear.
 func (s step) importTar(place volumedir.Place) error {
+	// A workload may have a finished import by now, and a restore of etcd can bring its helper pod back.
+	switch own, err := volumedir.Metadata(place); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return err
+	case !own.UnfinishedCopy:
+		return fmt.Errorf("%q holds a finished import, which is kept", place)
+	}
 	target, err := place.OpenOrMount()
 	if err != nil {
 		return err

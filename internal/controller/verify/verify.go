@@ -46,6 +46,8 @@ type Verifier struct {
 	mu    sync.Mutex
 	// due holds when each node is to be asked next.
 	due map[string]time.Time
+	// suspected holds when Suspect was last called for each node.
+	suspected map[string]time.Time
 
 	// told holds the last warning about each PV. Only Run uses it.
 	told map[string]warning
@@ -58,11 +60,30 @@ type warning struct {
 
 // New returns a verifier that takes calls of Suspect at once, and acts on them during Run.
 func New(env loop.Env, allowMove bool) *Verifier {
-	return &Verifier{Env: env, allowMove: allowMove, asked: make(chan struct{}, 1), due: map[string]time.Time{}, told: map[string]warning{}}
+	return &Verifier{
+		Env: env, allowMove: allowMove, asked: make(chan struct{}, 1), told: map[string]warning{},
+		due: map[string]time.Time{}, suspected: map[string]time.Time{everywhere: time.Now()},
+	}
 }
 
 // Suspect has a node's disks verified soon.
-func (v *Verifier) Suspect(node string) { v.schedule(node, gatherFor) }
+func (v *Verifier) Suspect(node string) {
+	v.mu.Lock()
+	v.suspected[node] = time.Now()
+	v.mu.Unlock()
+	v.schedule(node, gatherFor)
+}
+
+// suspectedDuring reports whether one of a move's nodes was to be verified while the move lasted.
+func (v *Verifier) suspectedDuring(m move.Move) bool {
+	nodes := []string{everywhere, m.Node}
+	for _, source := range m.Sources() {
+		nodes = append(nodes, source.Node.Name)
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return slices.ContainsFunc(nodes, func(node string) bool { return v.suspected[node].Add(gatherFor).After(m.Begun) })
+}
 
 func (v *Verifier) schedule(node string, after time.Duration) {
 	v.mu.Lock()
@@ -120,9 +141,9 @@ func (v *Verifier) volumeChanged(change kube.Change[*corev1.PersistentVolume]) {
 	}
 	state, _ := move.Of(pv)
 	switch {
-	case change.Gone && state.Outcome == move.Failed:
-		// Volumes are not judged during their move.
-		v.Suspect(everywhere)
+	case change.Gone && len(state.Volumes) > 0 && (state.Outcome == move.Failed || v.suspectedDuring(state)):
+		// Volumes are not judged during their move. This is no new suspicion, or each move of an evacuation would cause the next round.
+		v.schedule(everywhere, gatherFor)
 	case change.Gone || pv.Status.Phase != corev1.VolumeBound:
 	case old == nil || old.UID != pv.UID:
 		// A new PV is Pending at first. This one is from before the controller's start, or etcd has gone back to it.

@@ -75,7 +75,8 @@ func (m *meter) Files(dir *Dir, names []string) error {
 		}
 		m.addName()
 		if stat.Nlink > 1 {
-			if first := m.linked.Add(IDOf(&stat)); !first {
+			first := m.linked.Add(IDOf(&stat))
+			if !first {
 				continue
 			}
 		}

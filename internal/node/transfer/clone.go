@@ -87,7 +87,8 @@ func within(inner, outer *fstree.Dir) bool {
 		if stat, err = inner.Lstat(up); err != nil || fstree.IDOf(&stat) == last {
 			break
 		}
-		if last = fstree.IDOf(&stat); last == fstree.IDOf(&wanted) {
+		last = fstree.IDOf(&stat)
+		if last == fstree.IDOf(&wanted) {
 			return true
 		}
 	}

@@ -33,7 +33,8 @@ func (l *lister) leave(*fstree.Dir) error { return l.out.encode(&message{op: has
 
 func (l *lister) file(e *entry) error {
 	if e.stat.Nlink > 1 {
-		if first := l.linked.Add(fstree.IDOf(&e.stat)); !first {
+		first := l.linked.Add(fstree.IDOf(&e.stat))
+		if !first {
 			return l.out.encode(&message{op: hasAlias, name: e.name})
 		}
 	}
@@ -48,7 +49,8 @@ func (l *lister) file(e *entry) error {
 	if err != nil {
 		return err
 	}
-	if has.sum = m.sum(has.offset); has.offset == 0 {
+	has.sum = m.sum(has.offset)
+	if has.offset == 0 {
 		return l.out.encode(&has)
 	}
 	return l.withBlocks(e, &has)

@@ -202,7 +202,8 @@ func (d *decoder) number(limit uint64) uint64 {
 		return 0
 	}
 	n, err := binary.ReadUvarint(d.from)
-	if d.check(err); err == nil && n > limit {
+	d.check(err)
+	if err == nil && n > limit {
 		d.fail(malformed("%d is more than %d", n, limit))
 	}
 	if d.err != nil {

@@ -93,7 +93,8 @@ func (d *decoder) metadata() metadata {
 	m := metadata{mode: small(), uid: small(), gid: small(), device: d.number(math.MaxUint64), accessed: moment(), modified: moment(), target: d.text(unix.PathMax)}
 	for left, size := d.number(maxAttributeValue), 0; left > 0 && d.err == nil; left-- {
 		a := attribute{d.text(maxAttributeName), d.text(maxAttributeValue)}
-		if size += len(a.name) + len(a.value); size > maxAttributeBytes || !copied(a.name) {
+		size += len(a.name) + len(a.value)
+		if size > maxAttributeBytes || !copied(a.name) {
 			d.fail(malformed("the extended attribute %q is not one that is copied, or the file has more than 4 MiB of them", a.name))
 		}
 		m.attributes = append(m.attributes, a)

@@ -56,7 +56,9 @@ func UntilUnchanged(place volumedir.Place, dir *fstree.Dir, passes int, pass Pas
 		if synced && after.Stamp == before.Stamp && after.Inodes == before.Inodes {
 			return wire.Unchanged, CheckStillThere(place, dir)
 		}
-		if before, err = after, CheckSource(place, dir, first); passes == 1 {
+		before = after
+		err = CheckSource(place, dir, first)
+		if passes == 1 {
 			break
 		}
 	}

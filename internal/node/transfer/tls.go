@@ -53,7 +53,11 @@ func (e *Endpoint) Accept(listener net.Listener) (net.Conn, error) {
 			}
 		}
 		go func() {
-			if conn := tls.Server(raw, e.config); Greet(conn, offerGreeting) == nil && len(accepted) == 0 {
+			conn := tls.Server(raw, e.config)
+			if err := Greet(conn, offerGreeting); err != nil {
+				return
+			}
+			if len(accepted) == 0 {
 				accepted <- conn
 				_ = listener.Close()
 			}

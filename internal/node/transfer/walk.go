@@ -62,7 +62,8 @@ func visit(e *entry, depth int, v visitor) (err error) {
 	if err = unix.Fstat(e.fd, &e.stat); err == nil && e.kind() != unix.S_IFDIR {
 		err = v.file(e)
 	}
-	if _ = unix.Close(e.fd); err != nil || e.kind() != unix.S_IFDIR {
+	_ = unix.Close(e.fd)
+	if err != nil || e.kind() != unix.S_IFDIR {
 		return e.dir.Fail("copy", e.name, err)
 	}
 	child, err := e.dir.Child(e.name)

@@ -120,7 +120,8 @@ func (w *writer) enter(name string) error {
 		return err
 	}
 	parent := w.dir
-	if w.dir = child; parent == w.root {
+	w.dir = child
+	if parent == w.root {
 		return nil
 	}
 	return parent.Park()
@@ -129,7 +130,8 @@ func (w *writer) enter(name string) error {
 // leave gives the directory its metadata, unless that is nil.
 func (w *writer) leave(m *metadata) (err error) {
 	done := w.dir
-	if w.dir = nil; done != w.root {
+	w.dir = nil
+	if done != w.root {
 		defer done.Close()
 		if w.dir, err = done.Up(); err != nil {
 			return err
@@ -189,7 +191,8 @@ func (w *writer) reopen(name string) (int, error) {
 
 func (w *writer) write(offset int64, data []byte) error {
 	_, err := w.file.WriteAt(data, offset)
-	if w.dirty += len(data); w.dirty >= writebackBytes {
+	w.dirty += len(data)
+	if w.dirty >= writebackBytes {
 		w.dirty = 0
 		_ = unix.SyncFileRange(int(w.file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE) // It is only a hint.
 	}

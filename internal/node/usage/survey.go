@@ -36,7 +36,8 @@ func Survey(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Repor
 				report.Bases[i] = wire.BaseReport{Path: w.Path, Error: "its disk does not answer"}
 				return
 			}
-			if report.Bases[i] = b.report; b.readable() {
+			report.Bases[i] = b.report
+			if b.readable() {
 				late := make(chan struct{})
 				defer context.AfterFunc(ctx, func() { time.AfterFunc(stopWithin, func() { close(late) }) })()
 				sizes, _ := unlessHung("walk "+w.Path, late, func() volumeSizes { return b.measure(ctx) })

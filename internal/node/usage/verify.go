@@ -138,7 +138,8 @@ func (b *base) namedAfter(search wire.Search) (dirs []string, err error) {
 			return nil, err
 		}
 		_, names, err := dir.Entries()
-		if dir.Close(); err != nil {
+		dir.Close()
+		if err != nil {
 			return nil, err
 		}
 		for _, name := range names {

@@ -92,8 +92,9 @@ func (p Place) pruneAt(depth int) (removed bool, err error) {
 	if reached < depth {
 		return true, nil
 	}
-	if removed = dir.Rmdir(p.names[depth]) == nil; removed {
-		err = dir.Sync()
+	stays := dir.Rmdir(p.names[depth])
+	if stays != nil {
+		return false, nil //nolint:nilerr // A parent that cannot be removed is still in use.
 	}
-	return removed, err
+	return true, dir.Sync()
 }

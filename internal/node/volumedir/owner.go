@@ -132,7 +132,8 @@ func Inspect(p Place) (Inspection, error) {
 	own := slices.DeleteFunc(slices.Clone(files), func(file metadataFile) bool { return len(file.dir.names) > len(p.names) })
 	for _, file := range own {
 		m, err := file.read()
-		if m.PV = file.pv; err != nil {
+		m.PV = file.pv
+		if err != nil {
 			seen.Unreadable = err
 		} else if seen.Last == nil || slices.Contains(m.Predecessors, seen.Last.PV) {
 			seen.Last = &m

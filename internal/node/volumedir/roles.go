@@ -146,7 +146,8 @@ func Copies(base string, wanted func(wire.Metadata) bool) (copies []wire.Metadat
 	for _, file := range files {
 		// A file that cannot be read counts only by its name.
 		m, _ := file.read()
-		if m = file.complete(m); len(file.dir.names) > 0 && wanted(m) && file.dir.mayExist() {
+		m = file.complete(m)
+		if len(file.dir.names) > 0 && wanted(m) && file.dir.mayExist() {
 			copies = append(copies, m)
 		}
 	}

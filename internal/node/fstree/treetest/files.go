@@ -77,7 +77,8 @@ func Want(t testing.TB, root string, entries ...string) {
 		got = append(got, name)
 		return nil
 	}))
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(entries))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(entries))) {
 		t.Errorf("%s holds %q, want %q", root, got, entries)
 	}
 }

@@ -1,4 +1,4 @@
-// Package cli holds the commands that an admin runs from outside the cluster.
+// Package cli holds the flags and the printing of the commands that an admin runs from outside the cluster. Package admin has their rules.
 package cli
 
 import (
@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"local-path-provisioner/config"
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/cli/install"
@@ -102,43 +103,43 @@ func newClient(clientConfig clientcmd.ClientConfig) (kubernetes.Interface, error
 // annWorksUninstalled marks a command that has something to show although the provisioner has been uninstalled.
 const annWorksUninstalled = "worksUninstalled"
 
-// session is one command's view of one install.
+// session is what a command runs with: the admin's session, and all of the console.
 type session struct {
+	*admin.Session
 	*console
-	client  kubernetes.Interface
 	install install.Install
-	// namespace is that of -n, or else of the context.
-	namespace string
-	// version and runner wait until they are needed, so that listing works under a broken config.
-	version func() (*config.Version, error)
-	runner  func() (task.Runner, error)
 }
 
+// open connects, and finds the install. The runner lasts as long as running.
 func (c *connection) open(ctx, running context.Context, cmd *cobra.Command) (*session, error) {
-	s := &session{console: newConsole(cmd)}
 	clientConfig := c.clientConfig()
-	var err error
-	if s.client, err = c.newClient(clientConfig); err != nil {
-		return nil, err
-	}
-	if s.namespace, _, err = clientConfig.Namespace(); err != nil {
-		return nil, err
-	}
-	all, err := install.All(ctx, s.client)
+	client, err := c.newClient(clientConfig)
 	if err != nil {
 		return nil, err
 	}
-	if s.install, err = install.Choose(all, c.provisioner); errors.Is(err, install.ErrNone) && cmd.Annotations[annWorksUninstalled] != "" {
-		s.install.Provisioner = cmp.Or(c.provisioner, options.DefaultProvisionerName)
-		s.version = func() (*config.Version, error) { return nil, err }
-		s.runner = func() (task.Runner, error) { return nil, err }
-		return s, nil
-	} else if err != nil {
+	namespace, _, err := clientConfig.Namespace()
+	if err != nil {
 		return nil, err
 	}
-	s.version = sync.OnceValues(func() (*config.Version, error) { return s.install.Source.Load(ctx) })
-	s.runner = sync.OnceValues(func() (task.Runner, error) {
-		version, err := s.version()
+	all, err := install.All(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	in, err := install.Choose(all, c.provisioner)
+	if errors.Is(err, install.ErrNone) && cmd.Annotations[annWorksUninstalled] != "" {
+		in.Provisioner = cmp.Or(c.provisioner, options.DefaultProvisionerName)
+		s := newSession(cmd, client, namespace, in)
+		s.Version = func() (*config.Version, error) { return nil, err }
+		s.Runner = func() (task.Runner, error) { return nil, err }
+		return s, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := newSession(cmd, client, namespace, in)
+	s.Version = sync.OnceValues(func() (*config.Version, error) { return in.Source.Load(ctx) })
+	s.Runner = sync.OnceValues(func() (task.Runner, error) {
+		version, err := s.Version()
 		if err != nil {
 			return nil, err
 		}
@@ -146,7 +147,25 @@ func (c *connection) open(ctx, running context.Context, cmd *cobra.Command) (*se
 		if err != nil {
 			return nil, err
 		}
-		return c.newRunner(running, s.client, access, s.install.Install, version, s.console)
+		return c.newRunner(running, client, access, in.Install, version, s.console)
 	})
 	return s, nil
+}
+
+func newSession(cmd *cobra.Command, client kubernetes.Interface, namespace string, in install.Install) *session {
+	console := newConsole(cmd)
+	return &session{console: console, install: in, Session: &admin.Session{
+		Console: console, Client: client, Namespace: namespace,
+		Provisioner: in.Provisioner, CapacityProvisioner: in.Flags.CapacityProvisioner, AllowQuotas: in.AllowQuotas,
+		Classes:    in.Classes,
+		Operations: func(ctx context.Context) (task.Store, error) { return helperpod.ListAll(ctx, client) },
+	}}
+}
+
+// interrupted words the error of a command that the admin has ended.
+func interrupted(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted")
+	}
+	return err
 }

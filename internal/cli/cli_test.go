@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -12,14 +11,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/fake"
 
 	"local-path-provisioner/config"
+	"local-path-provisioner/internal/admin"
+	"local-path-provisioner/internal/admin/orphans"
+	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/helperpod"
-	"local-path-provisioner/internal/kube/kubetest"
 )
 
 const (
@@ -127,16 +127,6 @@ func TestAHandMadePVHoldsAnArchive(t *testing.T) {
 	c.refuses("orphans remove /base/"+archiveDir+" --yes", "is in use")
 }
 
-func TestAnOrphanIsWhatEveryPartOfALongListLeaves(t *testing.T) {
-	reports := map[string][]wire.BaseReport{"n1": {
-		{Path: testBase, Found: []wire.Found{{Dir: "known-to-second"}, {Dir: "lost"}, {Dir: "ns"}}},
-		{Path: testBase, Found: []wire.Found{{Dir: "known-to-first"}, {Dir: "lost"}, {Dir: "ns/lost"}}},
-	}}
-	if got := orphansIn(reports, emptyInventory(), nil); len(got) != 2 || got[0].Path != "/base/lost" || got[1].Path != "/base/ns/lost" {
-		t.Errorf("got %v", got)
-	}
-}
-
 func TestAVolumeThatIsBeingMadeIsNoOrphan(t *testing.T) {
 	c := newFakeCluster(t, "new")
 	version, err := config.Files{}.Build(false)
@@ -153,14 +143,14 @@ func TestAVolumeThatIsBeingMadeIsNoOrphan(t *testing.T) {
 }
 
 func TestADirectoryThatGetsAPVMeanwhileStays(t *testing.T) {
-	for _, during := range []task.Action{actionScan, actionRemove} {
+	for _, during := range []task.Action{admin.ActionScan, admin.ActionRemove} {
 		c := newFakeCluster(t, "dir")
 		c.before = func(t task.Task) {
 			if t.Action == during && t.Volume.Node.Name == "n1" {
 				c.add(testPV("pv", "n1", "dir", bound, wipe))
 			}
 		}
-		if during == actionScan {
+		if during == admin.ActionScan {
 			c.want(false, "orphans", "No orphans")
 		} else {
 			c.want(true, "orphans remove /base/dir --yes", "is in use")
@@ -196,7 +186,7 @@ func TestAPurgeWaitsWhileItsArchiveMovesAndStandsIfThatFails(t *testing.T) {
 	reminder.Annotations[volume.AnnPurgeAfter] = due
 	c.add(reminder)
 	c.before = func(work task.Task) {
-		if at, _ := time.Parse(time.RFC3339, c.pvs()[0].Annotations[volume.AnnPurgeAfter]); !work.Observes() && time.Until(at) < holdPurgeFor/2 {
+		if at, _ := time.Parse(time.RFC3339, c.pvs()[0].Annotations[volume.AnnPurgeAfter]); !work.Observes() && time.Until(at) < orphans.HoldPurgeFor/2 {
 			t.Error("the archive moved while its purge was due")
 		}
 	}
@@ -279,32 +269,4 @@ func TestRestoreRefusesAnUnfinishedCopyAndASizeThatOverflows(t *testing.T) {
 	c.want(false, "orphans", "unfinished-copy")
 	c.refuses("restore /base/"+oldDir, "unfinished copy")
 	c.refuses("restore --all", "unfinished copy")
-}
-
-// BenchmarkOrphans shows whether the time for each directory stays the same as their number grows.
-func BenchmarkOrphans(b *testing.B) {
-	for _, count := range []int{6000, 60000} {
-		b.Run(strconv.Itoa(count), func(b *testing.B) {
-			inv, report := emptyInventory(), wire.BaseReport{Path: testBase}
-			for i := range count {
-				report.Found = append(report.Found, wire.Found{Dir: fmt.Sprint("lost-", i)})
-				if i%10 == 0 {
-					if err := inv.cache.Volumes.Informer.GetStore().Add(testPV(fmt.Sprint(i), "n1", fmt.Sprint("live-", i), bound, wipe)); err != nil {
-						b.Fatal(err)
-					}
-				}
-			}
-			for b.Loop() {
-				if found := orphansIn(map[string][]wire.BaseReport{"n1": {report}}, inv, nil); len(found) != count {
-					b.Fatalf("found %d", len(found))
-				}
-			}
-		})
-	}
-}
-
-func emptyInventory() *inventory {
-	inv := (&session{client: fake.NewClientset()}).newInventory()
-	inv.owners.Operations = helperpod.NewStore(fake.NewClientset(), kubetest.Log(), "", testProvisioner)
-	return inv
 }

@@ -40,16 +40,16 @@ func newConsole(cmd *cobra.Command) *console {
 // say prints a line of the result.
 func (c *console) say(format string, args ...any) { c.print(c.out, fmt.Sprintf(format, args...)+"\n") }
 
-// note prints a line that is not part of the result.
-func (c *console) note(format string, args ...any) {
+// Note prints a line that is not part of the result.
+func (c *console) Note(format string, args ...any) {
 	c.print(c.errs, fmt.Sprintf(format, args...)+"\n")
 }
 
 // Event implements events.Sink, so that the admin hears of a helper's delays.
-func (c *console) Event(_ runtime.Object, _, _, message string) { c.note("%s", message) }
+func (c *console) Event(_ runtime.Object, _, _, message string) { c.Note("%s", message) }
 
-// logger is for code that the controller shares, whose warnings the admin should see too.
-func (c *console) logger() logrus.FieldLogger {
+// Logger implements admin.Console.
+func (c *console) Logger() logrus.FieldLogger {
 	log := logrus.New()
 	log.SetOutput(c.errs)
 	return log
@@ -69,8 +69,8 @@ func (c *console) setStatus(text string) {
 	c.statusWidth = len(text)
 }
 
-// busy shows what is going on until done is called: in a terminal on one passing line, elsewhere now and then.
-func (c *console) busy(status func() string) (done func()) {
+// Busy shows what is going on until done is called: in a terminal on one passing line, elsewhere now and then.
+func (c *console) Busy(status func() string) (done func()) {
 	interval, start := 10*time.Second, time.Now()
 	if c.terminal {
 		interval = 500 * time.Millisecond
@@ -96,7 +96,7 @@ func (c *console) busy(status func() string) (done func()) {
 
 func (c *console) showStatus(text string) {
 	if !c.terminal {
-		c.note("%s", text)
+		c.Note("%s", text)
 		return
 	}
 	c.mu.Lock()

@@ -46,38 +46,23 @@ The epoch counts the volume's promotions, so the current copy with the highest o
 	return c.attach(cmd, func(ctx context.Context, s *session, args []string) error { return s.listCopies(ctx, args[0], output) })
 }
 
-func (s *session) finder(inv *inventory) (copies.Finder, error) {
-	version, err := s.version()
-	if err != nil {
-		return copies.Finder{}, err
-	}
-	return copies.Finder{Cache: inv.cache, Config: version.Config, Runner: s, For: "admin"}, nil
-}
-
 func (s *session) listCopies(ctx context.Context, name string, output *format) error {
-	if !volume.ValidClaim(s.namespace, name) {
+	if !volume.ValidClaim(s.Namespace, name) {
 		return fmt.Errorf("%.300q is not a claim's name", name)
 	}
-	inv, err := s.listHolders(ctx)
+	inv, err := s.ListHolders(ctx)
 	if err != nil {
 		return err
 	}
-	finder, err := s.finder(inv)
+	finder, err := s.Finder(inv)
 	if err != nil {
 		return err
 	}
-	// A claim that is gone may have left copies too.
-	v := volume.Volume{Claim: volume.Claim{Namespace: s.namespace, Name: name}}
-	if claim, ok := inv.cache.Claims.Get(v.Claim.String()); ok {
-		if pv, ok := inv.cache.OurVolume(claim.Spec.VolumeName); ok {
-			if v, err = finder.Located(volume.FromPV(pv)); v.Shared {
-				return fmt.Errorf("claim %s is on a shared filesystem, at %s, and so has one copy; `orphans` lists archives", v.Claim, printable(v.Path))
-			} else if err != nil {
-				s.note("The claim's PV names %s: %v.", printable(v.Where()), err)
-			}
-		}
+	v, err := s.volumeToFind(finder, volume.Claim{Namespace: s.Namespace, Name: name})
+	if err != nil {
+		return err
 	}
-	done := s.busy(func() string { return "looking at nodes" })
+	done := s.Busy(func() string { return "looking at nodes" })
 	found := finder.Find(ctx, v)
 	done()
 	rows := copyRows(v, found.Copies)
@@ -86,14 +71,34 @@ func (s *session) listCopies(ctx context.Context, name string, output *format) e
 		return err
 	}
 	if verdict := found.Judge(v); verdict.State != "" {
-		s.note("%s: %s; %s.", verdict.State, verdict.Problem, verdict.Fix)
+		s.Note("%s: %s; %s.", verdict.State, verdict.Problem, verdict.Fix)
 	}
-	if err := found.Incomplete(); err != nil && len(rows) == 0 {
-		return err
-	} else if err != nil {
-		s.note("These nodes may have other copies:\n%v", err)
+	incomplete := found.Incomplete()
+	if incomplete != nil && len(rows) > 0 {
+		s.Note("These nodes may have other copies:\n%v", incomplete)
+		return nil
 	}
-	return nil
+	return incomplete
+}
+
+// volumeToFind returns a claim's volume. For a claim that is gone, which may have left copies too, that has only the claim's name.
+func (s *session) volumeToFind(finder copies.Finder, claim volume.Claim) (volume.Volume, error) {
+	stored, ok := finder.Cache.Claims.Get(claim.String())
+	if !ok {
+		return volume.Volume{Claim: claim}, nil
+	}
+	pv, ok := finder.Cache.OurVolume(stored.Spec.VolumeName)
+	if !ok {
+		return volume.Volume{Claim: claim}, nil
+	}
+	v, err := finder.Located(volume.FromPV(pv))
+	if v.Shared {
+		return v, fmt.Errorf("claim %s is on a shared filesystem, at %s, and so has one copy; `orphans` lists archives", v.Claim, printable(v.Path))
+	}
+	if err != nil {
+		s.Note("The claim's PV names %s: %v.", printable(v.Where()), err)
+	}
+	return v, nil
 }
 
 // copyRows has the claim's present volume first.

@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
+	"local-path-provisioner/internal/admin"
+	"local-path-provisioner/internal/admin/orphans"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -71,39 +73,39 @@ orphans and other files take, and its largest volumes. It only reads, with helpe
 
 // disks returns what the other nodes have along with the error, if some fail.
 func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
-	version, err := s.version()
+	version, err := s.Version()
 	if err != nil {
 		return nil, err
 	}
-	inv, err := s.listVolumes(ctx)
+	inv, err := s.ListVolumes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := inv.checkNode(node); err != nil {
+	if err := inv.CheckNode(node); err != nil {
 		return nil, err
 	}
 	volumes := map[string][]volume.Volume{}
-	for _, h := range inv.holders {
+	for _, h := range inv.Holders {
 		// The source of a move is listed a second time, under the move's record.
-		if h.lost == nil && h.PV == h.pv.Name && volume.MadeBy(h.pv, s.install.Provisioner) && !h.IsArchive() {
+		if h.Lost == nil && h.PV == h.Stored.Name && inv.Ours(h) && !h.IsArchive() {
 			volumes[h.Node.Name] = append(volumes[h.Node.Name], h.Volume)
 		}
 	}
-	bases := basesBySite(version.Config, inv, s.install.Provisioner)
-	survey := observation{action: actionUsage, verb: wire.Survey, doing: "measuring nodes", sites: map[string][][]wire.Base{}}
+	bases := inv.BasesBySite(version.Config)
+	survey := admin.Observation{Action: admin.ActionUsage, Verb: wire.Survey, Doing: "measuring nodes", Sites: map[string][][]wire.Base{}}
 	for _, site := range slices.Concat(slices.Collect(maps.Keys(bases)), slices.Collect(maps.Keys(volumes))) {
 		if node == "" || site == node {
-			survey.sites[site] = task.ListingsWithProofs(volumes[site], bases[site]...)
+			survey.Sites[site] = task.ListingsWithProofs(volumes[site], bases[site]...)
 		}
 	}
-	reports, unmeasured := s.observe(ctx, inv, survey)
-	orphans, unscanned := s.scan(ctx, scope{node: node}, nil)
-	orphans = notInUse(orphans)
+	reports, unmeasured := s.Observe(ctx, inv, survey)
+	found, unscanned := orphans.Scan(ctx, s.Session, orphans.Scope{Node: node})
+	found = orphans.NotInUse(found)
 	var rows []*diskRow
 	for _, site := range slices.Sorted(maps.Keys(reports)) {
 		missing := missingBases(inv, reports[site], volumes[site])
 		present := slices.DeleteFunc(reports[site], func(base wire.BaseReport) bool { return slices.Contains(missing, base.Path) })
-		rows = append(rows, disksOf(site, present, volumes[site], orphans)...)
+		rows = append(rows, disksOf(site, present, volumes[site], found)...)
 		for _, base := range missing {
 			rows = append(rows, &diskRow{Node: site, Paths: []string{base}, Missing: true, Volumes: []diskVolume{}})
 		}
@@ -112,10 +114,10 @@ func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
 }
 
 // missingBases returns the base paths that should have Bound volumes, and have none of them.
-func missingBases(inv *inventory, reports []wire.BaseReport, volumes []volume.Volume) (missing []string) {
+func missingBases(inv *admin.Inventory, reports []wire.BaseReport, volumes []volume.Volume) (missing []string) {
 	lacks := map[string]bool{}
 	for _, v := range volumes {
-		if pv, ok := inv.cache.Volumes.Get(v.PV); ok && pv.Status.Phase == corev1.VolumeBound {
+		if pv, ok := inv.Cache.Volumes.Get(v.PV); ok && pv.Status.Phase == corev1.VolumeBound {
 			absent := slices.ContainsFunc(reports, func(base wire.BaseReport) bool {
 				return base.Path == v.Root() && base.Refusals[v.Dir()].Kind == wire.Missing
 			})
@@ -131,7 +133,7 @@ func missingBases(inv *inventory, reports []wire.BaseReport, volumes []volume.Vo
 	return missing
 }
 
-func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, orphans []orphan) (rows []*diskRow) {
+func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, found []orphans.Orphan) (rows []*diskRow) {
 	byFilesystem, byBase, used := map[string]*diskRow{}, map[string]*diskRow{}, map[string]int64{}
 	for _, base := range reports {
 		if base.Error != "" {
@@ -156,7 +158,7 @@ func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, or
 			delete(used, v.Path)
 		}
 	}
-	for _, o := range orphans {
+	for _, o := range found {
 		switch row := byBase[o.Base]; {
 		case row == nil || o.Node != site:
 		case o.Archive:
@@ -198,7 +200,7 @@ func (r *diskRow) largest() string {
 
 func diskColumns() []column[*diskRow] {
 	return []column[*diskRow]{
-		{"NODE", true, func(r *diskRow) string { return siteName(r.Node) }},
+		{"NODE", true, func(r *diskRow) string { return admin.SiteName(r.Node) }},
 		{"PATHS", true, func(r *diskRow) string { return strings.Join(r.Paths, ",") }},
 		{"SIZE", true, func(r *diskRow) string { return size(r.SizeBytes) }},
 		{"USED", true, func(r *diskRow) string { return size(r.UsedBytes) }},

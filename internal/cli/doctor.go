@@ -28,7 +28,7 @@ a small volume on each node. Each failure comes with its fix. The exit status is
 	cmd.Flags().StringVar(&exam.Class, "class", "", "check and try only this StorageClass")
 	cmd.Flags().DurationVar(&exam.Timeout, "timeout", 2*time.Minute, "how long each step on a node may take")
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
-		exam.Client, exam.Install, exam.Version, exam.Runner = s.client, s.install, s.version, s
+		exam.Client, exam.Install, exam.Version, exam.Runner = s.Client, s.install, s.Version, s
 		return examine(ctx, s, exam, output)
 	})
 }
@@ -48,7 +48,7 @@ func examine(ctx context.Context, s *session, exam doctor.Exam, output *format) 
 			s.say("%s", wordFinding(f))
 		}
 	}
-	done := s.busy(func() string { return "checking" })
+	done := s.Busy(func() string { return "checking" })
 	exam.Run(ctx)
 	done()
 	if output.structured() {

@@ -57,7 +57,7 @@ func (o evacuateOptions) run(ctx context.Context, s *session, name string) error
 	case !s.install.Flags.AllowMove:
 		return move.ErrNotAllowed
 	}
-	node, err := s.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	node, err := s.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -83,10 +83,10 @@ func (o evacuateOptions) run(ctx context.Context, s *session, name string) error
 }
 
 func (s *session) cordon(ctx context.Context, node string, cordoned bool) error {
-	if err := kube.Patch(ctx, s.client.CoreV1().Nodes().Patch, node, kube.Fields{"spec": kube.Fields{"unschedulable": cordoned}}); err != nil {
+	if err := kube.Patch(ctx, s.Client.CoreV1().Nodes().Patch, node, kube.Fields{"spec": kube.Fields{"unschedulable": cordoned}}); err != nil {
 		return err
 	}
-	s.note("Node %s is %s.", node, map[bool]string{true: "cordoned", false: "uncordoned again"}[cordoned])
+	s.Note("Node %s is %s.", node, map[bool]string{true: "cordoned", false: "uncordoned again"}[cordoned])
 	return nil
 }
 
@@ -95,7 +95,7 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 	if err != nil {
 		return e, false, err
 	}
-	done := s.busy(func() string { return "looking at the nodes' disks" })
+	done := s.Busy(func() string { return "looking at the nodes' disks" })
 	sources, planned := e.sort(p, node), sets.New[string]()
 	p.Survey(ctx, sources)
 	for _, source := range sources {
@@ -106,7 +106,7 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 		planned.Insert(group...)
 		m, err := p.Choose(ctx, source, request)
 		if err == nil {
-			err = p.CheckEvictions(ctx, s.client, m)
+			err = p.CheckEvictions(ctx, s.Client, m)
 		}
 		if err != nil {
 			e.refused = append(e.refused, fmt.Errorf("%s cannot be moved:\n%w", nameClaims(claimsOfPVs(p.Cache, group)), err))

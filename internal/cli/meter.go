@@ -24,8 +24,11 @@ func (c countingWriter) Write(data []byte) (int, error) {
 	return n, err
 }
 
-// counting starts the clock.
-func (m *meter) counting(to io.Writer) io.Writer {
+// Expect implements backup.Meter.
+func (m *meter) Expect(total int64) { m.total.Store(total) }
+
+// Counting starts the clock.
+func (m *meter) Counting(to io.Writer) io.Writer {
 	m.began.Store(new(time.Now()))
 	return countingWriter{to, &m.done}
 }
@@ -48,7 +51,8 @@ func describeProgress(done, total int64, rate float64) string {
 	if rate < 1 {
 		return text
 	}
-	if text += fmt.Sprintf(" %s/s", size(int64(rate))); total >= done {
+	text += fmt.Sprintf(" %s/s", size(int64(rate)))
+	if total >= done {
 		text += fmt.Sprintf(", %s left", time.Duration(float64(total-done)/rate)*time.Second)
 	}
 	return text

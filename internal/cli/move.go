@@ -58,9 +58,9 @@ func (o *moveOptions) run(ctx context.Context, s *session, claims []string) erro
 	var fresh []string
 	var begun []*tracked
 	for _, name := range claims {
-		claim, ok := p.Cache.Claims.Get(s.namespace + "/" + name)
+		claim, ok := p.Cache.Claims.Get(s.Namespace + "/" + name)
 		if !ok || claim.Spec.VolumeName == "" {
-			return fmt.Errorf("there is no claim %q with a volume in namespace %s", name, s.namespace)
+			return fmt.Errorf("there is no claim %q with a volume in namespace %s", name, s.Namespace)
 		}
 		switch t := trackedIn(p.Cache, claim.Spec.VolumeName); {
 		case t == nil && (o.cancel || o.node == "" && o.path == ""):
@@ -120,7 +120,7 @@ func (o *moveOptions) plan(ctx context.Context, s *session, p *moving.Planner, p
 		if err != nil {
 			return nil, err
 		}
-		if err := p.CheckEvictions(ctx, s.client, m); err != nil {
+		if err := p.CheckEvictions(ctx, s.Client, m); err != nil {
 			return nil, err
 		}
 		p.Accept(m)

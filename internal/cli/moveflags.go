@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/kube"
@@ -116,7 +117,7 @@ func (s *session) sendOptions(ctx context.Context, t *tracked, want move.Request
 	request := want
 	request.Path, request.With = "", nil
 	var sentTo *corev1.PersistentVolume
-	err := poll(ctx, func(ctx context.Context) (bool, error) {
+	err := admin.Poll(ctx, func(ctx context.Context) (bool, error) {
 		if err := t.refresh(ctx, s); err != nil {
 			return false, err
 		}
@@ -124,7 +125,7 @@ func (s *session) sendOptions(ctx context.Context, t *tracked, want move.Request
 			return true, nil
 		}
 		// The move replaces the PV now and then, and the next one lacks the request.
-		pv, err := s.client.CoreV1().PersistentVolumes().Get(ctx, t.pv, metav1.GetOptions{})
+		pv, err := s.Client.CoreV1().PersistentVolumes().Get(ctx, t.pv, metav1.GetOptions{})
 		if err != nil || sentTo != nil && sentTo.UID == pv.UID {
 			return false, kube.IgnoreNotFound(err)
 		}
@@ -139,7 +140,7 @@ func (s *session) sendOptions(ctx context.Context, t *tracked, want move.Request
 	case t.Options() == want.Options():
 		s.say("%s: the move has the new options, and keeps its copy: %s", t.label(), describeOptions(want))
 	default:
-		s.note("%s: the move is at its end, so the new options come too late", t.label())
+		s.Note("%s: the move is at its end, so the new options come too late", t.label())
 	}
 	return nil
 }

@@ -18,16 +18,16 @@ func (s *session) newMovePlanner(ctx context.Context) (*moving.Planner, error) {
 	if !s.install.Flags.AllowMove {
 		return nil, move.ErrNotAllowed
 	}
-	version, err := s.version()
+	version, err := s.Version()
 	if err != nil {
 		return nil, err
 	}
-	inv, err := s.listHolders(ctx)
+	inv, err := s.ListHolders(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p := &moving.Planner{State: inv.owners, Config: version.Config, Runner: s, AllowQuotas: s.install.AllowQuotas}
-	if p.Pods, err = workload.Pods(ctx, s.client, inv.cache, metav1.NamespaceAll); err != nil {
+	p := &moving.Planner{State: inv.State, Config: version.Config, Runner: s, AllowQuotas: s.install.AllowQuotas}
+	if p.Pods, err = workload.Pods(ctx, s.Client, inv.Cache, metav1.NamespaceAll); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -48,18 +48,18 @@ func (s *session) agree(ctx context.Context, p *moving.Planner, plans []move.Mov
 	if err != nil {
 		return false, err
 	}
-	unchecked, err := moving.Unchecked(ctx, s.client, metav1.NamespaceAll)
+	unchecked, err := moving.Unchecked(ctx, s.Client, metav1.NamespaceAll)
 	if err != nil {
 		return false, err
 	}
 	if unchecked != "" {
-		s.note("Warning: %s.", unchecked)
+		s.Note("Warning: %s.", unchecked)
 	}
 	if f.dryRun && len(obstacles) > 0 {
 		return false, errors.New("this plan would not get to its end:\n" + strings.Join(obstacles, "\n"))
 	}
 	for _, obstacle := range obstacles {
-		s.note("Warning: %s.", obstacle)
+		s.Note("Warning: %s.", obstacle)
 	}
 	if !f.dryRun && !f.yes && !f.noEvict && !s.confirm(ctx, "The pods that use these claims are evicted once the data is copied.") {
 		return false, errors.New("nothing was moved")
@@ -103,12 +103,12 @@ func (s *session) printPlans(p *moving.Planner, plans []move.Move) error {
 // obstacles returns what would keep the plans from their end until someone changes the cluster.
 func (s *session) obstacles(ctx context.Context, p *moving.Planner, plans []move.Move) (obstacles []string, err error) {
 	for _, m := range plans {
-		blockers, err := p.Blockers(ctx, s.client, m)
+		blockers, err := p.Blockers(ctx, s.Client, m)
 		if err != nil {
 			return nil, err
 		}
 		obstacles = append(obstacles, blockers...)
-		if refusal := p.CheckAdmission(ctx, s.client, m); refusal != nil {
+		if refusal := p.CheckAdmission(ctx, s.Client, m); refusal != nil {
 			obstacles = append(obstacles, refusal.Error())
 		}
 	}

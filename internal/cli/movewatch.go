@@ -78,7 +78,7 @@ func claimsOfPVs(cache *kube.Cache, names []string) (claims []string) {
 func (t *tracked) label() string { return strings.Join(t.claims, ", ") }
 
 func (s *session) annotateRequest(ctx context.Context, pv string, request any) error {
-	return kube.Patch(ctx, s.client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{move.AnnRequest: request}}})
+	return kube.Patch(ctx, s.Client.CoreV1().PersistentVolumes().Patch, pv, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{move.AnnRequest: request}}})
 }
 
 // ask names every volume and its place, so that the controller does what the plan showed.
@@ -102,7 +102,7 @@ func requestedPath(plan move.Move, v move.Volume) string {
 
 // refresh reads the PV before the record: the record is made before the request goes, and goes after the result is written.
 func (t *tracked) refresh(ctx context.Context, s *session) error {
-	pvs := s.client.CoreV1().PersistentVolumes()
+	pvs := s.Client.CoreV1().PersistentVolumes()
 	pv, pvErr := pvs.Get(ctx, t.pv, metav1.GetOptions{})
 	record, err := pvs.Get(ctx, volume.MovePVName(t.pv), metav1.GetOptions{})
 	if err == nil {
@@ -148,10 +148,10 @@ var phaseNames = map[move.Phase]string{
 func (t *tracked) update(s *session, m move.Move) {
 	t.claims = claimsOfMove(m)
 	if m.Phase != t.Phase {
-		s.note("%s: %s", t.label(), phaseNames[m.Phase])
+		s.Note("%s: %s", t.label(), phaseNames[m.Phase])
 	}
 	if m.Message != t.Message && m.Message != "" {
-		s.note("%s: %s", t.label(), printable(m.Message))
+		s.Note("%s: %s", t.label(), printable(m.Message))
 	}
 	t.Move, t.begun = m, true
 	if p := m.Progress(); t.pass.phase != m.Phase || t.pass.number != p.Pass || p.Done < t.pass.done {
@@ -217,7 +217,7 @@ func (t *tracked) failure() error {
 func (s *session) follow(ctx context.Context, running []*tracked, next func([]*tracked) ([]*tracked, error)) (err error) {
 	var status atomic.Value
 	status.Store("")
-	defer s.busy(func() string { return status.Load().(string) })()
+	defer s.Busy(func() string { return status.Load().(string) })()
 	for ticks := 0; ; ticks++ {
 		if running, err = next(running); err != nil || len(running) == 0 {
 			return err
@@ -244,7 +244,7 @@ func (s *session) follow(ctx context.Context, running []*tracked, next func([]*t
 func (s *session) cancelMoves(ctx context.Context, moves []*tracked, wait bool) error {
 	var late []error
 	cancel := func(t *tracked) error {
-		return kube.IgnoreNotFound(s.client.CoreV1().PersistentVolumes().Delete(ctx, volume.MovePVName(t.pv), metav1.DeleteOptions{}))
+		return kube.IgnoreNotFound(s.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.MovePVName(t.pv), metav1.DeleteOptions{}))
 	}
 	for _, t := range moves {
 		if !t.begun {

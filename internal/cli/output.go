@@ -10,10 +10,11 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
+
+	"local-path-provisioner/internal/admin"
 )
 
 const (
@@ -80,7 +81,7 @@ func list[T any](c *console, f *format, rows []T, columns []column[T], none stri
 		return f.encode(c.out, items(rows))
 	}
 	if len(rows) == 0 {
-		c.note("%s", none)
+		c.Note("%s", none)
 		return nil
 	}
 	columns = slices.DeleteFunc(columns, func(col column[T]) bool { return !col.shown })
@@ -99,10 +100,7 @@ func list[T any](c *console, f *format, rows []T, columns []column[T], none stri
 	return table.Flush()
 }
 
-// size words bytes in the units of a claim's request, without a space, so that a column stays one word.
-func size(bytes int64) string {
-	return strings.NewReplacer(" ", "", "iB", "i").Replace(humanize.IBytes(uint64(max(bytes, 0))))
-}
+func size(bytes int64) string { return admin.Size(bytes) }
 
 func age(since time.Time) string { return duration.HumanDuration(time.Since(since)) }
 

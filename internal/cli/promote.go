@@ -45,14 +45,14 @@ func (o promoteOptions) run(ctx context.Context, s *session, name string) error 
 	if err != nil {
 		return err
 	}
-	claim, ok := p.Cache.Claims.Get(s.namespace + "/" + name)
+	claim, ok := p.Cache.Claims.Get(s.Namespace + "/" + name)
 	if !ok || claim.Spec.VolumeName == "" {
-		return fmt.Errorf("there is no claim %q with a volume in namespace %s; `undelete` and `restore` make a claim for a copy", name, s.namespace)
+		return fmt.Errorf("there is no claim %q with a volume in namespace %s; `undelete` and `restore` make a claim for a copy", name, s.Namespace)
 	}
 	if _, moving := p.Cache.MoveOf(claim.Spec.VolumeName); moving {
-		return fmt.Errorf("claim %s is being moved; end that with `move %[1]s -n %s --cancel` first", name, s.namespace)
+		return fmt.Errorf("claim %s is being moved; end that with `move %[1]s -n %s --cancel` first", name, s.Namespace)
 	}
-	done := s.busy(func() string { return "looking at nodes" })
+	done := s.Busy(func() string { return "looking at nodes" })
 	plan, err := p.Plan(ctx, claim.Spec.VolumeName, move.Request{Node: o.node, Path: o.path, Promote: true, NoEvict: o.noEvict})
 	if done(); err != nil {
 		return err
@@ -68,7 +68,7 @@ func (o promoteOptions) run(ctx context.Context, s *session, name string) error 
 		return err
 	}
 	for _, obstacle := range obstacles {
-		s.note("Warning: %s.", obstacle)
+		s.Note("Warning: %s.", obstacle)
 	}
 	if o.dryRun {
 		return nil

@@ -4,15 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/admin"
+	"local-path-provisioner/internal/admin/restoring"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/kube"
 )
 
 func (c *connection) recordCommand() *cobra.Command {
@@ -26,69 +25,51 @@ A directory that does not look like the volume's own, as when its disk is not mo
   local-path-provisioner record data-db-0 -n shop`,
 	}
 	c.namespaceFlag(cmd, "take only this namespace's claims")
-	vouched := cmd.Flags().Bool("data-is-there", false, "take the named claims' directories for their volumes, as after copying them to a new disk by hand")
+	dataIsThere := cmd.Flags().Bool("data-is-there", false, "take the named claims' directories for their volumes, as after copying them to a new disk by hand")
 	return c.attach(cmd, func(ctx context.Context, s *session, names []string) error {
-		if *vouched && len(names) == 0 {
+		if *dataIsThere && len(names) == 0 {
 			return errors.New("--data-is-there needs the claims that you have checked, by name")
 		}
-		return s.record(ctx, names, len(names) == 0 && c.overrides.Context.Namespace == "", *vouched)
+		inv, err := s.ListVolumes(ctx)
+		if err != nil {
+			return err
+		}
+		claims := namedClaims(s.Namespace, names)
+		if len(names) == 0 {
+			claims = boundClaims(inv, c.overrides.Context.Namespace)
+		}
+		return s.record(ctx, inv, claims, *dataIsThere)
 	})
 }
 
-func (s *session) record(ctx context.Context, names []string, everywhere, vouched bool) error {
-	inv, err := s.listVolumes(ctx)
-	if err != nil {
-		return err
+// namedClaims returns each once.
+func namedClaims(namespace string, names []string) (claims []volume.Claim) {
+	for _, name := range sets.List(sets.New(names...)) {
+		claims = append(claims, volume.Claim{Namespace: namespace, Name: name})
 	}
-	var claims []volume.Claim
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		claims = append(claims, volume.Claim{Namespace: s.namespace, Name: name})
-	}
-	for _, h := range inv.holders {
-		if len(names) == 0 && h.pv.Status.Phase == corev1.VolumeBound && volume.MadeBy(h.pv, s.install.Provisioner) && (everywhere || h.Claim.Namespace == s.namespace) {
+	return claims
+}
+
+// boundClaims returns the claims of the install's Bound volumes, in one namespace or, for "", in all.
+func boundClaims(inv *admin.Inventory, namespace string) (claims []volume.Claim) {
+	for _, h := range inv.Holders {
+		if inv.Ours(h) && h.Stored.Status.Phase == corev1.VolumeBound && (namespace == "" || h.Claim.Namespace == namespace) {
 			claims = append(claims, h.Claim)
 		}
 	}
+	return claims
+}
+
+func (s *session) record(ctx context.Context, inv *admin.Inventory, claims []volume.Claim, dataIsThere bool) error {
 	if len(claims) == 0 {
-		s.note("No volumes found.")
+		s.Note("No volumes found.")
 	}
-	return errors.Join(inParallel(s.console, "recording", claims, func(claim volume.Claim) error {
-		if err := s.recordOne(ctx, inv, claim, vouched); err != nil {
+	failures := admin.InParallel(s, "recording", claims, func(claim volume.Claim) error {
+		if err := restoring.WriteMetadata(ctx, s.Session, inv, claim, dataIsThere); err != nil {
 			return fmt.Errorf("claim %s: %w", claim, err)
 		}
 		s.say("claim %s recorded", claim)
 		return nil
-	})...)
-}
-
-func (s *session) recordOne(ctx context.Context, inv *inventory, claim volume.Claim, vouched bool) error {
-	b, err := s.bound(ctx, inv, claim)
-	if err != nil {
-		return err
-	}
-	if _, moving := inv.cache.MoveOf(b.PV); moving {
-		return errors.New("it is being moved, which writes the file at the target")
-	}
-	record := task.ForRecord(b.Volume, b.Metadata)
-	if vouched {
-		record.Request.Proof = nil
-	}
-	_, err = s.Run(ctx, record, b.Guard(s.client))
-	if task.Refused(err, wire.Missing) && !vouched {
-		return fmt.Errorf("%w If the directory does hold the data, name the claim and add --data-is-there", err)
-	}
-	if err != nil || b.HasMetadata {
-		return err
-	}
-	// By this the controller knows to remove the file with the volume.
-	metadata := kube.Fields{"uid": b.UID, "annotations": kube.Fields{volume.AnnMetadata: "true"}}
-	return kube.Patch(ctx, s.client.CoreV1().PersistentVolumes().Patch, b.PV, kube.Fields{"metadata": metadata})
-}
-
-func (s *session) bound(ctx context.Context, inv *inventory, claim volume.Claim) (kube.Bound, error) {
-	version, err := s.version()
-	if err != nil {
-		return kube.Bound{}, err
-	}
-	return inv.cache.Bound(ctx, s.client, version.Config, claim)
+	})
+	return errors.Join(failures...)
 }

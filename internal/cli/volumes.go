@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
@@ -44,7 +45,7 @@ type volumeRow struct {
 	PurgeAfter string   `json:"purgeAfter,omitempty"`
 	Move       *moveRow `json:"move,omitempty"`
 
-	holder holder
+	holder admin.Holder
 }
 
 // moveRow is a move that is under way. Its bytes are those of the present pass.
@@ -57,8 +58,8 @@ type moveRow struct {
 	Message    string     `json:"message,omitempty"`
 }
 
-func describeMove(inv *inventory, pv string) *moveRow {
-	if t := trackedIn(inv.cache, pv); t != nil {
+func describeMove(inv *admin.Inventory, pv string) *moveRow {
+	if t := trackedIn(inv.Cache, pv); t != nil {
 		for _, v := range t.Volumes {
 			if v.Source.PV == pv {
 				return &moveRow{t.Phase, t.Node, v.Target.Path, v.Progress.Done, max(v.Progress.Done, cmp.Or(v.Progress.Total, v.Used)), t.Message}
@@ -123,13 +124,13 @@ var volumeOrders = map[string]func(a, b *volumeRow) int{
 }
 
 func (o volumesOptions) run(ctx context.Context, s *session) error {
-	inv, err := s.listVolumes(ctx)
+	inv, err := s.ListVolumes(ctx)
 	if err != nil {
 		return err
 	}
 	var rows []*volumeRow
-	for _, h := range inv.holders {
-		if _, record := volume.MoveSource(h.pv); !record && volume.MadeBy(h.pv, s.install.Provisioner) && (o.allNamespaces || h.Claim.Namespace == s.namespace) &&
+	for _, h := range inv.Holders {
+		if _, record := volume.MoveSource(h.Stored); !record && inv.Ours(h) && (o.allNamespaces || h.Claim.Namespace == s.Namespace) &&
 			(o.node == "" || h.Node.Name == o.node) && volume.Within(path.Clean("/"+o.path), h.Path) {
 			rows = append(rows, describeVolume(inv, h))
 		}
@@ -141,7 +142,7 @@ func (o volumesOptions) run(ctx context.Context, s *session) error {
 	slices.SortFunc(rows, func(a, b *volumeRow) int {
 		return cmp.Or(volumeOrders[o.sortBy](a, b), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Volume, b.Volume))
 	})
-	none := "No volumes found in namespace " + s.namespace + "."
+	none := "No volumes found in namespace " + s.Namespace + "."
 	if o.allNamespaces {
 		none = "No volumes found."
 	}
@@ -152,7 +153,7 @@ func (o volumesOptions) run(ctx context.Context, s *session) error {
 func (o volumesOptions) print(s *session, rows []*volumeRow, none string) error {
 	var live, left []*volumeRow
 	for _, row := range rows {
-		if volume.IsStandIn(row.holder.pv) && !o.output.structured() {
+		if volume.IsStandIn(row.holder.Stored) && !o.output.structured() {
 			left = append(left, row)
 		} else {
 			live = append(live, row)
@@ -167,24 +168,24 @@ func (o volumesOptions) print(s *session, rows []*volumeRow, none string) error 
 	return list(s.console, o.output, left, append(o.columns(false), purge), "")
 }
 
-func describeVolume(inv *inventory, h holder) *volumeRow {
+func describeVolume(inv *admin.Inventory, h admin.Holder) *volumeRow {
 	return &volumeRow{
 		Namespace: h.Claim.Namespace, Claim: h.Claim.Name, Node: h.Node.String(), Path: h.Path, SizeBytes: h.Bytes,
 		State: stateOf(inv, h), Volume: h.PV, Class: h.Class, Policy: string(policyOf(h)),
-		PurgeAfter: h.pv.Annotations[volume.AnnPurgeAfter],
-		Limited:    h.LimitID != "", Created: h.pv.CreationTimestamp.UTC(), OnDelete: onDelete(h), Move: describeMove(inv, h.PV), holder: h,
+		PurgeAfter: h.Stored.Annotations[volume.AnnPurgeAfter],
+		Limited:    h.LimitID != "", Created: h.Stored.CreationTimestamp.UTC(), OnDelete: onDelete(h), Move: describeMove(inv, h.PV), holder: h,
 	}
 }
 
 // policyOf is Delete for an archive that will be purged, whose PV has Retain only until then.
-func policyOf(h holder) corev1.PersistentVolumeReclaimPolicy {
-	if h.isReminder() && h.pv.Annotations[volume.AnnPurgeAfter] != "" {
+func policyOf(h admin.Holder) corev1.PersistentVolumeReclaimPolicy {
+	if h.AwaitsPurge() && h.Stored.Annotations[volume.AnnPurgeAfter] != "" {
 		return corev1.PersistentVolumeReclaimDelete
 	}
-	return h.pv.Spec.PersistentVolumeReclaimPolicy
+	return h.Stored.Spec.PersistentVolumeReclaimPolicy
 }
 
-func onDelete(h holder) string {
+func onDelete(h admin.Holder) string {
 	switch {
 	case policyOf(h) != corev1.PersistentVolumeReclaimDelete:
 		return "keep"
@@ -194,46 +195,46 @@ func onDelete(h holder) string {
 	return "wipe"
 }
 
-func stateOf(inv *inventory, h holder) string {
-	states := []string{string(h.pv.Status.Phase)}
+func stateOf(inv *admin.Inventory, h admin.Holder) string {
+	states := []string{string(h.Stored.Status.Phase)}
 	switch {
-	case volume.Reclaimable(h.pv):
+	case volume.Reclaimable(h.Stored):
 		states[0] = "Deleting"
-	case h.isReminder():
+	case h.AwaitsPurge():
 		states[0] = "Archived"
-	case h.pv.DeletionTimestamp != nil:
+	case h.Stored.DeletionTimestamp != nil:
 		states = append(states, "Terminating")
 	}
-	if state := volume.DiskStateOf(h.pv); state != "" && h.pv.Status.Phase == corev1.VolumeBound {
+	if state := volume.DiskStateOf(h.Stored); state != "" && h.Stored.Status.Phase == corev1.VolumeBound {
 		states = append(states, string(state))
 	}
-	if _, moving := inv.cache.MoveOf(h.PV); moving {
+	if _, moving := inv.Cache.MoveOf(h.PV); moving {
 		states = append(states, "Moving")
 	}
 	switch {
-	case errors.Is(h.lost, kube.ErrNodeGone):
+	case errors.Is(h.Lost, kube.ErrNodeGone):
 		states = append(states, "NodeGone")
-	case h.lost != nil:
+	case h.Lost != nil:
 		states = append(states, "NodeUnknown")
-	case inv.reachable(h.Node.Name) != nil:
+	case inv.CheckReachable(h.Node.Name) != nil:
 		states = append(states, "NodeNotReady")
 	}
 	return strings.Join(states, ",")
 }
 
 // measure fills in the bytes used, as far as nodes answer.
-func measure(ctx context.Context, s *session, inv *inventory, rows []*volumeRow) error {
+func measure(ctx context.Context, s *session, inv *admin.Inventory, rows []*volumeRow) error {
 	volumes := map[string][]volume.Volume{}
 	for _, row := range rows {
-		if row.holder.lost == nil {
+		if row.holder.Lost == nil {
 			volumes[row.Node] = append(volumes[row.Node], row.holder.Volume)
 		}
 	}
-	survey := observation{action: actionUsage, verb: wire.Survey, doing: "measuring nodes", sites: map[string][][]wire.Base{}}
+	survey := admin.Observation{Action: admin.ActionUsage, Verb: wire.Survey, Doing: "measuring nodes", Sites: map[string][][]wire.Base{}}
 	for site, there := range volumes {
-		survey.sites[site] = task.Listings(there)
+		survey.Sites[site] = task.Listings(there)
 	}
-	reports, err := s.observe(ctx, inv, survey)
+	reports, err := s.Observe(ctx, inv, survey)
 	used, disks := map[[2]string]*int64{}, map[[2]string]int64{}
 	for site, bases := range reports {
 		for _, base := range bases {
@@ -266,8 +267,8 @@ func (o volumesOptions) columns(moving bool) []column[*volumeRow] {
 	return []column[*volumeRow]{
 		{"NAMESPACE", o.allNamespaces, func(r *volumeRow) string { return r.Namespace }},
 		{"CLAIM", true, func(r *volumeRow) string { return r.Claim }},
-		{"NODE", true, func(r *volumeRow) string { return siteName(r.Node) }},
-		{"SIZE", true, func(r *volumeRow) string { return r.holder.pv.Spec.Capacity.Storage().String() }},
+		{"NODE", true, func(r *volumeRow) string { return admin.SiteName(r.Node) }},
+		{"SIZE", true, func(r *volumeRow) string { return r.holder.Stored.Spec.Capacity.Storage().String() }},
 		{"USED", o.usage, ifMeasured(func(r *volumeRow) string { return size(*r.UsedBytes) })},
 		{"USAGE", o.usage, ifMeasured((*volumeRow).shares)},
 		{"STATE", true, func(r *volumeRow) string { return r.State }},

@@ -1,4 +1,4 @@
-package cli
+package admin
 
 import (
 	"context"
@@ -10,16 +10,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// poll awaits something that one of Kubernetes' own controllers does.
-func poll(ctx context.Context, done wait.ConditionWithContextFunc) error {
+// Poll awaits something that one of Kubernetes' own controllers does.
+func Poll(ctx context.Context, done wait.ConditionWithContextFunc) error {
 	return wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, time.Minute, true, done)
 }
 
-// inParallel works on several items at a time, shows how far it has come, and returns each item's outcome.
-func inParallel[T any](c *console, doing string, items []T, work func(T) error) []error {
+// InParallel works on several items at a time, shows how far it has come, and returns each item's outcome.
+func InParallel[T any](c Console, doing string, items []T, work func(T) error) []error {
 	const atOnce = 16
 	var finished atomic.Int32
-	defer c.busy(func() string { return fmt.Sprintf("%s: %d of %d done", doing, finished.Load(), len(items)) })()
+	done := c.Busy(func() string { return fmt.Sprintf("%s: %d of %d done", doing, finished.Load(), len(items)) })
+	defer done()
 	outcomes := make([]error, len(items))
 	var group errgroup.Group
 	group.SetLimit(atOnce)

@@ -50,13 +50,18 @@ linters:
             - {pkg: local-path-provisioner/, desc: node imports only the wire types}
             - {pkg: k8s.io/client-go, desc: a helper pod has no API token}
         below-the-controller:
-          files: ["**/internal/cli/**", "**/internal/helperpod/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/**"]
+          files: ["**/internal/cli/**", "**/internal/admin/**", "**/internal/creating/**", "**/internal/workload/**", "**/internal/helperpod/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/**"]
           deny:
             - {pkg: local-path-provisioner/internal/controller, desc: only the top level imports the controller}
         no-pods:
-          files: ["**/internal/controller/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/*.go", "!$test"]
+          files: ["**/internal/controller/**", "**/internal/admin/**", "**/internal/creating/**", "**/internal/workload/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/*.go", "!$test"]
           deny:
             - {pkg: local-path-provisioner/internal/helperpod, desc: use task.Runner and task.Store}
+        admin:
+          files: ["**/internal/admin/**"]
+          deny:
+            - {pkg: local-path-provisioner/internal/cli, desc: cli calls admin}
+            - {pkg: github.com/spf13/cobra, desc: flags belong in cli}
     exhaustive:
       default-signifies-exhaustive: true
     gocognit:

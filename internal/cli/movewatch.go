@@ -217,9 +217,11 @@ func (t *tracked) failure() error {
 func (s *session) follow(ctx context.Context, running []*tracked, next func([]*tracked) ([]*tracked, error)) (err error) {
 	var status atomic.Value
 	status.Store("")
-	defer s.Busy(func() string { return status.Load().(string) })()
+	done := s.Busy(func() string { return status.Load().(string) })
+	defer done()
 	for ticks := 0; ; ticks++ {
-		if running, err = next(running); err != nil || len(running) == 0 {
+		running, err = next(running)
+		if err != nil || len(running) == 0 {
 			return err
 		}
 		if kube.Pause(ctx, 500*time.Millisecond) != nil {
@@ -228,9 +230,11 @@ func (s *session) follow(ctx context.Context, running []*tracked, next func([]*t
 		for i, t := range running {
 			// A move outlasts a restart of the API server, and so does its watcher.
 			text := t.label() + ": cannot reach the API server"
-			if err := t.refresh(ctx, s); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			err := t.refresh(ctx, s)
+			if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 				return err
-			} else if err == nil {
+			}
+			if err == nil {
 				text = t.status()
 			}
 			// The one line shows each move in turn.

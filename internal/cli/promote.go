@@ -54,7 +54,8 @@ func (o promoteOptions) run(ctx context.Context, s *session, name string) error 
 	}
 	done := s.Busy(func() string { return "looking at nodes" })
 	plan, err := p.Plan(ctx, claim.Spec.VolumeName, move.Request{Node: o.node, Path: o.path, Promote: true, NoEvict: o.noEvict})
-	if done(); err != nil {
+	done()
+	if err != nil {
 		return err
 	}
 	for _, v := range plan.Volumes {

@@ -101,7 +101,8 @@ func (c *connection) volumesCommand() *cobra.Command {
 	cmd.Flags().StringVar(&o.sortBy, "sort-by", "claim", "one of "+strings.Join(keys, ", ")+"; the largest or oldest comes first, and used implies --usage")
 	_ = cmd.RegisterFlagCompletionFunc("sort-by", cobra.FixedCompletions(keys, cobra.ShellCompDirectiveNoFileComp))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if o.sortBy = strings.ToLower(strings.TrimPrefix(o.sortBy, ".")); volumeOrders[o.sortBy] == nil {
+		o.sortBy = strings.ToLower(strings.TrimPrefix(o.sortBy, "."))
+		if volumeOrders[o.sortBy] == nil {
 			return fmt.Errorf("--sort-by must be one of %s", strings.Join(keys, ", "))
 		}
 		if o.path != "" && !path.IsAbs(o.path) {

@@ -157,7 +157,8 @@ func (t trial) await(ctx context.Context, doing string, object types.UID, done w
 			return false, err
 		}
 		for _, event := range list.Items {
-			if warning = event.Message; event.Reason == events.ProvisioningFailed || event.Reason == events.VolumeFailedDelete {
+			warning = event.Message
+			if event.Reason == events.ProvisioningFailed || event.Reason == events.VolumeFailedDelete {
 				return false, errors.New(warning)
 			}
 		}

@@ -40,12 +40,14 @@ func Open(ctx context.Context, name string, stdin io.Reader) (*Input, error) {
 	in, from := &Input{}, stdin
 	var err error
 	if name == Pipe {
-		if name = "standard input"; isTerminal(stdin) {
+		if isTerminal(stdin) {
 			return nil, errors.New("standard input is a terminal; pipe a tar into this command, or name a file")
 		}
-	} else if in.file, err = os.Open(name); err != nil {
-		return nil, err
+		name = "standard input"
 	} else {
+		if in.file, err = os.Open(name); err != nil {
+			return nil, err
+		}
 		from = in.file
 	}
 	// A read from a pipe cannot be called off.

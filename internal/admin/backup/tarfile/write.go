@@ -38,7 +38,8 @@ func Create(name string, stdout io.Writer) (o *Output, err error) {
 	if o.file, o.final, err = createFile(name); err != nil {
 		return nil, err
 	}
-	switch o.to = o.file; strings.ToLower(filepath.Ext(name)) {
+	o.to = o.file
+	switch strings.ToLower(filepath.Ext(name)) {
 	case ".zst", ".tzst":
 		o.compressor, _ = zstd.NewWriter(o.file) // Only an option can fail.
 	case ".gz", ".tgz":
@@ -79,7 +80,8 @@ func (o *Output) Commit() (err error) {
 		}
 		return err
 	}
-	if err = errors.Join(err, o.file.Sync(), o.file.Close()); err == nil {
+	err = errors.Join(err, o.file.Sync(), o.file.Close())
+	if err == nil {
 		err = os.Rename(o.file.Name(), o.final)
 	}
 	if err != nil {

@@ -15,7 +15,6 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/admin/orphans"
-	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"

@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
@@ -31,7 +32,7 @@ type Cluster struct {
 	// Disks answers the tasks that only read.
 	Disks kubetest.Disks
 	// Outcome, if set, is how each other task ends once its guard has passed.
-	Outcome func(task.Task) (task.Result, error)
+	Outcome func(task.Task, *task.Guard) (task.Result, error)
 
 	t       testing.TB
 	console console
@@ -49,13 +50,7 @@ func New(t testing.TB, objects ...runtime.Object) *Cluster {
 	}
 	c := &Cluster{t: t, Fake: kubetest.Client(kubetest.Node("n1", "n1"), kubetest.Node("n2", "n2"), Class("class", nil))}
 	c.Add(objects...)
-	c.Fake.PrependReactor("create", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		create := action.(clienttesting.CreateActionImpl)
-		if claim, ok := create.Object.(*corev1.PersistentVolumeClaim); ok {
-			claim.Status.Phase = corev1.ClaimBound
-		}
-		return len(create.CreateOptions.DryRun) > 0, create.Object, nil
-	})
+	c.Fake.PrependReactor("create", "*", c.create)
 	_, noOperations := kubetest.Unstarted(c.Fake)
 	c.Session = &admin.Session{
 		Console: &c.console, Client: c.Fake, Namespace: "ns", Provisioner: kubetest.Provisioner,
@@ -68,6 +63,22 @@ func New(t testing.TB, objects ...runtime.Object) *Cluster {
 		},
 	}
 	return c
+}
+
+// create binds a claim, and answers a dry run, which the fake would store.
+func (c *Cluster) create(action clienttesting.Action) (handled bool, _ runtime.Object, _ error) {
+	create := action.(clienttesting.CreateActionImpl)
+	if claim, ok := create.Object.(*corev1.PersistentVolumeClaim); ok {
+		claim.Status.Phase = corev1.ClaimBound
+	}
+	if len(create.CreateOptions.DryRun) == 0 {
+		return false, nil, nil
+	}
+	name := create.Object.(metav1.Object).GetName()
+	if _, err := c.Fake.Tracker().Get(create.Resource, create.Namespace, name); err == nil {
+		return true, nil, apierrors.NewAlreadyExists(create.Resource.GroupResource(), name)
+	}
+	return true, create.Object, nil
 }
 
 // Class returns a class of the install's.
@@ -111,6 +122,11 @@ func (c *Cluster) PV(name string) *corev1.PersistentVolume {
 	return pv
 }
 
+// Fail has every task that changes a disk end with the error, after it has started.
+func (c *Cluster) Fail(err error) {
+	c.Outcome = func(task.Task, *task.Guard) (task.Result, error) { return task.Result{Started: true}, err }
+}
+
 // Changes returns the tasks that would have changed a disk.
 func (c *Cluster) Changes() []task.Task {
 	c.mu.Lock()
@@ -146,7 +162,7 @@ func (r runner) Run(ctx context.Context, t task.Task, guard *task.Guard) (task.R
 	if r.c.Outcome == nil {
 		return result, nil
 	}
-	return r.c.Outcome(t)
+	return r.c.Outcome(t, guard)
 }
 
 type console struct {

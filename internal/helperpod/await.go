@@ -93,17 +93,17 @@ func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (e
 	switch {
 	case a.task.Observes() && len(a.Result.Report.Bases) == 0:
 		a.Result.Report, err = a.report(ctx, helper, status.Step)
-	case a.task.Action == task.Rollback:
-		// The rollback is done whether or not its log can be had.
+	case a.task.Action == task.Rollback && a.Result.Kept == "":
+		// A helper of an earlier release says it only in its log. The rollback is done whether or not that can be had.
 		output, _ := a.tail(ctx, helper, status.Step)
-		a.Result.Kept = LastLines(LastWith(output, wire.KeptPrefix))
+		a.Result.Kept = wire.ReadLegacyKept(output)
 	}
 	return err
 }
 
 // withPressure explains why an image that was on the node may have to be pulled.
 func (a *Attempt) withPressure(helper *Helper, err error) error {
-	if !a.nodes.IsUnderPressure(helper.Spec.NodeName) || !errors.Is(err, errCannotPull) {
+	if !a.nodes.IsUnderPressure(helper.Spec.NodeName) || !errors.Is(err, task.ErrCannotPull) {
 		return err
 	}
 	return fmt.Errorf("%w; the node is under pressure, and its kubelet removes unused images when its disk is full: "+
@@ -183,7 +183,7 @@ func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) 
 	if now.step.Name == string(wire.Copy) {
 		if now.elapsed(3*time.Second, 30*time.Second) {
 			a.notify(a.events.Tell, events.Copying, "copying volume %s on %s: %s", helper.Volume.Making.Source.PV, helper.Spec.NodeName,
-				cmp.Or(LastLines(LastWith(tail(), wire.ProgressPrefix)), "under way"))
+				cmp.Or(wire.LastLines(wire.LastWith(tail(), wire.ProgressPrefix)), "under way"))
 		}
 		return nil
 	}
@@ -193,7 +193,7 @@ func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) 
 	}
 	late := fmt.Sprintf("%s is still running on %s for %s after %s (cmdTimeoutSeconds is %.0f)",
 		now.step.Name, helper.Spec.NodeName, helper.Volume.Path, now.age(), timeout.Seconds())
-	output := cmp.Or(LastLines(tail()), "no output")
+	output := cmp.Or(wire.LastLines(tail()), "no output")
 	if now.step.Name == string(task.Setup) {
 		return errors.Join(fmt.Errorf("%s, and is stopped: %s", late, output), a.stop(ctx, helper))
 	}

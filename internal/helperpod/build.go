@@ -65,6 +65,7 @@ func (in Install) Build(version *config.Version, t task.Task) (*corev1.Pod, erro
 	}
 	// Any other script may fail after `volume create`, and that message would then be quoted in place of its output.
 	b.task.Request.TellFree = b.script() == task.Setup && b.ourScript()
+	b.task.Request.TypedResult, b.task.Request.OwnScript = true, b.script() != "" && b.ourScript()
 	if b.OwnImage == "" && t.Request.Stream == nil && t.Action != task.Move {
 		// No step of ours is sure to run at the teardown, and remove the file.
 		b.task.Request.Metadata = nil

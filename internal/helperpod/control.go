@@ -90,7 +90,7 @@ func (c *Client) report(ctx context.Context, helper *Helper, step Step) (report 
 	if err != nil {
 		return report, err
 	}
-	if err := json.Unmarshal([]byte(LastWith(output, wire.ReportPrefix)), &report); err != nil {
+	if err := json.Unmarshal([]byte(wire.LastWith(output, wire.ReportPrefix)), &report); err != nil {
 		return report, fmt.Errorf("helper pod %s printed no report: %w", helper.Name, err)
 	}
 	return report, nil

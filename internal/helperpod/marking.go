@@ -90,7 +90,7 @@ func (r *residents) podsMayMark(version *config.Version, node string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	n := r.nodes[node]
-	return r.plan(version).Unusable == nil && (n == nil || !errors.Is(n.failure, errCannotPull))
+	return r.plan(version).Unusable == nil && (n == nil || !errors.Is(n.failure, task.ErrCannotPull))
 }
 
 // leftToPods returns the marks that are done with and still in a base, so that they do not pile up on a node that gets no helper.

@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+
+	"local-path-provisioner/internal/api/wire"
 )
 
 // logTimeout bounds a read that goes through the API server to a kubelet that may not answer.
@@ -30,16 +31,6 @@ func (p Pods) log(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOp
 	return string(output), nil
 }
 
-// LastWith returns the rest of the last line that has the prefix, or "".
-func LastWith(output, prefix string) string {
-	for _, line := range slices.Backward(strings.Split(output, "\n")) {
-		if rest, ok := strings.CutPrefix(line, prefix); ok {
-			return rest
-		}
-	}
-	return ""
-}
-
 // Complaint returns why the kubelet says that it cannot start the pod, or "". These causes never show in a pod's status.
 func (p Pods) Complaint(ctx context.Context, pod *corev1.Pod) (string, error) {
 	list, err := p.events.List(ctx, metav1.ListOptions{
@@ -50,7 +41,7 @@ func (p Pods) Complaint(ctx context.Context, pod *corev1.Pod) (string, error) {
 	}
 	for _, event := range slices.Backward(list.Items) {
 		if slices.Contains([]string{"FailedMount", "FailedCreatePodSandBox", "NetworkNotReady"}, event.Reason) {
-			return LastLines(event.Message), nil
+			return wire.LastLines(event.Message), nil
 		}
 	}
 	return "", nil

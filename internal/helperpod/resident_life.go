@@ -133,7 +133,7 @@ func (r *residents) clearAway(ctx context.Context, n *resident, pod *Helper) err
 	}
 	cause, exit := podFailure(pod.Pod), exitOf(pod)
 	if exit != nil && pod.Status.Reason == "" {
-		cause = fmt.Sprintf("exit %d, %s: %s", exit.ExitCode, exit.Reason, LastLines(exit.Message))
+		cause = fmt.Sprintf("exit %d, %s: %s", exit.ExitCode, exit.Reason, wire.LastLines(exit.Message))
 	}
 	r.Log.WithField("pod", pod.Name).WithField("cause", cause).Info("A resident helper has ended")
 	r.mu.Lock()

@@ -124,7 +124,7 @@ func TestPodOfACreateWritesTheMarkThatNoHelperHas(t *testing.T) {
 		"helper writes it":   {func(r residentRig) { r.serve(func() error { return nil }) }, false, true},
 		"helper refuses it":  {func(r residentRig) { r.serve(func() error { return errors.New("its mount has changed") }) }, true, true},
 		"node has no helper": {func(r residentRig) { r.failWith(errors.New("it keeps ending")) }, true, true},
-		"node lacks image":   {func(r residentRig) { r.failWith(fmt.Errorf("it cannot start: %w", errCannotPull)) }, false, false},
+		"node lacks image":   {func(r residentRig) { r.failWith(fmt.Errorf("it cannot start: %w", task.ErrCannotPull)) }, false, false},
 		"helper goes meanwhile": {func(r residentRig) {
 			var l *link
 			l = r.serve(func() error { l.close(); return nil })

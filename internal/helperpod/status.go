@@ -2,15 +2,11 @@ package helperpod
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -85,37 +81,43 @@ func stepsStatus(pod *corev1.Pod, metadata Metadata) Status {
 			s.State, s.Err = task.Failed, stepFailure(pod, metadata, s.Step, state.Terminated)
 			return s
 		}
-		s.Result.NothingFound = s.Result.NothingFound || state.Terminated.Message == wire.NothingFound
-		s.Result.StaysInPlace = s.Result.StaysInPlace || state.Terminated.Message == wire.StaysInPlace
-		if text, ok := strings.CutPrefix(state.Terminated.Message, wire.FreePrefix); ok {
-			if free, err := strconv.ParseInt(text, 10, 64); err == nil {
-				s.Result.FreeBytes = &free
-			}
-		}
-		switch wire.Verb(s.Step.Name) { //nolint:exhaustive // Only these leave a result.
-		case wire.Survey, wire.Verify:
-			// Where the message is no report, the log has it.
-			_ = json.Unmarshal([]byte(strings.TrimPrefix(state.Terminated.Message, wire.ReportPrefix)), &s.Result.Report)
-		case wire.Copy, wire.Receive, wire.Import:
-			var got wire.Progress
-			_ = json.Unmarshal([]byte(state.Terminated.Message), &got)
-			s.Result.Sent, s.Result.Consistency, s.Result.Skipped = got.Sent, got.Consistency, got.Skipped
-			s.Result.Dropped = got.Dropped
-		case wire.Prepare:
-			s.Result.Prepared = true
-		case wire.Limit, wire.Relimit:
-			s.Result.LimitID = strings.TrimSpace(state.Terminated.Message)
-		}
+		addResult(&s.Result, s.Step, wire.ReadResult(s.Step.Name, wire.Exit{Message: state.Terminated.Message}))
 	}
 	s.State, s.Completed = task.Succeeded, true
 	return s
 }
 
-var (
-	errCannotPull = errors.New("cannot pull image")
-	// ErrPrivateRoot says that a pod cannot follow its node's mounts, as on a system that systemd did not start.
-	ErrPrivateRoot = errors.New("the node's root is not a shared mount")
-)
+// addResult adds the result of a step that has succeeded to that of its task.
+func addResult(sum *task.Result, step Step, result wire.Result) {
+	sum.NothingFound = sum.NothingFound || result.NothingFound
+	sum.StaysInPlace = sum.StaysInPlace || result.StaysInPlace
+	sum.FreeBytes = cmp.Or(result.FreeBytes, sum.FreeBytes)
+	if result.Report != nil {
+		sum.Report = *result.Report
+	}
+	switch wire.Verb(step.Name) {
+	case wire.Copy, wire.Receive, wire.Import:
+		sum.Sent, sum.Consistency, sum.Skipped, sum.Dropped = result.Sent, result.Consistency, result.Skipped, result.Dropped
+	case wire.Prepare:
+		sum.Prepared = true
+	case wire.Limit, wire.Relimit:
+		sum.LimitID = result.LimitID
+	case wire.Rollback:
+		sum.Kept = result.Kept
+	default:
+	}
+}
+
+// ErrPrivateRoot says that a pod cannot follow its node's mounts, as on a system that systemd did not start.
+var ErrPrivateRoot = errors.New("the node's root is not a shared mount")
+
+// QuotingKubelet returns err, which quotes the kubelet's text, with the cause that this text gives. A kubelet has no typed errors.
+func QuotingKubelet(err error, text string) error {
+	if wire.SaysUnwritable(text) {
+		return task.Unwritable(err)
+	}
+	return err
+}
 
 // obstacle returns what, by the pod's status, keeps it from starting.
 func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) error {
@@ -126,12 +128,12 @@ func obstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) error {
 		}
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable":
-			return fmt.Errorf("%w %s (%s): %s", errCannotPull, status.Image, waiting.Reason, LastLines(waiting.Message))
+			return fmt.Errorf("%w %s (%s): %s", task.ErrCannotPull, status.Image, waiting.Reason, wire.LastLines(waiting.Message))
 		case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
 			if strings.Contains(waiting.Message, "not a shared or slave mount") {
-				return fmt.Errorf("%w: %s", ErrPrivateRoot, LastLines(waiting.Message))
+				return fmt.Errorf("%w: %s", ErrPrivateRoot, wire.LastLines(waiting.Message))
 			}
-			return fmt.Errorf("%s: %s", waiting.Reason, LastLines(waiting.Message))
+			return fmt.Errorf("%s: %s", waiting.Reason, wire.LastLines(waiting.Message))
 		}
 	}
 	for _, condition := range pod.Status.Conditions {
@@ -163,12 +165,10 @@ func CannotStart(pod *corev1.Pod, metadata Metadata, cause error) error {
 	return fmt.Errorf("the %s helper cannot start%s: %w", metadata.Action, place(pod, metadata), cause)
 }
 
-// otherVolume matches a node's refusal, and not an error about a workload's file that has those words in its name.
-var otherVolume = regexp.MustCompile(`(?m)^"/(\\.|[^"\\])*" ` + wire.OtherVolume)
-
 func stepFailure(pod *corev1.Pod, metadata Metadata, step Step, exit *corev1.ContainerStateTerminated) error {
-	if refusal, ok := wire.ParseRefusal(exit.Message); ok {
-		refusal.Message = LastLines(refusal.Message)
+	result := wire.ReadResult(step.Name, wire.Exit{Code: exit.ExitCode, Message: exit.Message})
+	if result.Refusal != nil {
+		refusal := wire.RefusalError{Kind: result.Refusal.Kind, Message: wire.LastLines(result.Refusal.Message)}
 		return fmt.Errorf("%s was refused%s: %w", step.Name, place(pod, metadata), refusal)
 	}
 	how := fmt.Sprintf("exit %d", exit.ExitCode)
@@ -178,24 +178,27 @@ func stepFailure(pod *corev1.Pod, metadata Metadata, step Step, exit *corev1.Con
 	if pod.Status.Reason != "" {
 		how += ", " + podFailure(pod)
 	}
-	err := fmt.Errorf("%s failed%s (%s): %s", step.Name, place(pod, metadata), how, cmp.Or(LastLines(exit.Message), "no output"))
+	err := fmt.Errorf("%s failed%s (%s): %s", step.Name, place(pod, metadata), how, cmp.Or(wire.LastLines(result.Failure.Message), "no output"))
 	if exit.Reason == "StartError" && strings.Contains(exit.Message, `"`+task.Binary+`": executable file not found`) {
 		return fmt.Errorf("%w; %w", err, task.ErrNoBinary)
 	}
-	if otherVolume.MatchString(exit.Message) {
+	switch result.Failure.Cause {
+	case wire.CauseOtherVolume:
 		return fmt.Errorf("%w; %w", err, task.ErrOtherVolume)
+	case wire.CauseUnwritable:
+		return task.Unwritable(err)
 	}
-	return err
+	return QuotingKubelet(err, how)
 }
 
 // podFailure says why the kubelet ended a pod, or which container that is not a step of ours made it fail.
 func podFailure(pod *corev1.Pod) string {
 	for _, status := range pod.Status.InitContainerStatuses {
 		if exit := status.State.Terminated; pod.Status.Reason == "" && exit != nil && exit.ExitCode != 0 {
-			return fmt.Sprintf("init container %s exited with %d: %s", status.Name, exit.ExitCode, LastLines(exit.Message))
+			return fmt.Sprintf("init container %s exited with %d: %s", status.Name, exit.ExitCode, wire.LastLines(exit.Message))
 		}
 	}
-	return cmp.Or(pod.Status.Reason, string(pod.Status.Phase)) + ": " + LastLines(pod.Status.Message)
+	return cmp.Or(pod.Status.Reason, string(pod.Status.Phase)) + ": " + wire.LastLines(pod.Status.Message)
 }
 
 func place(pod *corev1.Pod, metadata Metadata) string {
@@ -207,20 +210,4 @@ func place(pod *corev1.Pod, metadata Metadata) string {
 		text += " for " + metadata.Volume.Path
 	}
 	return text
-}
-
-// LastLines returns the end of a program's output as one line that is safe to show in a terminal.
-func LastLines(output string) string {
-	const maxLines, maxRunes = 5, 700
-	lines := strings.FieldsFunc(output, func(r rune) bool { return r == '\n' || r == '\r' })
-	text := []rune(strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, strings.Join(lines[max(0, len(lines)-maxLines):], " | ")))
-	if len(text) > maxRunes {
-		return "…" + string(text[len(text)-maxRunes:])
-	}
-	return strings.TrimSpace(string(text))
 }

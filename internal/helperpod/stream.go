@@ -113,7 +113,7 @@ func (a *Attempt) connect(ctx context.Context, pod *corev1.Pod, port int) (conne
 	}
 	if err := a.guard.Stream.Secret.Open(data); err != nil {
 		hangUp()
-		return false, errors.New(cmp.Or(LastLines(string(<-complaint)), err.Error()))
+		return false, errors.New(cmp.Or(wire.LastLines(string(<-complaint)), err.Error()))
 	}
 	return true, a.guard.Stream.Use(data)
 }

@@ -157,7 +157,7 @@ func (p Pods) progress(ctx context.Context, helper *Helper, verb wire.Verb) (pro
 	if err != nil {
 		return progress, err
 	}
-	if err := json.Unmarshal([]byte(LastWith(output, wire.TransferPrefix)), &progress); err != nil {
+	if err := json.Unmarshal([]byte(wire.LastWith(output, wire.TransferPrefix)), &progress); err != nil {
 		return progress, fmt.Errorf("helper pod %s has printed no key: %w", helper.Name, err)
 	}
 	return progress, nil

@@ -56,6 +56,8 @@ type step struct {
 	getenv func(string) string
 	// network, if set, takes the place of TCP in a transfer.
 	network wire.Network
+	// result is what the step has to tell so far.
+	result *wire.Result
 }
 
 func newStep() step { return step{ctx: context.Background(), getenv: os.Getenv} }

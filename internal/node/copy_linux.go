@@ -2,11 +2,9 @@ package node
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,7 +46,7 @@ func (s step) copy(place volumedir.Place) error {
 	recorded := !errors.Is(err, fs.ErrNotExist)
 	if recorded && !own.UnfinishedCopy {
 		// A workload may have a finished copy by now, so a late helper does not start it over.
-		s.leaveResult(wire.Progress{Consistency: own.Copy})
+		s.result.Copied = wire.Copied{Consistency: own.Copy}
 		return err
 	}
 	sourcePlace, source, err := s.openSource()
@@ -82,7 +80,7 @@ func (s step) completeCopy(place volumedir.Place, result wire.Progress) error {
 	if err := volumedir.MakeSubpaths(place, s.Subpaths); err != nil {
 		return err
 	}
-	s.leaveResult(result)
+	s.result.Copied = result.Copied()
 	if s.Snapshot && s.Limited {
 		// The step Relimit finishes it.
 		return volumedir.Update(place, func(m *wire.Metadata) { m.Copy = result.Consistency })
@@ -92,11 +90,6 @@ func (s step) completeCopy(place volumedir.Place, result wire.Progress) error {
 
 func finishCopy(place volumedir.Place, consistency wire.Consistency) error {
 	return volumedir.Update(place, func(m *wire.Metadata) { m.UnfinishedCopy, m.Copy = false, cmp.Or(consistency, m.Copy) })
-}
-
-func (s step) leaveResult(result wire.Progress) {
-	text, _ := json.Marshal(result)
-	_ = os.WriteFile(s.messageFile, text, 0o600) // It is only for messages to people, and no reason to throw a copy away.
 }
 
 func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstree.Dir) (wire.Progress, error) {
@@ -111,7 +104,8 @@ func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstr
 	first := true
 	consistency, err := s.readWhole(sourcePlace, source, clonePasses, func(from *fstree.Dir, size fstree.Size) error {
 		total.Store(size.Bytes)
-		if copied.Read.Store(0); !first {
+		copied.Read.Store(0)
+		if !first {
 			return transfer.Update(from, target, &copied)
 		}
 		first = false

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 
 	"local-path-provisioner/internal/node/quota"
 	"local-path-provisioner/internal/node/volumedir"
@@ -22,11 +21,8 @@ func (s step) limit(place volumedir.Place) error {
 	if err != nil {
 		return err
 	}
-	return s.leaveLimit(id)
-}
-
-func (s step) leaveLimit(id quota.ID) error {
-	return os.WriteFile(s.messageFile, []byte(id.String()), 0o600)
+	s.result.LimitID = id.String()
+	return nil
 }
 
 func (s step) relimit(place volumedir.Place) error {
@@ -40,9 +36,7 @@ func (s step) relimit(place volumedir.Place) error {
 	if err := quota.Raise(place, id, s.Bytes); err != nil {
 		return err
 	}
-	if err := s.leaveLimit(id); err != nil {
-		return err
-	}
+	s.result.LimitID = id.String()
 	return finishCopy(place, "")
 }
 
@@ -75,7 +69,7 @@ func (s step) unlimit(place volumedir.Place) error {
 func (s step) clearLimit(place volumedir.Place, id quota.ID) error {
 	err := quota.Clear(place, id)
 	if errors.Is(err, quota.ErrInUse) {
-		_, err = fmt.Fprintf(s.out, "kept the size limit %s: it %v\n", id, quota.ErrInUse)
+		return s.kept("the size limit %s: it %v", id, quota.ErrInUse)
 	}
 	return err
 }

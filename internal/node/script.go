@@ -84,6 +84,7 @@ func (s *step) aimAt(base, dir string) error {
 		asked.Owner, asked.Metadata, asked.MissingOK = s.Owner, s.Metadata, s.MissingOK
 		asked.Epoch, asked.Spare = s.Epoch, s.Spare
 		asked.OwnerSince, asked.InUse, asked.Shared, asked.TellFree = s.OwnerSince, s.InUse, s.Shared, s.TellFree
+		asked.TypedResult = s.TypedResult && s.OwnScript
 	}
 	s.Request = asked
 	return nil

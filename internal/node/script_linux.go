@@ -3,7 +3,6 @@ package node
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"local-path-provisioner/internal/api/wire"
@@ -11,7 +10,9 @@ import (
 	"local-path-provisioner/internal/node/volumedir"
 )
 
-func (s step) create() error {
+func (s step) create() error { return s.answering(step.makeDirectory) }
+
+func (s step) makeDirectory() error {
 	place, placeErr := volumedir.At(s.Base, s.Path)
 	access := volumedir.DefaultAccess()
 	subpaths := strings.FieldsFunc(s.getenv(wire.EnvSubpaths), func(r rune) bool { return r == '\n' || r == '\r' })
@@ -35,7 +36,7 @@ func (s step) create() error {
 		return withAdvice(err)
 	}
 	if s.TellFree {
-		_ = os.WriteFile(s.messageFile, []byte(usage.FreeMessage(s.Base)), 0o600) // It is only for a warning.
+		s.result.FreeBytes = usage.FreeBytes(s.Base)
 	}
 	return nil
 }
@@ -54,4 +55,4 @@ func parseVariable[T any](getenv func(string) string, name string, parse func(st
 	return nil
 }
 
-func (s step) delete() error { return s.at(volumedir.AtOrArchived, s.remove) }
+func (s step) delete() error { return s.run(wire.Remove) }

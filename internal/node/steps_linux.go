@@ -5,9 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-
-	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/usage"
@@ -31,6 +28,10 @@ var (
 )
 
 func (s step) run(verb wire.Verb) error {
+	return s.answering(func(s step) error { return s.do(verb) })
+}
+
+func (s step) do(verb wire.Verb) error {
 	switch {
 	case verb == wire.Survey:
 		return s.survey()
@@ -60,16 +61,13 @@ func (s step) at(locate func(base, dir string) (volumedir.Place, error), work fu
 	}
 	owner := volumedir.Owner{PV: s.Owner, Epoch: s.Epoch, Spare: s.Spare, Since: s.OwnerSince, Orphan: s.Orphan, Seen: s.SeenOwners}
 	place = place.For(owner).Until(s.ctx.Done())
-	if err = prove(place, s.Proof); err == nil {
+	err = prove(place, s.Proof)
+	if err == nil {
 		err = work(place)
 	}
 	if errors.Is(err, volumedir.ErrOtherVolume) {
 		// The volume gives up the directory, and its file would stand in the other's way.
 		err = errors.Join(err, volumedir.Disown(place))
-	}
-	if refusal, ok := errors.AsType[wire.RefusalError](err); ok {
-		// Without the message it counts as any other failure, which changes nothing either.
-		_ = os.WriteFile(s.messageFile, []byte(refusal.Encode()), 0o600)
 	}
 	return withAdvice(err)
 }
@@ -129,24 +127,10 @@ func (step) check(place volumedir.Place) error {
 func (s step) remove(place volumedir.Place) error {
 	// Whatever keeps this from looking, the removal reports.
 	if exists, err := place.Exists(); err == nil && !exists {
-		if err := s.foundNothing(); err != nil {
-			return err
-		}
+		s.result.NothingFound = s.MissingOK
 	}
 	s.sweepSnapshots(s.Base)
 	return s.removeWithLimit(place, volumedir.Delete)
-}
-
-// foundNothing tells the controller, whose event must not say that data was wiped or archived.
-func (s step) foundNothing() error {
-	if !s.MissingOK {
-		return nil
-	}
-	err := os.WriteFile(s.messageFile, []byte(wire.NothingFound), 0o600)
-	if errors.Is(err, unix.ENOSPC) {
-		return nil // A full disk must not stop a delete.
-	}
-	return err
 }
 
 func (s step) rollback(place volumedir.Place) error {
@@ -154,8 +138,7 @@ func (s step) rollback(place volumedir.Place) error {
 	own, unread := volumedir.Metadata(place)
 	if own.Role != "" && !own.Partial() {
 		// Only a move gives a file a role, so the cluster has gone back to before work that the disk has seen done.
-		_, err := fmt.Fprintf(s.out, "%s%q: it is a copy of the volume that is %s at epoch %d\n", wire.KeptPrefix, place, own.Role, own.Epoch)
-		return err
+		return s.kept("%q: it is a copy of the volume that is %s at epoch %d", place, own.Role, own.Epoch)
 	}
 	if unread == nil {
 		discard = own.UnfinishedCopy || s.OwnCopy && s.Use == wire.NeverBound
@@ -171,12 +154,20 @@ func (s step) rollback(place volumedir.Place) error {
 	} else if !errors.Is(err, volumedir.ErrOtherVolume) {
 		return err
 	}
-	_, err = fmt.Fprintf(s.out, "%s%v\n", wire.KeptPrefix, err)
+	err = s.kept("%v", err)
 	if holdsData && s.Use == wire.MaybeUsed {
 		// `restore` needs the file to bring back the same claim.
 		return err
 	}
 	return errors.Join(err, volumedir.Disown(place))
+}
+
+// kept tells of data that the step leaves in place.
+func (s step) kept(format string, args ...any) error {
+	what := fmt.Sprintf(format, args...)
+	s.result.Kept = wire.LastLines(what)
+	_, err := fmt.Fprintln(s.out, wire.KeptPrefix+what)
+	return err
 }
 
 func (s step) move(from volumedir.Place) error {
@@ -188,15 +179,16 @@ func (s step) move(from volumedir.Place) error {
 		return volumedir.Restore(from, to, *s.Metadata)
 	}
 	if s.Spare {
-		var inPlace bool
-		if inPlace, err = volumedir.Retire(from, to); inPlace {
-			return os.WriteFile(s.messageFile, []byte(wire.StaysInPlace), 0o600)
-		}
+		s.result.StaysInPlace, err = volumedir.Retire(from, to)
 	} else {
 		err = volumedir.Move(from, to)
 	}
+	if s.result.StaysInPlace {
+		return nil
+	}
 	if s.MissingOK && errors.Is(err, volumedir.ErrNothingToMove) {
-		return s.foundNothing()
+		s.result.NothingFound = true
+		return nil
 	}
 	if err == nil && s.Size != "" {
 		// A full disk does not stop archiving.
@@ -220,17 +212,14 @@ func (s step) survey() error {
 	return s.report(report)
 }
 
-// maxMessageBytes is below what the kubelet keeps of a termination message.
-const maxMessageBytes = 2 << 10
-
 func (s step) report(report wire.Report) error {
 	line, err := json.Marshal(report)
 	if err != nil {
 		return err
 	}
 	// The answer about one directory is needed by a create or a delete, which must work without a route to the kubelet's logs.
-	if message := wire.ReportPrefix + string(line); s.Path != "" && len(message) < maxMessageBytes {
-		_ = os.WriteFile(s.messageFile, []byte(message), 0o600) // The log has it too.
+	if s.Path != "" {
+		s.result.Report = &report
 	}
 	_, err = fmt.Fprintf(s.out, "%s%s\n", wire.ReportPrefix, line)
 	return err

@@ -106,7 +106,7 @@ func (s step) importTar(place volumedir.Place) error {
 	}
 	switch {
 	case err == nil:
-		s.leaveResult(result)
+		s.result.Copied = result.Copied()
 		return nil
 	case s.Limited:
 		return errors.Join(err, fstree.Clear(target))

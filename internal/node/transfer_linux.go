@@ -36,27 +36,31 @@ type transferStep struct {
 	progress wire.Progress
 }
 
-func (s step) transfer(work func(*transferStep, volumedir.Place) error) (err error) {
+func (s step) transfer(work func(*transferStep, volumedir.Place) error) error {
 	if s.Transfer == nil {
 		return errors.New("the request describes no transfer")
 	}
-	t := &transferStep{step: s}
-	if t.endpoint, err = transfer.NewEndpoint(s.peer); err != nil {
+	endpoint, err := transfer.NewEndpoint(s.peer)
+	if err != nil {
 		return err
 	}
+	t := &transferStep{step: s, endpoint: endpoint}
 	if s.network != nil {
 		// The process is its caller's, and so is the heap.
 		t.endpoint.Network = s.network
 	} else {
 		limitMemory()
 	}
-	err = s.at(volumedir.At, func(place volumedir.Place) error { return work(t, place) })
-	if _, refused := errors.AsType[wire.RefusalError](err); err != nil && !refused {
-		// Without a message of its own, a failure would be quoted with the lines of progress before it.
-		_ = os.WriteFile(s.messageFile, []byte(err.Error()), 0o600)
+	if err := s.at(volumedir.At, func(place volumedir.Place) error { return work(t, place) }); err != nil {
+		return transferError{err}
 	}
-	return err
+	return nil
 }
+
+// transferError is the failure of a transfer.
+type transferError struct{ error }
+
+func (e transferError) Unwrap() error { return e.error }
 
 func (s step) peer() (peer wire.Peer) {
 	// The file is empty until the controller has introduced the two helpers.
@@ -104,7 +108,8 @@ func (t *transferStep) send(place volumedir.Place) error {
 	}
 	t.update(func(p *wire.Progress) { p.Port = portOf(listener) })
 	// A sender that fails before this prints no key, so no workload is stopped for it.
-	defer t.announce()()
+	stopAnnouncing := t.announce()
+	defer stopAnnouncing()
 	conn, err := t.endpoint.Accept(listener)
 	if err != nil {
 		return err
@@ -151,7 +156,9 @@ func (t *transferStep) checkMountsVisible() error {
 func (t *transferStep) pass(source *transfer.Source, dir *fstree.Dir, size fstree.Size) (int64, error) {
 	t.update(func(p *wire.Progress) {
 		// What the last pass read is the best guess at the size of this one.
-		p.Pass, p.Total = p.Pass+1, cmp.Or(t.count.Read.Swap(0), size.FileBytes, t.Bytes)
+		lastRead := t.count.Read.Swap(0)
+		p.Total = cmp.Or(lastRead, size.FileBytes, t.Bytes)
+		p.Pass++
 	})
 	before := t.count.Sent.Load()
 	t.print()
@@ -162,28 +169,38 @@ func (t *transferStep) pass(source *transfer.Source, dir *fstree.Dir, size fstre
 func (t *transferStep) preCopy(dir *fstree.Dir, source *transfer.Source) error {
 	for passes, before := 1, int64(0); ; passes++ {
 		sent, err := t.pass(source, dir, fstree.Size{})
-		if err != nil || sent <= littleBytes || passes == maxPasses || passes > 1 && sent > before/5*4 {
+		if err != nil {
 			return err
+		}
+		hardlyLess := passes > 1 && sent > before/5*4
+		if sent <= littleBytes || hardlyLess || passes == maxPasses {
+			return nil
 		}
 		before = sent
 	}
 }
 
-func (t *transferStep) lastPass(place volumedir.Place, dir *fstree.Dir, source *transfer.Source) error {
+func (t *transferStep) awaitUnmounted(dir *fstree.Dir) error {
 	for since := time.Now(); ; time.Sleep(100 * time.Millisecond) {
 		user, err := dir.MountedBy(t.nodeProc)
 		if err != nil {
 			return fmt.Errorf("cannot tell whether the volume is in use: %w", err)
 		}
 		if user == "" {
-			break
+			t.update(func(p *wire.Progress) { p.Waiting = "" })
+			return nil
 		}
 		if time.Since(since) > unmountWithin {
 			return fmt.Errorf("the volume is still in use %s after its pods have ended: %s", unmountWithin, user)
 		}
 		t.update(func(p *wire.Progress) { p.Waiting = user })
 	}
-	t.update(func(p *wire.Progress) { p.Waiting = "" })
+}
+
+func (t *transferStep) lastPass(place volumedir.Place, dir *fstree.Dir, source *transfer.Source) error {
+	if err := t.awaitUnmounted(dir); err != nil {
+		return err
+	}
 	if _, err := t.pass(source, dir, fstree.Size{}); err != nil {
 		return err
 	}
@@ -198,9 +215,14 @@ func (t *transferStep) lastPass(place volumedir.Place, dir *fstree.Dir, source *
 }
 
 func (t *transferStep) receive(place volumedir.Place) error {
-	defer t.announce()()
-	if done, err := t.checkTarget(place); done || err != nil {
+	stopAnnouncing := t.announce()
+	defer stopAnnouncing()
+	done, err := t.checkTarget(place)
+	if err != nil {
 		return err
+	}
+	if done {
+		return nil
 	}
 	target, err := place.OpenOrMount()
 	if err != nil {
@@ -221,21 +243,22 @@ func (t *transferStep) receive(place volumedir.Place) error {
 	}
 	stop := every(progressInterval, func() { volumedir.MarkCopying(place) })
 	received, err := transfer.Receive(target, conn, func(begun time.Time) error { return t.passEnded(place, begun) })
-	if stop(); err != nil {
-		if t.worthless(place, err) {
+	stop()
+	if err != nil {
+		if t.shouldEmpty(place, err) {
 			err = errors.Join(err, emptyTarget(place, target))
 		}
 		return err
 	}
 	if t.Transfer.Kind == wire.PreCopy {
-		t.leaveResult(received)
+		t.result.Copied = received.Copied()
 		return nil
 	}
 	return t.completeCopy(place, received)
 }
 
-// worthless reports whether what a failed transfer has left should give its space back.
-func (t *transferStep) worthless(place volumedir.Place, cause error) bool {
+// shouldEmpty reports whether what a failed transfer has left should give its space back.
+func (t *transferStep) shouldEmpty(place volumedir.Place, cause error) bool {
 	if t.Transfer.Kind == wire.Clone {
 		// What a broken connection leaves is resumed.
 		return !errors.Is(cause, transfer.ErrBroken)

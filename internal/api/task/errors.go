@@ -17,6 +17,17 @@ var ErrDeleted = errors.New("was deleted before it finished")
 // ErrOtherVolume says that the node left a directory alone, since its metadata names another volume.
 var ErrOtherVolume = errors.New("the node has left it as it is")
 
+// ErrCannotPull says that a node cannot get a helper's image.
+var ErrCannotPull = errors.New("cannot pull image")
+
+// UnwritableError is a failure on a disk that is full or read-only, or that denies the helper access.
+type UnwritableError struct{ error }
+
+// Unwritable returns an UnwritableError with this cause.
+func Unwritable(cause error) error { return UnwritableError{cause} }
+
+func (u UnwritableError) Unwrap() error { return u.error }
+
 // MissingBase is the failure of work that may not make its base path. where is the path, and may name its node.
 func MissingBase(where string) error {
 	return fmt.Errorf("base path %s does not exist, and requireBasePath forbids making it; is its disk mounted?", where)

@@ -1,9 +1,7 @@
 package wire
 
 import (
-	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 )
 
@@ -76,22 +74,6 @@ func (r RefusalError) Error() string { return r.Message }
 // Refuse returns a RefusalError.
 func Refuse(kind RefusalKind, format string, args ...any) error {
 	return RefusalError{Kind: kind, Message: fmt.Sprintf(format, args...)}
-}
-
-const refusalPrefix = "refused: "
-
-// Encode returns the refusal as a step's termination message.
-func (r RefusalError) Encode() string {
-	// The kubelet cuts a long message, which would then not parse.
-	r.Message = fmt.Sprintf("%.700s", r.Message)
-	text, _ := json.Marshal(r)
-	return refusalPrefix + string(text)
-}
-
-// ParseRefusal reads a failed step's termination message.
-func ParseRefusal(message string) (r RefusalError, ok bool) {
-	text, ok := strings.CutPrefix(message, refusalPrefix)
-	return r, ok && json.Unmarshal([]byte(text), &r) == nil
 }
 
 // Search says which copies Verify reports. The zero Search takes those of any volume that has been moved, or is being moved.

@@ -40,24 +40,12 @@ const SnapshotDir = ".local-path-snapshots"
 
 // Prefixes of the lines that built-in steps print for the controller.
 const (
-	// ReportPrefix starts the line that holds the JSON Report of Survey and Scan. A short one is in MessageFile too.
+	// ReportPrefix starts the line that holds the JSON Report of Survey and Scan. A short one is in the Result too.
 	ReportPrefix = "report: "
 	// ProgressPrefix starts a line for people, such as "copied 1.2 GiB of 5 GiB".
 	ProgressPrefix = "progress: "
 	// KeptPrefix starts the line in which a step says what data it left in place.
 	KeptPrefix = "kept "
-)
-
-// Texts by which the controller knows how a step ended.
-const (
-	// NothingFound is the termination message of a removal or a move that found no directory.
-	NothingFound = "nothing found"
-	// StaysInPlace is the termination message of a Move that has retired a copy, and could not rename it.
-	StaysInPlace = "stays in place"
-	// FreePrefix starts the termination message of a setup, and is followed by the free bytes of its disk.
-	FreePrefix = "free: "
-	// OtherVolume is in the error of a step that leaves a directory alone because of its metadata files.
-	OtherVolume = "belongs to another volume"
 )
 
 // Verb is a built-in step, run as `local-path-provisioner volume <verb>`. Every one can be repeated.
@@ -70,7 +58,7 @@ const (
 	// Prepare makes Path's parents, and fails at a symlink. With RequireEmpty it fails if Path holds others' data.
 	Prepare Verb = "prepare"
 	// Limit makes Path if need be, sets or raises its hard limit to Bytes, sees that it is enforced,
-	// and writes the limit's ID to MessageFile. Given a LimitID it is an expansion, and Path must exist.
+	// and answers with the limit's ID. Given a LimitID it is an expansion, and Path must exist.
 	Limit Verb = "limit"
 	// Relimit follows a Copy that may have put a snapshot in Path's place. It limits that as Limit does, and finishes the copy.
 	Relimit Verb = "relimit"
@@ -138,10 +126,15 @@ type Request struct {
 	Target string `json:"target,omitempty"`
 	// Size, if set, is written by Move to the metadata file, which an expansion has left out of date.
 	Size string `json:"size,omitempty"`
-	// MissingOK has a removal or a move that finds no directory write NothingFound to MessageFile.
+	// MissingOK has a removal or a move that finds no directory say so in its Result.
 	MissingOK bool `json:"missingOK,omitempty"`
-	// TellFree has `volume create` write FreePrefix to MessageFile.
+	// TellFree has `volume create` put FreeBytes in its Result.
 	TellFree bool `json:"tellFree,omitempty"`
+	// TypedResult says that whoever asks can read a Result, as no earlier release can.
+	TypedResult bool `json:"typedResult,omitempty"`
+	// OwnScript says that the script is ours. Only then do `volume create` and `volume delete` heed TypedResult,
+	// since their failure would be quoted in place of the output of a user's script.
+	OwnScript bool `json:"ownScript,omitempty"`
 
 	// Owner is the PV for which Path is removed or moved. The step fails if the metadata names a later volume.
 	Owner string `json:"owner,omitempty"`

@@ -13,7 +13,7 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
 )
 
@@ -118,5 +118,5 @@ func (e Exam) checkAdmission(ctx context.Context, version *config.Version) bool 
 	case strings.Contains(text, "quota"):
 		fix = fmt.Sprintf("raise the ResourceQuota of namespace %s, or set resources in %s", pod.Namespace, config.KeyTemplate)
 	}
-	return e.tell(Failed, check, helperpod.LastLines(err.Error()), fix)
+	return e.tell(Failed, check, wire.LastLines(err.Error()), fix)
 }

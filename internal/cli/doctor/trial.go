@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"local-path-provisioner/internal/api/volume"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -91,12 +91,12 @@ func hasWritten(pod *corev1.Pod) (bool, error) {
 			continue
 		}
 		if exit.ExitCode != 0 {
-			return false, errors.New(helperpod.LastLines(cmp.Or(exit.Message, pod.Status.Message)))
+			return false, errors.New(wire.LastLines(cmp.Or(exit.Message, pod.Status.Message)))
 		}
 		return true, nil
 	}
 	if pod.Status.Phase == corev1.PodFailed {
-		return false, errors.New(helperpod.LastLines(pod.Status.Message))
+		return false, errors.New(wire.LastLines(pod.Status.Message))
 	}
 	return false, nil
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -19,14 +18,11 @@ const (
 	windDownWithin = 3 * time.Second
 	// lastWord is the time that controllers get to hear of the last job's end.
 	lastWord = 100 * time.Millisecond
-	// tidyAfter is how long after its last job the helper hands its spare memory back.
-	tidyAfter = 5 * time.Second
 )
 
 // jobs keeps each job until a controller has it forgotten, so that the next controller can take it up.
 type jobs struct {
 	runner runner
-	tidy   *time.Timer
 
 	mu       sync.Mutex
 	byID     map[string]*job
@@ -46,10 +42,7 @@ type job struct {
 }
 
 func newJobs(settings Settings, disks *disks) *jobs {
-	return &jobs{
-		runner: runner{settings, disks}, tidy: time.AfterFunc(tidyAfter, debug.FreeOSMemory),
-		byID: map[string]*job{}, revision: 1, next: make(chan struct{}),
-	}
+	return &jobs{runner: runner{settings, disks}, byID: map[string]*job{}, revision: 1, next: make(chan struct{})}
 }
 
 // change edits a job that is still there, and tells the controllers.
@@ -68,7 +61,6 @@ func (js *jobs) publish(j *job) {
 	j.revision = js.revision
 	close(js.next)
 	js.next = make(chan struct{})
-	js.tidy.Reset(tidyAfter)
 }
 
 func (js *jobs) start(work wire.Job) error {
@@ -148,7 +140,8 @@ func (js *jobs) after(since int64, gone <-chan struct{}) wire.Jobs {
 	}
 	news := wire.Jobs{Protocol: wire.ResidentProtocol, Revision: js.revision}
 	for id, j := range js.byID {
-		if news.IDs = append(news.IDs, id); j.revision > since {
+		news.IDs = append(news.IDs, id)
+		if j.revision > since {
 			status := j.status
 			status.Exits = slices.Clone(status.Exits)
 			news.Changed = append(news.Changed, status)
@@ -159,24 +152,32 @@ func (js *jobs) after(since int64, gone <-chan struct{}) wire.Jobs {
 
 // windDown takes no more jobs, drops those at work on a base, and gives the others a moment to end.
 func (js *jobs) windDown(base string) {
-	running := func() (count int) {
-		js.mu.Lock()
-		defer js.mu.Unlock()
-		js.ending = true
-		for id, j := range js.byID {
-			switch {
-			case j.status.Ended:
-			case j.base == base:
-				j.cancel()
-				delete(js.byID, id)
-			default:
-				count++
-			}
-		}
-		return count
-	}
-	for deadline := time.Now().Add(windDownWithin); running() > 0 && time.Now().Before(deadline); {
+	js.closeBase(base)
+	for deadline := time.Now().Add(windDownWithin); js.anyRunning() && time.Now().Before(deadline); {
 		time.Sleep(lastWord)
 	}
 	time.Sleep(lastWord)
+}
+
+func (js *jobs) closeBase(base string) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	js.ending = true
+	for id, j := range js.byID {
+		if j.base == base && !j.status.Ended {
+			j.cancel()
+			delete(js.byID, id)
+		}
+	}
+}
+
+func (js *jobs) anyRunning() bool {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	for _, j := range js.byID {
+		if !j.status.Ended {
+			return true
+		}
+	}
+	return false
 }

@@ -81,7 +81,8 @@ func (s *server) accept(listener net.Listener) {
 		go func() {
 			defer raw.Close()
 			conn, key, err := s.admit(raw)
-			if <-handshakes; err == nil {
+			<-handshakes
+			if err == nil {
 				s.answer(conn, key)
 			}
 		}()

@@ -5,6 +5,7 @@ package resident
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -47,17 +48,35 @@ func (r runner) step(ctx context.Context, job wire.Job, index int, output *tail)
 	}
 	if err == nil {
 		if message == "" && job.Unfinished != nil && step.Command != nil {
-			message = usage.FreeMessage(job.Base)
+			message = freeSpaceMessage(job)
 		}
 		return wire.Exit{Message: message}, nil
 	}
 	code := 1
-	if exit, ok := errors.AsType[*exec.ExitError](err); !ok {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code = exitCode(exit)
+	} else {
 		_, _ = fmt.Fprintln(output, err)
-	} else if code = exit.ExitCode(); code < 0 {
-		code = 128 + int(exit.Sys().(syscall.WaitStatus).Signal())
 	}
-	return wire.Exit{Code: int32(code), Message: cmp.Or(message, output.String())}, err
+	if message == "" {
+		message = output.String()
+	}
+	return wire.Exit{Code: int32(code), Message: message}, err
+}
+
+// exitCode tells of a signal as a shell does.
+func exitCode(exit *exec.ExitError) int {
+	if code := exit.ExitCode(); code >= 0 {
+		return code
+	}
+	return 128 + int(exit.Sys().(syscall.WaitStatus).Signal())
+}
+
+// freeSpaceMessage answers for a user's setup script as `volume create` would.
+func freeSpaceMessage(job wire.Job) string {
+	var request wire.Request
+	_ = json.Unmarshal([]byte(job.Request), &request) // Every controller reads the answer to an empty one.
+	return wire.Result{FreeBytes: usage.FreeBytes(job.Base)}.MessageFor(request)
 }
 
 func (r runner) prepare(ctx context.Context, job wire.Job, first bool) error {
@@ -68,7 +87,10 @@ func (r runner) prepare(ctx context.Context, job wire.Job, first bool) error {
 	case job.Base != "":
 		err = r.disks.check(job.Base)
 	}
-	return cmp.Or(err, ctx.Err())
+	if err != nil {
+		return err
+	}
+	return ctx.Err()
 }
 
 // run returns what the step wrote to its message file.
@@ -108,16 +130,23 @@ func runCommand(ctx context.Context, words, variables []string, output io.Writer
 		return err
 	}
 	err := command.Wait()
-	if killGroup() == nil {
-		// As its container's first process, the helper inherits them.
-		for reaped := error(nil); reaped == nil || errors.Is(reaped, syscall.EINTR); {
-			_, reaped = syscall.Wait4(-command.Process.Pid, nil, 0, nil)
-		}
+	if err := killGroup(); err == nil {
+		reapGroup(command.Process.Pid)
 	}
 	if errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}
 	return err
+}
+
+// reapGroup waits for the processes that a script has left. As its container's first process, the helper inherits them.
+func reapGroup(group int) {
+	for {
+		_, err := syscall.Wait4(-group, nil, 0, nil)
+		if err != nil && !errors.Is(err, syscall.EINTR) {
+			return
+		}
+	}
 }
 
 // tail keeps the end of a step's output, or all of it.
@@ -136,7 +165,8 @@ func (t *tail) reset(whole bool) {
 func (t *tail) Write(data []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.text = append(t.text, data...); !t.whole && len(t.text) > tailBytes {
+	t.text = append(t.text, data...)
+	if !t.whole && len(t.text) > tailBytes {
 		t.text = append(t.text[:0], t.text[len(t.text)-tailBytes:]...)
 	}
 	return len(data), nil

@@ -78,13 +78,13 @@ func (b *base) describe(hostRoot string) (err error) {
 	return err
 }
 
-// FreeMessage returns the termination message that tells the free bytes of a directory's disk, or "" if they are unknown.
-func FreeMessage(dir string) string {
+// FreeBytes returns the free space of a directory's disk, or nil if that is unknown.
+func FreeBytes(dir string) *int64 {
 	b := base{Base: wire.Base{Path: dir}}
 	if b.describe("/") != nil || b.report.TotalBytes == 0 {
-		return ""
+		return nil
 	}
-	return fmt.Sprint(wire.FreePrefix, b.report.FreeBytes)
+	return &b.report.FreeBytes
 }
 
 func filesystemOf(dir *fstree.Dir) (string, error) {

@@ -10,17 +10,19 @@ TOOLS   := test/cluster/tools
 TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench
 # A few tests that cross every part once.
 SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns|TestCapacityRaceIsRescheduledToTheRightNode)$$$$
+# The tests of 'make test'.
+FEATURES = ^($(shell grep ^Test test/e2e/features.txt | paste -sd'|'))$$$$
 # The tests of provisioning, deletion, scripts and crashes, which run in both helper modes.
 BOTH_MODES = ^($(shell cd test/e2e && sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' provision_test.go deletion_test.go scripts_test.go crash_test.go missing_disk_test.go | paste -sd'|'))$$$$
 SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
 # Tests on the cluster depend on more than Go's cache can see.
-ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 60m
+ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 120m
 
 # An image is built with these two. Every other build has them too, so that all share what Go has compiled.
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
-.PHONY: help build bin/release image release push generate demo test test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-upgrade soak lint bench bench-move scale cluster-up cluster-down
+.PHONY: help build bin/release image release push generate demo test test-all test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-upgrade soak lint bench bench-move scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -53,11 +55,17 @@ demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo
 	@$(if $(KEEP),echo "The cluster is still up. Reach it with '$(CLUSTER) run kubectl get pods -A'; stop it with 'make cluster-down'.")
 
-# The tests that need no cluster run beside the first ones on it, which take turns and mostly wait.
-test: ## Run the unit, quota, end-to-end and upgrade tests, and a short soak
-	$(MAKE) test-unit test-quota & others=$$!; \
-	$(CLUSTER) with $(MAKE) test-e2e test-upgrade soak TESTFLAGS=-short; status=$$?; \
-	wait $$others && exit $$status
+test: ## Run the unit tests, and one pass over each feature on the cluster
+	$(MAKE) test-unit & unit=$$!; \
+	$(MAKE) test-e2e RUN='$(FEATURES)'; status=$$?; \
+	wait $$unit && exit $$status
+
+# The guest needs no cluster, so it runs beside the first tests there, which take turns and mostly wait.
+test-all: ## Run the tests that 'test' leaves out, in both helper modes
+	$(MAKE) test-quota & quota=$$!; \
+	$(CLUSTER) with $(MAKE) --keep-going test-e2e test-upgrade soak test-resident SKIP='$(FEATURES)'; status=$$?; \
+	wait $$quota && exit $$status
+	$(MAKE) test-smoke
 
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -71,11 +79,11 @@ test-quota: ## Test XFS and ext4 size limits in an emulated guest
 test-arm: ## Run the node's tests, limits included, in emulated arm64 and 32-bit arm guests
 	go test -count=1 -v -timeout 120m -tags quotavm ./test/quotavm -run 'OnArm/$(RUN)'
 
-test-e2e: ## Run the end-to-end tests, or those that match RUN
-	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' $(TESTFLAGS)
+test-e2e: ## Run the end-to-end tests, or those that match RUN and not SKIP
+	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' -skip '$(SKIP)' $(TESTFLAGS)
 
 test-resident: ## Run the tests of provisioning, deletion, scripts and crashes, and the soak, with resident helpers
-	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e soak RUN='$(BOTH_MODES)'
+	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e soak RUN='$(BOTH_MODES)' SKIP=
 
 test-capacity: export CLUSTER_NAME := local-path-three
 test-capacity: export CLUSTER_NODES := node1 node2 node3

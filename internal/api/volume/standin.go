@@ -103,8 +103,10 @@ func Sealed(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	if neverReclaimed(pv) {
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
+	// The name still has its suffix if someone has spoilt the annotation.
+	name := strings.TrimSuffix(v.Claim.Name, noClaim)
 	// A UID that no claim has makes the PV Released.
-	unbindable := Claim{Namespace: cmp.Or(v.Claim.Namespace, metav1.NamespaceDefault), Name: v.Claim.Name + noClaim, UID: cmp.Or(v.Claim.UID, types.UID(pv.Name))}
+	unbindable := Claim{Namespace: cmp.Or(v.Claim.Namespace, metav1.NamespaceDefault), Name: name + noClaim, UID: cmp.Or(v.Claim.UID, types.UID(pv.Name))}
 	pv.Spec.ClaimRef, pv.Spec.StorageClassName = unbindable.Ref(), noClass
 	return pv
 }

@@ -53,6 +53,15 @@ linters:
           files: ["**/internal/cli/**", "**/internal/admin/**", "**/internal/creating/**", "**/internal/workload/**", "**/internal/helperpod/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/**"]
           deny:
             - {pkg: local-path-provisioner/internal/controller, desc: only the top level imports the controller}
+        below-helperpod:
+          files: ["**/internal/helperpod/*/*.go", "!$test"]
+          deny:
+            - {pkg: local-path-provisioner/internal/helperpod$, desc: the parts of helperpod do not import what runs them}
+        podspec:
+          files: ["**/internal/helperpod/podspec/*.go", "!$test"]
+          deny:
+            - {pkg: local-path-provisioner/internal/helperpod, desc: podspec is below the other parts of helperpod}
+            - {pkg: k8s.io/client-go, desc: podspec makes no API calls}
         no-pods:
           files: ["**/internal/controller/**", "**/internal/admin/**", "**/internal/creating/**", "**/internal/workload/**", "**/internal/ownership/**", "**/internal/moving/**", "**/internal/copies/**", "**/internal/kube/*.go", "!$test"]
           deny:

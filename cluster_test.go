@@ -26,7 +26,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/controller"
 	"local-path-provisioner/internal/controller/metrics"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/pods"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/kube/kubetest"
 )
@@ -169,19 +169,19 @@ func (c *fakeCluster) pv(name string) *corev1.PersistentVolume {
 	return pv
 }
 
-func (c *fakeCluster) helpers() (helpers []*helperpod.Helper) {
-	pods, err := c.client.CoreV1().Pods(kubetest.System).List(c.Context(), metav1.ListOptions{})
+func (c *fakeCluster) helpers() (helpers []*pods.Helper) {
+	list, err := c.client.CoreV1().Pods(kubetest.System).List(c.Context(), metav1.ListOptions{})
 	if err != nil {
 		c.Fatal(err)
 	}
-	for i := range pods.Items {
-		helpers = append(helpers, helperpod.HelperOf(&pods.Items[i]))
+	for i := range list.Items {
+		helpers = append(helpers, pods.HelperOf(&list.Items[i]))
 	}
 	return helpers
 }
 
 // helper returns the helper pod for an action, and fails the test if there is none.
-func (c *fakeCluster) helper(action task.Action) *helperpod.Helper {
+func (c *fakeCluster) helper(action task.Action) *pods.Helper {
 	c.Helper()
 	for _, helper := range c.helpers() {
 		if helper.Action == action {
@@ -200,7 +200,7 @@ func (c *fakeCluster) wantNoHelpers() {
 }
 
 // play puts every step of a helper in one state.
-func (c *fakeCluster) play(helper *helperpod.Helper, state corev1.ContainerState) {
+func (c *fakeCluster) play(helper *pods.Helper, state corev1.ContainerState) {
 	helper.Status = corev1.PodStatus{Phase: corev1.PodRunning}
 	for _, step := range helper.Steps {
 		helper.Status.ContainerStatuses = append(helper.Status.ContainerStatuses, corev1.ContainerStatus{Name: step.Container, State: state})
@@ -237,7 +237,7 @@ func (c *fakeCluster) wantEvent(part string) {
 	}
 }
 
-func stopped(helper *helperpod.Helper) bool { return helper.Progress().State == task.Stopping }
+func stopped(helper *pods.Helper) bool { return helper.Progress().State == task.Stopping }
 
 func pathOf(pv *corev1.PersistentVolume) string {
 	if pv == nil {

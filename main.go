@@ -18,7 +18,7 @@ import (
 	"local-path-provisioner/internal/cli"
 	"local-path-provisioner/internal/cli/validate"
 	"local-path-provisioner/internal/controller"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/node"
 )
@@ -121,7 +121,7 @@ func runController(ctx context.Context, flags options.Start, log logrus.FieldLog
 	if err != nil {
 		return err
 	}
-	return process.Lead(ctx, helperpod.Slug(flags.ProvisionerName), func(ctx context.Context) { lead(ctx, process) })
+	return process.Lead(ctx, podspec.Slug(flags.ProvisionerName), func(ctx context.Context) { lead(ctx, process) })
 }
 
 // lead provisions and deletes volumes for as long as this replica is the leader.

@@ -21,11 +21,12 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/cli/install"
 	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube/events"
 )
 
 // NewRunner returns a runner, good until ctx ends, that starts helpers as the install's controller would.
-type NewRunner func(ctx context.Context, client kubernetes.Interface, access *rest.Config, in helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error)
+type NewRunner func(ctx context.Context, client kubernetes.Interface, access *rest.Config, in podspec.Install, version *config.Version, news events.Sink) (task.Runner, error)
 
 // Commands returns the admin's commands.
 func Commands(newRunner NewRunner) []*cobra.Command {

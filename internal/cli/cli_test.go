@@ -18,7 +18,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 )
 
 const (
@@ -132,7 +132,7 @@ func TestAVolumeThatIsBeingMadeIsNoOrphan(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	helper, err := helperpod.Install{Namespace: "system", OwnImage: "ours"}.Build(version, task.ForCreate(testVolume("pv", "n1", "new"), volume.Owner{}))
+	helper, err := podspec.Install{Namespace: "system", OwnImage: "ours"}.Build(version, task.ForCreate(testVolume("pv", "n1", "new"), volume.Owner{}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -233,7 +233,7 @@ func TestRestoreGoesOnWithoutItsMetadataFileOnlyOnADiskThatCannotTakeIt(t *testi
 	if c.want(true, "restore --all", "restore it again"); len(c.pvs()) > 0 {
 		t.Fatal("it made a PV whose deletion the node would refuse")
 	}
-	c.failure = errors.New("adopt failed on n1 (exit 1): no space left on device")
+	c.failure = task.Unwritable(errors.New("adopt failed on n1 (exit 1): no space left on device"))
 	if c.want(false, "restore --all", "still names its old volume"); len(c.pvs()) != 1 {
 		t.Error("a full disk stopped the restore")
 	}

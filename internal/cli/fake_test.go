@@ -24,7 +24,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -146,7 +146,7 @@ func (c *fakeCluster) want(fails bool, line string, texts ...string) string {
 			c.access = access
 			return c.client, nil
 		},
-		newRunner: func(context.Context, kubernetes.Interface, *rest.Config, helperpod.Install, *config.Version, events.Sink) (task.Runner, error) {
+		newRunner: func(context.Context, kubernetes.Interface, *rest.Config, podspec.Install, *config.Version, events.Sink) (task.Runner, error) {
 			return c, nil
 		},
 	}).commands()...)

@@ -23,11 +23,16 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/helperpod/pods"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
-const testBase = "/opt/local-path-provisioner"
+const (
+	testBase = "/opt/local-path-provisioner"
+	rootCA   = "kube-root-ca.crt"
+)
 
 // rig is a client over a fake API server that has the Ready node n, which may run two helpers.
 type rig struct {
@@ -55,7 +60,7 @@ func withRig(t *testing.T, objects []runtime.Object, test func(*rig)) {
 		store := NewStore(r.api, log, "system", "ours")
 		r.cache = kube.NewCache(r.api, log, "ours")
 		r.must(r.cache.Start(t.Context(), store.Informer()))
-		install := Install{Provisioner: "ours", Namespace: "system", ConfigMap: "config", OwnImage: "ours", AllowQuotas: true}
+		install := podspec.Install{Provisioner: "ours", Namespace: "system", ConfigMap: "config", OwnImage: "ours", AllowQuotas: true}
 		r.client = NewClient(store, r.cache.Nodes, install, func() *config.Version { return r.version }, events.To(sink, log), 2)
 		test(r)
 	})
@@ -76,16 +81,14 @@ func testVolume(name string) volume.Volume {
 func (r *rig) try(t task.Task) (*corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
 	defer cancel()
-	attempt := r.client.Begin(nil, t, nil)
+	attempt := r.client.Begin(t, nil)
 	defer attempt.End()
-	helper, err := attempt.Start(ctx, nil)
+	started, err := attempt.AdoptOrStart(ctx)
 	if err != nil {
 		return nil, err
-	} else if helper == nil {
-		return nil, errors.New("it waits for a resident helper")
 	}
 	synctest.Wait()
-	return helper.Pod, nil
+	return started.(*pods.Helper).Pod, nil
 }
 
 func (r *rig) podFor(t task.Task) *corev1.Pod {
@@ -154,27 +157,28 @@ func TestHelperHasAControllerAndARecordNoneThatGoesWithTheInstall(t *testing.T) 
 
 func TestAdoptedHelperGetsOwnersAndItsEvictionIsExplained(t *testing.T) {
 	withRig(t, configMaps(rootCA), func(r *rig) {
-		work, pods := task.ForDelete(testVolume("db")), r.api.CoreV1().Pods("system")
+		work, api := task.ForDelete(testVolume("db")), r.api.CoreV1().Pods("system")
 		pod, err := r.client.install.Build(r.version, work)
 		r.must(err)
-		_, err = pods.Create(r.Context(), pod, metav1.CreateOptions{})
+		_, err = api.Create(r.Context(), pod, metav1.CreateOptions{})
 		r.must(err)
 		synctest.Wait()
-		attempt, ended := r.client.Begin(nil, work, nil), make(chan error)
+		attempt, ended := r.client.Begin(work, nil), make(chan error)
 		defer attempt.End()
-		earlier, _ := attempt.Existing()
+		earlier, err := attempt.AdoptOrStart(r.Context())
+		r.must(err)
 		go func() { ended <- attempt.Await(r.Context(), earlier) }()
 		synctest.Wait()
-		pod, err = pods.Get(r.Context(), pod.Name, metav1.GetOptions{})
+		pod, err = api.Get(r.Context(), pod.Name, metav1.GetOptions{})
 		if r.must(err); ownersOf(pod) != rootCA+"*" {
 			t.Errorf("its owners are %q", ownersOf(pod))
 		}
 
 		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: "EvictionByEvictionAPI"}}
-		_, err = pods.UpdateStatus(r.Context(), pod, metav1.UpdateOptions{})
+		_, err = api.UpdateStatus(r.Context(), pod, metav1.UpdateOptions{})
 		r.must(err)
 		synctest.Wait()
-		r.must(pods.Delete(r.Context(), pod.Name, metav1.DeleteOptions{}))
+		r.must(api.Delete(r.Context(), pod.Name, metav1.DeleteOptions{}))
 		if err := <-ended; !errors.Is(err, task.ErrDeleted) || !strings.Contains(err.Error(), "evicted from n") {
 			t.Errorf("got %v", err)
 		}
@@ -186,7 +190,7 @@ func TestOwnerThatWasReplacedIsNotNamedAgain(t *testing.T) {
 		first := r.podFor(task.ForExport(testVolume("a"), nil, wire.Stream{}))
 		_, err := r.api.CoreV1().ConfigMaps("system").Update(r.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: rootCA, UID: "new"}}, metav1.UpdateOptions{})
 		r.must(err)
-		_ = r.client.Begin(nil, task.Task{}, nil).deleted(HelperOf(first))
+		_ = r.client.Begin(task.Task{}, nil).deleted(pods.HelperOf(first))
 		next := r.podFor(task.ForExport(testVolume("b"), nil, wire.Stream{}))
 		if !slices.ContainsFunc(next.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == "new" }) {
 			t.Errorf("its owners are %q", ownersOf(next))

@@ -3,76 +3,64 @@ package helperpod
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/helperpod/helper"
+	"local-path-provisioner/internal/helperpod/pods"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube/events"
 )
 
 // stage is a stretch of a helper's life: waiting for one step, or running it. It is timed by our clock, not the node's.
 type stage struct {
 	state task.State
-	step  Step
+	step  podspec.Step
 	since time.Time
-	// looks counts how often the stage has been looked into.
-	looks int
+	// checks counts how often the stage has been checked, or an event has told of it.
+	checks int
 }
 
-// elapsed reports, once each, when first has passed and then every further period.
-func (s *stage) elapsed(first, period time.Duration) bool {
-	if time.Since(s.since) < first+time.Duration(s.looks)*period {
-		return false
-	}
-	s.looks++
-	return true
+// due reports whether the next check is: the first when first has passed, and then one every period.
+func (s *stage) due(first, period time.Duration) bool {
+	return time.Since(s.since) >= first+time.Duration(s.checks)*period
 }
 
 func (s *stage) age() time.Duration { return time.Since(s.since).Round(time.Second) }
 
 // Await follows the helper to its end.
-func (a *Attempt) Await(ctx context.Context, started *Helper) error {
-	// From here on, the pod itself counts against the node's limit.
+func (a *Attempt) Await(ctx context.Context, started helper.Helper) error {
+	// From here on, the helper itself counts against the node's limit.
 	a.releaseShare()
 	a.Result.Started = true
-	a.owners.adopt(ctx, started)
+	if pod, ok := started.(*pods.Helper); ok {
+		a.owners.Adopt(ctx, pod)
+	}
 	var now stage
 	for last := started; ; {
-		helper, ok := a.current(started.Pod)
+		current, ok := a.current(started)
 		if !ok {
 			return a.whyGone(last)
 		}
-		last = helper
-		status := helper.Progress()
+		last = current
+		status := current.Progress()
 		a.Result.Prepared = a.Result.Prepared || status.Result.Prepared
 		if now.since.IsZero() || now.state != status.State || now.step != status.Step {
 			now = stage{state: status.State, step: status.Step, since: time.Now()}
 		}
-
-		var err error
-		switch status.State {
-		case task.Succeeded:
-			return a.collect(ctx, helper, status)
-		case task.Failed:
+		if status.State == task.Succeeded {
+			return a.collect(ctx, current, status)
+		}
+		if status.State == task.Failed {
 			return status.Err
-		case task.Stalled:
-			return a.giveUp(ctx, helper, a.withPressure(helper, status.Err))
-		case task.Waiting:
-			err = a.checkWaiting(ctx, helper, &now)
-		case task.Running:
-			err = a.checkRunning(ctx, helper, &now)
-		case task.Stopping:
 		}
-		if err == nil && !status.RunsScript() {
-			err = a.unwanted()
-		}
-		if err = cmp.Or(err, a.nodes.CheckReady(helper.Spec.NodeName)); err != nil {
+		if err := a.check(ctx, current, status, &now); err != nil {
 			return err
 		}
 		if err := sleep(ctx, a.changed); err != nil {
@@ -81,121 +69,83 @@ func (a *Attempt) Await(ctx context.Context, started *Helper) error {
 	}
 }
 
-func (a *Attempt) whyGone(helper *Helper) error {
+// check returns why a helper that has not ended is to be awaited no longer.
+func (a *Attempt) check(ctx context.Context, h helper.Helper, status helper.Status, now *stage) error {
+	var err error
+	if status.State == task.Running {
+		err = a.checkRunning(ctx, h, now)
+	} else if pod, ok := h.(*pods.Helper); ok && status.State != task.Stopping {
+		err = a.checkStartup(ctx, pod, status, now)
+	}
+	if err != nil {
+		return err
+	}
+	if !status.RunsScript() {
+		if err := a.unwanted(); err != nil {
+			return err
+		}
+	}
+	return a.nodes.CheckReady(h.Info().Node)
+}
+
+func (a *Attempt) whyGone(last helper.Helper) error {
 	if err := a.unwanted(); err != nil {
 		return err
 	}
-	return a.deleted(helper)
+	return a.deleted(last)
 }
 
-func (a *Attempt) collect(ctx context.Context, helper *Helper, status Status) (err error) {
+func (a *Attempt) collect(ctx context.Context, h helper.Helper, status helper.Status) (err error) {
 	a.Result = status.Result
 	switch {
 	case a.task.Observes() && len(a.Result.Report.Bases) == 0:
-		a.Result.Report, err = a.report(ctx, helper, status.Step)
+		a.Result.Report, err = readReport(ctx, h, status.Step)
 	case a.task.Action == task.Rollback && a.Result.Kept == "":
 		// A helper of an earlier release says it only in its log. The rollback is done whether or not that can be had.
-		output, _ := a.tail(ctx, helper, status.Step)
+		output, _ := h.Tail(ctx, status.Step)
 		a.Result.Kept = wire.ReadLegacyKept(output)
 	}
 	return err
 }
 
-// withPressure explains why an image that was on the node may have to be pulled.
-func (a *Attempt) withPressure(helper *Helper, err error) error {
-	if !a.nodes.IsUnderPressure(helper.Spec.NodeName) || !errors.Is(err, task.ErrCannotPull) {
-		return err
+// readReport returns the report that a step has printed.
+func readReport(ctx context.Context, h helper.Helper, step podspec.Step) (report wire.Report, err error) {
+	output, err := h.Output(ctx, step)
+	if err != nil {
+		return report, err
 	}
-	return fmt.Errorf("%w; the node is under pressure, and its kubelet removes unused images when its disk is full: "+
-		"free some space on it by hand, and load the image again if no registry has it", err)
-}
-
-// giveUp ends a helper that cannot start. One that has touched the disk stays as the record of that.
-func (a *Attempt) giveUp(ctx context.Context, helper *Helper, cause error) error {
-	if a.task.Touched || helper.Progress().Result.Started {
-		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
+	if err := json.Unmarshal([]byte(wire.LastWith(output, wire.ReportPrefix)), &report); err != nil {
+		return report, fmt.Errorf("helper pod %s printed no report: %w", h.Info().Name, err)
 	}
-	err := a.pods.Remove(ctx, helper.Pod)
-	if err == nil {
-		a.withdrawMark(ctx, helper)
-		// While the cache shows the pod, it counts as the record of a directory.
-		err = task.AwaitForgotten(ctx, a.Store, helper.Operation())
-	}
-	a.Result.Started = err != nil
-	return errors.Join(cause, err)
-}
-
-// checkWaiting finds out why a helper is slow to start. Being slow, as when it pulls an image, is no failure.
-func (a *Attempt) checkWaiting(ctx context.Context, helper *Helper, now *stage) error {
-	// A teardown script whose check has passed would run unchecked if its node came back, so it stays with that node.
-	checked := now.step.Name == string(task.Teardown) && helper.Progress().Result.Started
-	if err := a.nodes.CheckReady(helper.Spec.NodeName); err != nil && helper.Volume.Shared && !checked {
-		// Another node can do it, and this one could not even stop the pod.
-		return errors.Join(err, a.pods.Remove(ctx, helper.Pod))
-	}
-	if Stranded(helper.Pod, now.age()) {
-		// A step may have run without its node reporting it, so the pod stays as the record.
-		cause := CannotStart(helper.Pod, helper.Metadata, errors.New("its pod's sandbox died, as when the node restarts; another pod takes its place"))
-		return errors.Join(cause, a.pods.Stop(ctx, helper.Pod))
-	}
-	first := 15 * time.Second
-	if helper.Volume.RequireBase {
-		first = 3 * time.Second
-	}
-	if !now.elapsed(first, first*time.Duration(max(1, now.looks))) {
-		return nil
-	}
-	if cause := a.obstacle(ctx, helper); cause != "" {
-		return a.giveUp(ctx, helper, CannotStart(helper.Pod, helper.Metadata, errors.New(cause)))
-	}
-	if now.age() >= 15*time.Second {
-		a.notify(a.events.Warn, events.HelperSlow, "helper pod %s/%s has not started %s on %s after %s: the node is busy, is pulling the image or has "+
-			"stopped answering; still waiting", helper.Namespace, helper.Name, now.step.Name, helper.Spec.NodeName, now.age())
-	}
-	return nil
-}
-
-// obstacle returns a cause of not starting that the pod's status does not show, or "".
-func (a *Attempt) obstacle(ctx context.Context, helper *Helper) string {
-	base := helper.Volume.Root()
-	complaint, err := a.pods.Complaint(ctx, helper.Pod)
-	missing := strings.Contains(complaint, "hostPath type check failed: "+base+" ")
-	if apierrors.IsForbidden(err) && helper.Volume.RequireBase {
-		// Without permission to read the kubelet's events, look at the node.
-		look := task.Observe("check", wire.Survey, helper.Spec.NodeName, []wire.Base{{Path: base}}, 0)
-		look.Subject = helper.Subject
-		seen, err := a.runner.Run(ctx, look, nil)
-		missing = err == nil && len(seen.Report.Bases) == 1 && seen.Report.Bases[0].Missing
-	}
-	if missing {
-		return task.MissingBase(base).Error()
-	}
-	return complaint
+	return report, nil
 }
 
 // checkRunning holds a script to its timeout, and tells of a copy's progress.
-func (a *Attempt) checkRunning(ctx context.Context, helper *Helper, now *stage) error {
+func (a *Attempt) checkRunning(ctx context.Context, h helper.Helper, now *stage) error {
+	info := h.Info()
 	// A log that cannot be read leaves a message without its last lines, which is no reason to fail.
 	tail := func() string {
-		output, _ := a.tail(ctx, helper, now.step)
+		output, _ := h.Tail(ctx, now.step)
 		return output
 	}
 	if now.step.Name == string(wire.Copy) {
-		if now.elapsed(3*time.Second, 30*time.Second) {
-			a.notify(a.events.Tell, events.Copying, "copying volume %s on %s: %s", helper.Volume.Making.Source.PV, helper.Spec.NodeName,
+		if now.due(3*time.Second, 30*time.Second) {
+			now.checks++
+			a.notify(a.events.Tell, events.Copying, "copying volume %s on %s: %s", info.Volume.Making.Source.PV, info.Node,
 				cmp.Or(wire.LastLines(wire.LastWith(tail(), wire.ProgressPrefix)), "under way"))
 		}
 		return nil
 	}
 	timeout := a.config().Config.Timeout()
-	if a.task.ReadsOnly() || now.step.Name == string(wire.Receive) || now.step.Name == string(wire.Import) || !now.elapsed(timeout, 10*time.Minute) {
+	if a.task.ReadsOnly() || now.step.Name == string(wire.Receive) || now.step.Name == string(wire.Import) || !now.due(timeout, 10*time.Minute) {
 		return nil
 	}
+	now.checks++
 	late := fmt.Sprintf("%s is still running on %s for %s after %s (cmdTimeoutSeconds is %.0f)",
-		now.step.Name, helper.Spec.NodeName, helper.Volume.Path, now.age(), timeout.Seconds())
+		now.step.Name, info.Node, info.Volume.Path, now.age(), timeout.Seconds())
 	output := cmp.Or(wire.LastLines(tail()), "no output")
 	if now.step.Name == string(task.Setup) {
-		return errors.Join(fmt.Errorf("%s, and is stopped: %s", late, output), a.stop(ctx, helper))
+		return errors.Join(fmt.Errorf("%s, and is stopped: %s", late, output), h.Stop(ctx))
 	}
 	a.notify(a.events.Warn, events.HelperSlow, "%s, and is left to finish: %s", late, output)
 	return nil

@@ -2,11 +2,11 @@ package helperpod
 
 import (
 	"maps"
-	"strings"
 	"sync"
 
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/helperpod/helper"
 )
 
 // helperKind sorts helpers by how long they can run.
@@ -32,31 +32,30 @@ func kindOf(action task.Action, v volume.Volume) helperKind {
 	return longRunning
 }
 
-// byLane holds, for each lane, some helpers' names and kinds. The lane of a pod is its node's name. That of a job is
-// followed by its base path, so that one slow disk holds up no other.
-type byLane map[string]map[string]helperKind
+// byQueue holds, for each queue, some helpers' names and kinds.
+type byQueue map[helper.Queue]map[string]helperKind
 
 // limiter bounds the helper pods on each node. Some run at system-node-critical, and the kubelet evicts
 // workloads to admit such a pod on a full node. It counts pods, not operations, so that the bound also holds for helpers that an earlier controller started.
 type limiter struct {
-	// Freed tells, by lane, when Take is worth another try.
-	Freed signals
+	// Freed tells, by queue, when Take is worth another try.
+	Freed helper.Signals[helper.Queue]
 
 	store   *Store
 	perNode int
 
 	mu sync.Mutex
 	// starting are the pods that the cache may not show yet, and preferred those that start next.
-	starting, preferred byLane
+	starting, preferred byQueue
 }
 
 // newLimiter allows perNode helpers on each node.
 func newLimiter(store *Store, perNode int) *limiter {
-	l := &limiter{store: store, perNode: perNode, starting: byLane{}, preferred: byLane{}}
+	l := &limiter{store: store, perNode: perNode, starting: byQueue{}, preferred: byQueue{}}
 	store.Watch(func(op task.Operation, forgotten bool) {
 		if forgotten || !op.Occupying {
-			l.Freed.Notify(op.Node)
-			l.Freed.Notify(op.Node + op.Volume.Root())
+			l.Freed.Notify(helper.Queue{Node: op.Node})
+			l.Freed.Notify(helper.Queue{Node: op.Node, Base: op.Volume.Root()})
 		}
 	})
 	return l
@@ -64,24 +63,23 @@ func newLimiter(store *Store, perNode int) *limiter {
 
 // Take counts a pod against its node's limit until release. Call that once the cache shows the pod, or it was not created.
 // It returns nil if the node is at its limit. A pod that is to be replaced by this one does not count.
-func (l *limiter) Take(lane, pod string, kind helperKind) (release func()) {
+func (l *limiter) Take(queue helper.Queue, pod string, kind helperKind) (release func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	taken := map[string]helperKind{}
-	maps.Copy(taken, l.starting[lane])
-	if _, preferred := l.preferred[lane][pod]; !preferred {
-		maps.Copy(taken, l.preferred[lane])
+	maps.Copy(taken, l.starting[queue])
+	if _, preferred := l.preferred[queue][pod]; !preferred {
+		maps.Copy(taken, l.preferred[queue])
 	}
-	node, _, _ := strings.Cut(lane, "/")
-	for _, helper := range l.store.helpers(task.Filter{Node: node}) {
-		if helper.lane() == lane && helper.Name != pod && !Terminal(helper.Pod) && helper.unfinished == nil {
-			taken[helper.Name] = kindOf(helper.Action, helper.Volume)
+	for _, entry := range l.store.helpers(task.Filter{Node: queue.Node}) {
+		if other := entry.Info(); other.Queue == queue && other.Name != pod && other.Occupying {
+			taken[other.Name] = kindOf(other.Action, other.Volume)
 		}
 	}
 	if !l.fits(kind, taken) {
 		return nil
 	}
-	return l.enter(l.starting, lane, pod, kind)
+	return l.enter(l.starting, queue, pod, kind)
 }
 
 // fits always allows one create, unless the limit is 1.
@@ -98,31 +96,25 @@ func (l *limiter) fits(kind helperKind, taken map[string]helperKind) bool {
 }
 
 // Prefer puts the pod ahead of others on its node, until done.
-func (l *limiter) Prefer(lane, pod string, kind helperKind) (done func()) {
+func (l *limiter) Prefer(queue helper.Queue, pod string, kind helperKind) (done func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.enter(l.preferred, lane, pod, kind)
+	return l.enter(l.preferred, queue, pod, kind)
 }
 
 // enter needs the lock, and leave takes it.
-func (l *limiter) enter(pods byLane, lane, pod string, kind helperKind) (leave func()) {
-	if pods[lane] == nil {
-		pods[lane] = map[string]helperKind{}
+func (l *limiter) enter(names byQueue, queue helper.Queue, pod string, kind helperKind) (leave func()) {
+	if names[queue] == nil {
+		names[queue] = map[string]helperKind{}
 	}
-	pods[lane][pod] = kind
+	names[queue][pod] = kind
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if delete(pods[lane], pod); len(pods[lane]) == 0 {
-			delete(pods, lane)
+		delete(names[queue], pod)
+		if len(names[queue]) == 0 {
+			delete(names, queue)
 		}
-		l.Freed.Notify(lane)
+		l.Freed.Notify(queue)
 	}
-}
-
-func (h *Helper) lane() string {
-	if h.job != nil {
-		return h.Spec.NodeName + h.Volume.Root()
-	}
-	return h.Spec.NodeName
 }

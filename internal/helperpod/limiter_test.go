@@ -13,15 +13,20 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/helperpod/helper"
+	"local-path-provisioner/internal/helperpod/pods"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
-func storeOf(t *testing.T, helpers ...*Helper) *Store {
+var onN = helper.Queue{Node: "n"}
+
+func storeOf(t *testing.T, helpers ...*pods.Helper) *Store {
 	t.Helper()
 	store := NewStore(fake.NewSimpleClientset(), logrus.New(), "system", "example.test/local")
-	for _, helper := range helpers {
-		if err := store.Informer().GetStore().Add(helper); err != nil {
+	for _, pod := range helpers {
+		if err := store.Informer().GetStore().Add(pod); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -30,58 +35,58 @@ func storeOf(t *testing.T, helpers ...*Helper) *Store {
 
 func TestNextFreeSlotIsKeptForAPreferredPod(t *testing.T) {
 	l := newLimiter(storeOf(t), 1)
-	release := l.Take("n", "first", plainCreate)
-	done := l.Prefer("n", "urgent", plainCreate)
-	if l.Take("n", "urgent", plainCreate) != nil {
+	release := l.Take(onN, "first", plainCreate)
+	done := l.Prefer(onN, "urgent", plainCreate)
+	if l.Take(onN, "urgent", plainCreate) != nil {
 		t.Fatal("a preferred pod went past the bound")
 	}
 	release()
-	if l.Take("n", "other", plainCreate) != nil {
+	if l.Take(onN, "other", plainCreate) != nil {
 		t.Fatal("another pod took the slot")
 	}
-	if l.Take("elsewhere", "other", plainCreate) == nil {
+	if l.Take(helper.Queue{Node: "elsewhere"}, "other", plainCreate) == nil {
 		t.Error("another node'l slot was kept too")
 	}
-	if release = l.Take("n", "urgent", plainCreate); release == nil {
+	if release = l.Take(onN, "urgent", plainCreate); release == nil {
 		t.Fatal("the preferred pod did not get the slot")
 	}
 	done()
 	release()
-	if l.Take("n", "other", plainCreate) == nil {
+	if l.Take(onN, "other", plainCreate) == nil {
 		t.Error("the slot is still kept")
 	}
 }
 
 func TestPreferredPodsDoNotHoldEachOtherUp(t *testing.T) {
 	l := newLimiter(storeOf(t), 1)
-	l.Prefer("n", "one", plainCreate)
-	l.Prefer("n", "two", plainCreate)
-	if l.Take("n", "two", plainCreate) == nil {
+	l.Prefer(onN, "one", plainCreate)
+	l.Prefer(onN, "two", plainCreate)
+	if l.Take(onN, "two", plainCreate) == nil {
 		t.Error("neither gets the free slot")
 	}
 }
 
 func TestACreateAlwaysHasASlot(t *testing.T) {
-	survey := &Helper{Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n"}}, Metadata: Metadata{Action: task.Survey, Steps: []Step{{Name: "survey"}}}}
+	survey := &pods.Helper{Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n"}}, Metadata: podspec.Metadata{Action: task.Survey, Steps: []podspec.Step{{Name: "survey"}}}}
 	l := newLimiter(storeOf(t, survey), 6)
 	for i := range 5 {
-		if l.Take("n", fmt.Sprint("long-", i), longRunning) == nil {
+		if l.Take(onN, fmt.Sprint("long-", i), longRunning) == nil {
 			t.Fatalf("only %d long helpers got a slot", i)
 		}
 	}
-	if l.Take("n", "first", plainCreate) == nil {
+	if l.Take(onN, "first", plainCreate) == nil {
 		t.Error("four teardowns, a clone and a survey left no slot for a create")
 	}
-	if l.Take("n", "second", plainCreate) != nil {
+	if l.Take(onN, "second", plainCreate) != nil {
 		t.Error("a second create went past the bound")
 	}
 }
 
 func TestLongWorkLeavesTheLastSlot(t *testing.T) {
 	l := newLimiter(storeOf(t), 2)
-	l.Prefer("n", "second", longRunning)
-	l.Prefer("n", "first", longRunning)
-	if l.Take("n", "first", longRunning) == nil || l.Take("n", "second", longRunning) != nil || l.Take("n", "create", plainCreate) == nil {
+	l.Prefer(onN, "second", longRunning)
+	l.Prefer(onN, "first", longRunning)
+	if l.Take(onN, "first", longRunning) == nil || l.Take(onN, "second", longRunning) != nil || l.Take(onN, "create", plainCreate) == nil {
 		t.Error("want one slot for long work, and one for a create")
 	}
 }
@@ -107,8 +112,8 @@ func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
 			}); err != nil {
 				t.Fatal(err)
 			}
-			client := NewClient(storeOf(t), nodes, Install{}, nil, events.Recorder{}, 1)
-			release := client.limiter.Take("n", "holder", plainCreate)
+			client := NewClient(storeOf(t), nodes, podspec.Install{}, nil, events.Recorder{}, 1)
+			release := client.limiter.Take(onN, "holder", plainCreate)
 			waiting, resume := make(chan struct{}), make(chan struct{})
 			// The attempt asks this when it has found no slot, and is held there while another tries.
 			guard := &task.Guard{Wanted: func() error {
@@ -116,12 +121,11 @@ func TestWorkOnADirectoryWithNoRecordGetsTheNextSlot(t *testing.T) {
 				<-resume
 				return context.Canceled
 			}}
-			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Spec: corev1.PodSpec{NodeName: "n"}}
-			go func() { _ = client.Begin(nil, c.task, guard).awaitLimit(t.Context(), pod, "n") }()
+			go func() { _ = client.Begin(c.task, guard).awaitLimit(t.Context(), "ours", onN) }()
 			defer close(resume)
 			<-waiting
 			release()
-			if overtaken := client.limiter.Take("n", "other", plainCreate) != nil; overtaken != c.overtaken {
+			if overtaken := client.limiter.Take(onN, "other", plainCreate) != nil; overtaken != c.overtaken {
 				t.Errorf("another pod got the slot: %v", overtaken)
 			}
 		})

@@ -26,7 +26,12 @@ func (s step) makeDirectory() error {
 	if err != nil {
 		return err
 	}
-	if err := s.record(place, false); err != nil {
+	err = s.record(place, false)
+	if errors.As(err, new(wire.RefusalError)) {
+		// It counts as the failure of a setup script, whose output is quoted.
+		return errors.New(err.Error())
+	}
+	if err != nil {
 		return withAdvice(err)
 	}
 	if err := volumedir.Create(place, access); err != nil {

@@ -14,7 +14,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 )
 
 // observer follows each write to etcd.
@@ -156,7 +156,7 @@ func (w *world) observeRestore(length int) {
 func (w *world) hasCommitted(m move.Move) bool {
 	promoted := 0
 	for _, pod := range all[*corev1.Pod](w.api) {
-		work, err := helperpod.MetadataOf(pod)
+		work, err := podspec.MetadataOf(pod)
 		ours := slices.ContainsFunc(m.Volumes, func(v move.Volume) bool { return m.Subject(v) == work.Subject })
 		if err == nil && ours && work.Steps[0].Name == string(wire.Promote) && pod.Status.Phase == corev1.PodSucceeded {
 			promoted++
@@ -168,7 +168,7 @@ func (w *world) hasCommitted(m move.Move) bool {
 // teardownOrdered reports whether a helper pod is on its way to remove a directory.
 func (w *world) teardownOrdered(at place) bool {
 	return slices.ContainsFunc(all[*corev1.Pod](w.api), func(pod *corev1.Pod) bool {
-		work, err := helperpod.MetadataOf(pod)
+		work, err := podspec.MetadataOf(pod)
 		return err == nil && work.Action == task.Delete && !ended(pod.Status.Phase) && at == place{pod.Spec.NodeName, work.Volume.Path}
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -22,7 +22,7 @@ type lateRunner struct {
 }
 
 // newRunner returns at once. A command calls it under a sync.Once, and the fake clock stands still for whoever waits for that.
-func (w *world) newRunner(ctx context.Context, client kubernetes.Interface, access *rest.Config, in helperpod.Install, version *config.Version, news events.Sink) (task.Runner, error) {
+func (w *world) newRunner(ctx context.Context, client kubernetes.Interface, access *rest.Config, in podspec.Install, version *config.Version, news events.Sink) (task.Runner, error) {
 	late := &lateRunner{ready: make(chan struct{})}
 	w.background.Go(func() {
 		defer close(late.ready)

@@ -100,8 +100,8 @@ func TestOnlyTheClaimOfTheExportsNameHasItsCompanions(t *testing.T) {
 func TestFillSendsTheTarAndNotesWhatTheNodeFound(t *testing.T) {
 	c, meter := admintest.New(t), &fakeMeter{}
 	var sent bytes.Buffer
-	c.Outcome = func(_ task.Task, guard *task.Guard) (task.Result, error) {
-		return task.Result{LimitID: "7", Consistency: wire.Changed}, guard.Stream.Use(oneWay(strings.NewReader(""), &sent))
+	c.Outcome = func(work task.Task, _ *task.Guard) (task.Result, error) {
+		return task.Result{LimitID: "7", Consistency: wire.Changed}, work.Stream.Use(oneWay(strings.NewReader(""), &sent))
 	}
 	plan := importOf(t, c, ImportOptions{Claim: "db"}, exportOf(20<<20))
 	_, err := plan.Fill(t.Context(), c.Session, strings.NewReader("the tar"), meter)
@@ -161,8 +161,8 @@ func TestExportCountsOnlyAWholeStream(t *testing.T) {
 	file, stream := streamOf(t, exportOf(42), wire.Progress{Skipped: 2})
 	c := admintest.New(t, admintest.Pod("app", "db", "wal"), admintest.Pod("other", "logs"))
 	c.Add(admintest.Bound("db", "n1")...)
-	c.Outcome = func(_ task.Task, guard *task.Guard) (task.Result, error) {
-		return task.Result{}, guard.Stream.Use(oneWay(bytes.NewReader(stream), io.Discard))
+	c.Outcome = func(work task.Task, _ *task.Guard) (task.Result, error) {
+		return task.Result{}, work.Stream.Use(oneWay(bytes.NewReader(stream), io.Discard))
 	}
 	export, err := PlanExport(t.Context(), c.Session, volume.Claim{Namespace: "ns", Name: "db"})
 	if err != nil {

@@ -66,8 +66,8 @@ func usedWith(ctx context.Context, s *admin.Session, inv *admin.Inventory, claim
 func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter Meter) (wire.Progress, error) {
 	secret, key := wire.NewSecret()
 	var trailer wire.Progress
-	guard := e.bound.Guard(s.Client)
-	guard.Stream = task.Stream{Secret: secret, Use: func(conn io.ReadWriter) error {
+	export := task.ForExport(e.bound.Volume, e.bound.Metadata, wire.Stream{Key: key, RequireConsistent: e.RequireConsistent, UsedWith: e.usedWith})
+	export.Stream = task.Stream{Secret: secret, Use: func(conn io.ReadWriter) error {
 		stream := wire.NewStreamReader(conn)
 		archive, header, err := tarfile.Inspect(stream)
 		if err != nil {
@@ -80,10 +80,9 @@ func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter 
 		trailer = stream.Trailer
 		return err
 	}}
-	export := task.ForExport(e.bound.Volume, e.bound.Metadata, wire.Stream{Key: key, RequireConsistent: e.RequireConsistent, UsedWith: e.usedWith})
 	done := s.Busy(func() string { return "exporting " + meter.String() })
 	defer done()
-	if _, err := s.Run(ctx, export, guard); err != nil {
+	if _, err := s.Run(ctx, export, e.bound.Guard(s.Client)); err != nil {
 		return wire.Progress{}, err
 	}
 	return trailer, nil

@@ -38,7 +38,8 @@ func (i Import) Fill(ctx context.Context, s *admin.Session, tar io.Reader, meter
 func (i Import) send(ctx context.Context, s *admin.Session, tar io.Reader, meter Meter) (task.Result, error) {
 	secret, key := wire.NewSecret()
 	guard := &task.Guard{Confirm: func(ctx context.Context) error { return checkUnused(ctx, s, i.Volume) }}
-	guard.Stream = task.Stream{Secret: secret, Use: func(conn io.ReadWriter) error {
+	fill := task.ForImport(i.Volume, i.owner, i.Metadata, wire.Stream{Key: key, UsedBytes: i.DataBytes, AnySize: i.anySize})
+	fill.Stream = task.Stream{Secret: secret, Use: func(conn io.ReadWriter) error {
 		stream := wire.NewStreamWriter(conn)
 		if _, err := io.Copy(meter.Counting(stream), tar); err != nil {
 			return err
@@ -48,7 +49,7 @@ func (i Import) send(ctx context.Context, s *admin.Session, tar io.Reader, meter
 	meter.Expect(i.DataBytes)
 	done := s.Busy(func() string { return "importing " + meter.String() })
 	defer done()
-	return s.Run(ctx, task.ForImport(i.Volume, i.owner, i.Metadata, wire.Stream{Key: key, UsedBytes: i.DataBytes, AnySize: i.anySize}), guard)
+	return s.Run(ctx, fill, guard)
 }
 
 // rollBack outlasts an interrupt.

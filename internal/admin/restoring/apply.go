@@ -2,8 +2,8 @@ package restoring
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 
 	"local-path-provisioner/internal/admin"
@@ -56,9 +56,6 @@ func (p Plan) unarchive(ctx context.Context, s *admin.Session) error {
 	return nil
 }
 
-// unwritable matches the failures that another try would not fix. Getting the data back then matters more than its metadata file.
-var unwritable = regexp.MustCompile(`no space left on device|disk quota exceeded|read-only file system|permission denied`)
-
 // adopt rewrites the metadata file of a directory that stays where it is. If the disk takes no writes, the PV keeps the file's epoch.
 func (p Plan) adopt(ctx context.Context, s *admin.Session) error {
 	adopt := p.newTask(wire.Adopt)
@@ -67,7 +64,8 @@ func (p Plan) adopt(ctx context.Context, s *admin.Session) error {
 	if err == nil {
 		return nil
 	}
-	if !unwritable.MatchString(err.Error()) {
+	// Another try would not fix such a disk, and getting the data back matters more than its metadata file.
+	if !errors.As(err, new(task.UnwritableError)) {
 		return fmt.Errorf("%w; the data is safe in %s: restore it again", err, copies.Quote(p.Volume.Path))
 	}
 	s.Note("The metadata file of %s still names its old volume, so deleting the new one may leave the data: %v", p.From, err)

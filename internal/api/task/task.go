@@ -21,19 +21,14 @@ type Runner interface {
 }
 
 // Guard checks that a task is still right, since it can wait for hours between its planning and its start.
-// An error from either check ends Run, and leaves work that has begun as it is.
+// An error from a check ends Run, and leaves work that has begun as it is.
 type Guard struct {
 	// Wanted, if set, is asked at least once a second while no script runs. It reads only caches.
 	Wanted func() error
 	// Confirm, if set, is asked after the last wait, just before work starts.
 	Confirm func(context.Context) error
-
 	// MayBegin, if set, is asked while both helpers of a transfer wait. No data flows until it says yes.
 	MayBegin func() bool
-	// Progress, if set, hears how far a transfer has come, in place of events.
-	Progress func(wire.Progress)
-	// Stream is for a task that has a Request.Stream.
-	Stream Stream
 }
 
 // Stream is the caller's end of an export or an import.
@@ -74,7 +69,7 @@ func (a Action) Serves() bool { return a == Send || a == Export }
 // Durable reports whether a finished task stays on record until the PV shows its outcome.
 func (a Action) Durable() bool { return a == Create || a == Delete || a == Archive }
 
-// Task is a few steps to run in order on one node. It is plain data.
+// Task is a few steps to run in order on one node.
 type Task struct {
 	Action Action
 	// Subject is the PV's name or, for a task about a whole node, another name that is valid for an object.
@@ -102,6 +97,10 @@ type Task struct {
 	Touched bool
 	// About, if set, is the claim or the PV that gets events on delays and progress.
 	About *corev1.ObjectReference
+	// OnProgress, if set, hears how far a transfer has come, in place of events.
+	OnProgress func(wire.Progress)
+	// Stream is for a task that has a Request.Stream.
+	Stream Stream
 }
 
 // Observes reports whether the task only reads, and returns a Report.

@@ -10,7 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/options"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
+	"local-path-provisioner/internal/helperpod/resident"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -31,7 +32,7 @@ func (e Exam) tellMode(ctx context.Context, node string) {
 		e.tell(Warning, check, ownPods+", since "+plan.Unusable.Error(), e.Install.HowToEditConfig())
 		return
 	}
-	selector := helperpod.Selector(e.Install.Provisioner).String() + "," + helperpod.LabelResident
+	selector := podspec.Selector(e.Install.Provisioner).String() + "," + podspec.LabelResident
 	pods, err := e.Client.CoreV1().Pods(e.Install.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector, FieldSelector: "spec.nodeName=" + node})
 	if err != nil {
 		e.cannotCheck(check, err)
@@ -59,7 +60,7 @@ func (e Exam) lastFallback(ctx context.Context, node string) string {
 	}
 	slices.SortFunc(list.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	for _, event := range list.Items {
-		if rest, ok := strings.CutPrefix(event.Message, helperpod.FallbackPrefix(node)); ok {
+		if rest, ok := strings.CutPrefix(event.Message, resident.FallbackPrefix(node)); ok {
 			cause = rest
 		}
 	}

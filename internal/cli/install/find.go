@@ -16,7 +16,7 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 )
 
 // ErrNone says that the cluster has no install.
@@ -24,7 +24,7 @@ var ErrNone = errors.New("no Deployment in this cluster runs `" + task.Binary + 
 
 // Install is one controller and its settings.
 type Install struct {
-	helperpod.Install
+	podspec.Install
 	Deployment *appsv1.Deployment
 	Source     config.Source
 	Flags      options.Start

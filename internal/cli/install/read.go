@@ -13,7 +13,7 @@ import (
 
 	"local-path-provisioner/internal/api/options"
 	"local-path-provisioner/internal/api/task"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/podspec"
 )
 
 // read goes by the command, since names, labels and images differ from one way of installing to the next.
@@ -50,7 +50,7 @@ func parse(words []string, env map[string]string) options.Start {
 func describe(deployment *appsv1.Deployment, flags options.Start, env map[string]string) Install {
 	self := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace}, Spec: deployment.Spec.Template.Spec}
 	getenv := func(name string) string { return env[name] }
-	return Install{Install: helperpod.InstallOf(flags, self), Deployment: deployment, Source: flags.ConfigSource(self, getenv), Flags: flags}
+	return Install{Install: podspec.InstallOf(flags, self), Deployment: deployment, Source: flags.ConfigSource(self, getenv), Flags: flags}
 }
 
 // variables returns those that the Deployment itself tells: written out, or its namespace.

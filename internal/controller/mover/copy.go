@@ -50,18 +50,19 @@ func (r *run) transfer(ctx context.Context, transfer wire.Transfer, mayBegin fun
 		copying, giveUp := context.WithCancelCause(ctx)
 		defer giveUp(nil)
 		log := progressLog{run: r, volume: i, changed: time.Now()}
-		result, err := r.Runner.Run(copying, m.Filling(v).Transfer(v.Used, transfer), &task.Guard{
+		work := m.Filling(v).Transfer(v.Used, transfer)
+		work.OnProgress = func(progress wire.Progress) {
+			r.heard.Store(new(time.Now()))
+			idle := log.note(ctx, progress)
+			stalled := fmt.Errorf("the copy of claim %s has read nothing for minutes; a disk of %s or %s may hang", v.Source.Claim, v.Source.Node, v.Target.Node)
+			if idle > 2*stalledAfter && transfer.Kind == wire.LastPass {
+				giveUp(stalled)
+			} else if idle > stalledAfter {
+				r.Delayed(ctx, stalled.Error())
+			}
+		}
+		result, err := r.Runner.Run(copying, work, &task.Guard{
 			MayBegin: func() bool { return mayBegin == nil || mayBegin(v.Source.PV) },
-			Progress: func(progress wire.Progress) {
-				r.heard.Store(new(time.Now()))
-				idle := log.note(ctx, progress)
-				stalled := fmt.Errorf("the copy of claim %s has read nothing for minutes; a disk of %s or %s may hang", v.Source.Claim, v.Source.Node, v.Target.Node)
-				if idle > 2*stalledAfter && transfer.Kind == wire.LastPass {
-					giveUp(stalled)
-				} else if idle > stalledAfter {
-					r.Delayed(ctx, stalled.Error())
-				}
-			},
 		})
 		if err != nil {
 			log.write(ctx)

@@ -213,10 +213,10 @@ func (w *world) Run(ctx context.Context, t task.Task, guard *task.Guard) (result
 	}
 	last := t.Request.Transfer.Kind == wire.LastPass
 	for since := time.Now(); !last && time.Since(since) < w.preCopyFor && kube.Pause(ctx, 2*time.Second) == nil; {
-		guard.Progress(wire.Progress{Pass: 1, Done: int64(time.Since(since).Seconds())})
+		t.OnProgress(wire.Progress{Pass: 1, Done: int64(time.Since(since).Seconds())})
 	}
 	if last && w.hang {
-		return result, kube.Poll(ctx, func() (bool, error) { guard.Progress(wire.Progress{Pass: 1}); return false, nil })
+		return result, kube.Poll(ctx, func() (bool, error) { t.OnProgress(wire.Progress{Pass: 1}); return false, nil })
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -22,7 +22,7 @@ import (
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/controller/metrics"
 	"local-path-provisioner/internal/controller/reservation"
-	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/pods"
 	"local-path-provisioner/internal/kube/events"
 	"local-path-provisioner/internal/kube/kubetest"
 )
@@ -64,7 +64,7 @@ func TestRollbackTakesOnlyWhatNobodyCanHaveUsed(t *testing.T) {
 	}
 	stopped := func(states ...corev1.ContainerState) runtime.Object {
 		pod := kubetest.Helper(t, task.ForCreate(v, volume.Owner{}), states...).Pod
-		pod.Spec.ActiveDeadlineSeconds, pod.Status.Phase = new(int64(helperpod.StopDeadline)), corev1.PodFailed
+		pod.Spec.ActiveDeadlineSeconds, pod.Status.Phase = new(int64(pods.StopDeadline)), corev1.PodFailed
 		return pod
 	}
 	for name, c := range map[string]struct {

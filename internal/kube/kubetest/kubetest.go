@@ -18,6 +18,8 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/helperpod"
+	"local-path-provisioner/internal/helperpod/pods"
+	"local-path-provisioner/internal/helperpod/podspec"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
@@ -115,8 +117,8 @@ func Version(t *testing.T, files map[string]string) *config.Version {
 }
 
 // Install is a controller that runs in the cluster, from the image "ours".
-func Install() helperpod.Install {
-	return helperpod.Install{Provisioner: Provisioner, Namespace: System, ServiceAccount: "account", OwnImage: "ours", AllowQuotas: true}
+func Install() podspec.Install {
+	return podspec.Install{Provisioner: Provisioner, Namespace: System, ServiceAccount: "account", OwnImage: "ours", AllowQuotas: true}
 }
 
 // States of a helper's container.
@@ -131,13 +133,13 @@ func Exited(code int32, message string) corev1.ContainerState {
 }
 
 // Helper returns a task's pod with its first steps in these states.
-func Helper(t *testing.T, work task.Task, states ...corev1.ContainerState) *helperpod.Helper {
+func Helper(t *testing.T, work task.Task, states ...corev1.ContainerState) *pods.Helper {
 	t.Helper()
 	pod, err := Install().Build(Version(t, nil), work)
 	if err != nil {
 		t.Fatal(err)
 	}
-	metadata, err := helperpod.MetadataOf(pod)
+	metadata, err := podspec.MetadataOf(pod)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -145,5 +147,5 @@ func Helper(t *testing.T, work task.Task, states ...corev1.ContainerState) *help
 	for i, state := range states {
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: metadata.Steps[i].Container, State: state})
 	}
-	return &helperpod.Helper{Pod: pod, Metadata: metadata}
+	return &pods.Helper{Pod: pod, Metadata: metadata}
 }

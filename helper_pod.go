@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/options"
@@ -28,7 +27,7 @@ import (
 type helperPods struct{ *helperpod.Client }
 
 // Run starts the task's helper, or adopts the one that an earlier try or an earlier controller started, and waits for its end.
-// The helper of a create or a delete then stays, as the record of that work, until the janitor removes it.
+// The helper of a create or a delete then stays, to tell of that work, until the janitor removes it.
 func (h helperPods) Run(ctx context.Context, t task.Task, guard *task.Guard) (task.Result, error) {
 	attempt := h.Begin(t, guard)
 	defer attempt.End()

@@ -35,7 +35,7 @@ func (a *Attempt) checkWaiting(ctx context.Context, pod *pods.Helper, now *stage
 		return errors.Join(err, pod.Remove(ctx))
 	}
 	if pods.Stranded(pod.Pod, now.age()) {
-		// A step may have run without its node reporting it, so the pod stays as the record.
+		// A step may have run without its node reporting it, so the pod stays to tell of that.
 		cause := pod.Info().CannotStart(errors.New("its pod's sandbox died, as when the node restarts; another pod takes its place"))
 		return errors.Join(cause, pod.Stop(ctx))
 	}
@@ -81,7 +81,7 @@ func (a *Attempt) withPressure(pod *pods.Helper, err error) error {
 		"free some space on it by hand, and load the image again if no registry has it", err)
 }
 
-// giveUp ends a helper that cannot start. One that has touched the disk stays as the record of that.
+// giveUp ends a helper that cannot start. One that has touched the disk stays, to tell of that.
 func (a *Attempt) giveUp(ctx context.Context, pod *pods.Helper, cause error) error {
 	if a.task.Touched || pod.Progress().Result.Started {
 		return errors.Join(cause, pod.Stop(ctx))
@@ -91,7 +91,7 @@ func (a *Attempt) giveUp(ctx context.Context, pod *pods.Helper, cause error) err
 		if a.newMark != "" {
 			a.residents.WithdrawMark(ctx, a.task.Volume, a.newMark, pod)
 		}
-		// While the cache shows the pod, it counts as the record of a directory.
+		// While the cache shows the pod, it counts as having a directory.
 		err = task.AwaitForgotten(ctx, a.Store, pod.Operation())
 	}
 	a.Result.Started = err != nil

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"local-path-provisioner/internal/helperpod/pods"
+	helperpods "local-path-provisioner/internal/helperpod/pods"
 )
 
 // helper is a helper pod as its kubelet has it.
@@ -72,7 +72,7 @@ func (h *helper) sync(pod *corev1.Pod) {
 		h.api.removeNow(byKubernetes, pod)
 		return
 	}
-	if valueOf(pod.Spec.ActiveDeadlineSeconds) == pods.StopDeadline && !ended(h.status.Phase) {
+	if valueOf(pod.Spec.ActiveDeadlineSeconds) == helperpods.StopDeadline && !ended(h.status.Phase) {
 		h.kill(exitKilled)
 		h.status.Reason = "DeadlineExceeded"
 	}

@@ -76,7 +76,7 @@ func (p API) remove(ctx context.Context, pod *corev1.Pod, grace *int64) error {
 	return nil
 }
 
-// Stop has the kubelet end that very pod's containers, and leaves the pod as the record of its task.
+// Stop has the kubelet end that very pod's containers, and leaves the pod to tell of its task.
 func (p API) Stop(ctx context.Context, pod *corev1.Pod) error {
 	patch := kube.Fields{"metadata": kube.Fields{"uid": pod.UID}, "spec": kube.Fields{"activeDeadlineSeconds": StopDeadline}}
 	if err := kube.Patch(ctx, p.Patch, pod.Name, patch); kube.IgnoreNotFound(err) != nil {

@@ -14,7 +14,7 @@ import (
 )
 
 // `kubectl drain` refuses to evict a pod that has no controller, and the garbage collector removes one whose owners have all gone.
-// A helper may be the only record of unfinished work, so it needs a controller that outlasts any change to the install.
+// A helper may be all that tells of unfinished work, so it needs a controller that outlasts any change to the install.
 
 const (
 	// rootCA is the ConfigMap that Kubernetes keeps in every namespace. Unlike the namespace itself, every install may read it.

@@ -15,7 +15,7 @@ import (
 	"local-path-provisioner/internal/helperpod/helper"
 )
 
-// StopDeadline is the activeDeadlineSeconds that stops a helper and keeps it as the record of its task.
+// StopDeadline is the activeDeadlineSeconds that stops a helper and keeps its pod.
 const StopDeadline = 1
 
 // Progress implements helper.Entry.

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 	eventrecord "k8s.io/client-go/tools/record"
@@ -47,6 +48,11 @@ func withResidents(t *testing.T, test func(residentRig)) {
 	synctest.Test(t, func(t *testing.T) {
 		sink, log := eventrecord.NewFakeRecorder(10), kubetest.Log()
 		r := residentRig{T: t, api: fake.NewSimpleClientset(kubetest.Node("n", "n")), install: kubetest.Install(), events: sink.Events}
+		// The fake would store the pod of a dry run.
+		r.api.PrependReactor("create", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			create := action.(clienttesting.CreateActionImpl)
+			return len(create.CreateOptions.DryRun) > 0, create.Object, nil
+		})
 		var err error
 		r.version, err = config.FilesOf(nil).Build(false)
 		r.must(err)

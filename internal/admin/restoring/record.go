@@ -22,7 +22,7 @@ func WriteMetadata(ctx context.Context, s *admin.Session, inv *admin.Inventory, 
 	if _, moving := inv.Cache.MoveOf(b.PV); moving {
 		return errors.New("it is being moved, which writes the file at the target")
 	}
-	write := task.ForRecord(b.Volume, b.Metadata)
+	write := task.ForMetadata(b.Volume, b.Metadata)
 	if dataIsThere {
 		write.Request.Proof = nil
 	}

@@ -129,7 +129,7 @@ type Move struct {
 	Stopped time.Time `json:"stopped,omitzero"`
 	// Fences has the UIDs of the fenced PVs behind which the last pass was made.
 	Fences string `json:"fences,omitempty"`
-	// Failures counts those since the last progress, and Stops the times that the workload was stopped in vain.
+	// Failures counts those since the last progress, and Stops the tries that have failed behind a fence.
 	Failures int `json:"failures,omitempty"`
 	Stops    int `json:"stops,omitempty"`
 	// Message says what holds the move up or, while it is Undoing, why it ends with that Outcome.

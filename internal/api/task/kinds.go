@@ -101,8 +101,8 @@ func ForExport(v volume.Volume, metadata *wire.Metadata, stream wire.Stream) Tas
 	return t
 }
 
-// ForRecord returns the task that brings a volume's metadata file up to date.
-func ForRecord(v volume.Volume, metadata *wire.Metadata) Task {
+// ForMetadata returns the task that brings a volume's metadata file up to date.
+func ForMetadata(v volume.Volume, metadata *wire.Metadata) Task {
 	v.RequireBase = true
 	t := On(Record, v, wire.Record)
 	t.Request.Metadata, t.Request.Proof = metadata, new(v.Proof())

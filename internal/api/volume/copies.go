@@ -29,5 +29,6 @@ func DiskStateOf(pv *corev1.PersistentVolume) DiskState {
 	return ""
 }
 
-// StaysFenced reports whether the PV's fence keeps a workload from a copy that the disks have shown to be outdated. Only a promotion lifts that.
+// StaysFenced reports whether the PV's fence keeps a workload from a copy that the disks have shown to be outdated.
+// A promotion lifts that, and so does the verifier once no node has a newer copy.
 func StaysFenced(pv *corev1.PersistentVolume) bool { return Fenced(pv) && DiskStateOf(pv) == Outdated }

@@ -13,6 +13,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/kube/kubetest"
 )
 
 func has(t task.Task, verb wire.Verb) bool { return slices.Contains(t.Steps, task.Step{Verb: verb}) }
@@ -200,4 +201,72 @@ func TestCarriedDiskIsPromotedAndNothingIsCopiedOrRetired(t *testing.T) {
 			w.Errorf("after %v, the pod is %+v", changes, pod)
 		}
 	})
+}
+
+// resume puts the world where a move of both claims to b stands behind its fences.
+func (w *world) resume(m move.Move, edit func(*move.Volume, *corev1.PersistentVolume)) {
+	w.must(w.client.Tracker().Delete(podResource, "ns", "db"))
+	m.ID, m.Node = "m1", "b"
+	for _, name := range claims {
+		pv := volume.WithFence(w.pv("pvc-"+name), true)
+		delete(pv.Annotations, move.AnnRequest)
+		v := move.Volume{Source: kubetest.Volume(name, "a", name), Target: kubetest.Volume(name, "b", name), Prepared: true}
+		v.Target.Epoch = 1
+		edit(&v, pv)
+		w.must(w.client.Tracker().Update(pvResource, pv, ""))
+		m.Volumes = append(m.Volumes, v)
+	}
+	for _, v := range m.Volumes {
+		w.must(w.client.Tracker().Add(m.Record(v, kubetest.Provisioner)))
+	}
+}
+
+func TestFailedPromotionRanksTheSourceFirstAgainOnlyIfItWasTheNewest(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit      func(*move.Volume, *corev1.PersistentVolume)
+		wantEpoch int64
+		message   string
+	}{
+		"an older copy was chosen":     {func(*move.Volume, *corev1.PersistentVolume) {}, 2, "stays at"},
+		"a newer copy was found":       {func(v *move.Volume, _ *corev1.PersistentVolume) { v.Target.Epoch = 2 }, 0, "stays at"},
+		"the source itself was chosen": {func(v *move.Volume, _ *corev1.PersistentVolume) { v.Outranked = nil }, 0, "stays at"},
+		"the source is outdated": {func(_ *move.Volume, pv *corev1.PersistentVolume) {
+			pv.Annotations[volume.AnnDiskState] = string(volume.Outdated)
+		}, 0, "no new pod can use the claim"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				m := move.Move{Request: move.Request{DataIsThere: true, Promote: true}, Phase: move.Undoing, Outcome: move.Failed, Doubt: move.MaybePromoted}
+				w.resume(m, func(v *move.Volume, pv *corev1.PersistentVolume) {
+					v.Outranked = new(v.Source)
+					c.edit(v, pv)
+				})
+				w.run(0)
+				w.wantNoTeardown(move.Failed, c.message)
+				if got := volume.FromPV(w.pv("pvc-data")).Epoch; got != c.wantEpoch {
+					w.Errorf("the source is at epoch %d, want %d", got, c.wantEpoch)
+				}
+			})
+		})
+	}
+}
+
+func TestNoCrashLiftsTheFenceOfASourceThatTurnsOutToBeOutdated(t *testing.T) {
+	for lastWrite := 1; lastWrite < 8; lastWrite++ {
+		inWorld(t, func(w *world) {
+			w.resume(move.Move{Phase: move.Undoing, Outcome: move.Failed, Doubt: move.MaybePromoted}, func(*move.Volume, *corev1.PersistentVolume) {})
+			w.fail = func(t task.Task) error {
+				if has(t, wire.Promote) && t.Volume.PV == "pvc-wal" {
+					return wire.Refuse(wire.Outdated, "the disks are ahead")
+				}
+				return nil
+			}
+			w.run(lastWrite)
+			w.stop()
+			w.run(0)
+			if pv := w.pv("pvc-wal"); !volume.StaysFenced(pv) {
+				w.Errorf("after a crash at write %d, the PV has %v", lastWrite, pv.Annotations)
+			}
+		})
+	}
 }

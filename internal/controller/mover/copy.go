@@ -22,7 +22,7 @@ const (
 
 // preCopy copies while the workload runs, and ends when that may be stopped.
 func (r *run) preCopy(ctx context.Context) error {
-	if err := r.PutBack(ctx); err != nil {
+	if _, err := r.PutBack(ctx); err != nil {
 		return err
 	}
 	for m := r.State(); ; {

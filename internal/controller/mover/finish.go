@@ -55,7 +55,7 @@ func (r *run) switchOver(ctx context.Context) error {
 			continue
 		}
 		messages[i] = describeSwitch(m, v)
-		if err := r.Retire(ctx, v); err != nil {
+		if err := r.ScheduleRetirement(ctx, v); err != nil {
 			return err
 		}
 	}
@@ -86,7 +86,7 @@ func (r *run) undo(ctx context.Context) error {
 	if err := r.settleDoubt(ctx); err != nil {
 		return err
 	}
-	notPutBack := r.PutBack(ctx)
+	pvs, notPutBack := r.PutBack(ctx)
 	notStopped := r.stopHelpers(ctx)
 	if err := errors.Join(notPutBack, notStopped); err != nil {
 		return err
@@ -98,25 +98,30 @@ func (r *run) undo(ctx context.Context) error {
 			return err
 		}
 		messages[i] = r.describeUndo(ctx, m, v)
+		if pvs[i] != nil && volume.StaysFenced(pvs[i]) {
+			messages[i] += "; no new pod can use the claim until you promote a copy, since its PV names an outdated one"
+		}
 	}
 	return r.end(ctx, m.Outcome, messages)
 }
 
 // settleDoubt sees that no workload starts on a source which a target outranks.
 func (r *run) settleDoubt(ctx context.Context) error {
-	if m := r.State(); m.Doubt == move.MaybePromoted && !m.DataIsThere {
-		err := r.Reinstate(ctx)
-		if task.Refused(err, wire.Outdated) {
-			err = r.Save(ctx, func(m *move.Move) { m.Doubt = move.DisksAhead })
-		}
-		if err != nil {
+	switch r.State().Doubt {
+	case move.DisksAhead:
+		return r.MarkOutdated(ctx)
+	case move.MaybePromoted:
+		if err := r.Reinstate(ctx); !task.Refused(err, wire.Outdated) {
 			return err
 		}
+		// The PVs come first. Another source may have a new epoch by now, and a record with DisksAhead then counts as over.
+		if err := r.MarkOutdated(ctx); err != nil {
+			return err
+		}
+		return r.Save(ctx, func(m *move.Move) { m.Doubt = move.DisksAhead })
+	default:
+		return nil
 	}
-	if r.State().Doubt == move.DisksAhead {
-		return r.MarkOutdated(ctx)
-	}
-	return nil
 }
 
 // abandon leaves a target to be torn down, which waits until the source has proved itself. Where that cannot be, the target is kept.

@@ -2,7 +2,6 @@ package mover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -33,19 +32,18 @@ func (r *run) stopAndCopy(ctx context.Context) error {
 		return err
 	}
 	if r.State().DataIsThere {
-		err = r.stopPods(ctx, fenced)
+		err = r.enterLastPass(ctx, fenced)
 	} else {
 		err = r.lastPass(ctx, fenced)
 	}
 	if err != nil {
 		return err
 	}
-	// A last pass counts only for the fences that stood when it began.
-	if now, err := r.Fence(ctx); err != nil || now.ID() != fenced.ID() {
-		return errors.Join(err, errors.New("a PV was replaced during the last pass"))
+	if err := r.ConfirmFences(ctx, fenced); err != nil {
+		return err
 	}
 	r.madeLastPass = true
-	return r.Save(ctx, func(m *move.Move) { m.Fences = fenced.ID() })
+	return nil
 }
 
 func (r *run) lastPass(ctx context.Context, fenced switchover.Fences) (err error) {
@@ -68,7 +66,7 @@ func (r *run) lastPass(ctx context.Context, fenced switchover.Fences) (err error
 }
 
 func (r *run) awaitPodsAndCopy(ctx context.Context, fenced switchover.Fences, last wire.Transfer) error {
-	if err := r.stopPods(ctx, fenced); err != nil {
+	if err := r.enterLastPass(ctx, fenced); err != nil {
 		return err
 	}
 	return r.transfer(ctx, last, nil)
@@ -98,7 +96,7 @@ func (r *run) evictAndCopy(ctx context.Context, fenced switchover.Fences, last w
 			return count == len(fenced) || resumed, nil
 		})
 		if err == nil {
-			err = r.stopPods(ctx, fenced)
+			err = r.enterLastPass(ctx, fenced)
 		}
 		stopped.Store(err == nil)
 		return err
@@ -106,8 +104,8 @@ func (r *run) evictAndCopy(ctx context.Context, fenced switchover.Fences, last w
 	return group.Wait()
 }
 
-// stopPods leads from Stopping to the LastPass.
-func (r *run) stopPods(ctx context.Context, fenced switchover.Fences) error {
+// enterLastPass stops the pods, and saves the phase that follows.
+func (r *run) enterLastPass(ctx context.Context, fenced switchover.Fences) error {
 	evicted, err := r.StopPods(ctx, fenced)
 	if evicted {
 		r.evicted.Store(true)

@@ -46,7 +46,7 @@ func (r *run) prepareVolume(ctx context.Context, i int, v move.Volume) error {
 	if !ok {
 		return switchover.ErrPVGone
 	}
-	if err := r.recordSource(ctx, i, v.Source.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)); err != nil {
+	if err := r.writeSourceMetadata(ctx, i, v.Source.Metadata(volume.OptionsOf(pv), claim.ObjectMeta)); err != nil {
 		return err
 	}
 	// The copy then gives the directory the source's owner and mode, so a pattern that no longer renders is no reason to fail.
@@ -66,17 +66,17 @@ func (r *run) prepareVolume(ctx context.Context, i int, v move.Volume) error {
 	})
 }
 
-// recordSource gives a volume its metadata file before it gets a second copy. A disk that takes no more writes is the one
+// writeSourceMetadata gives a volume its metadata file before it gets a second copy. A disk that takes no more writes is the one
 // that most needs leaving, so that goes without.
-func (r *run) recordSource(ctx context.Context, i int, metadata *wire.Metadata) error {
+func (r *run) writeSourceMetadata(ctx context.Context, i int, metadata *wire.Metadata) error {
 	m := r.State()
 	v := m.Volumes[i]
 	if v.Prepared {
 		return nil
 	}
-	record := task.ForRecord(v.Source, metadata)
-	record.Action, record.Subject, record.About = task.Move, m.Subject(v)+"-source", v.Source.Claim.Ref()
-	_, err := r.Runner.Run(ctx, record, nil)
+	write := task.ForMetadata(v.Source, metadata)
+	write.Action, write.Subject, write.About = task.Move, m.Subject(v)+"-source", v.Source.Claim.Ref()
+	_, err := r.Runner.Run(ctx, write, nil)
 	switch {
 	case task.Refused(err, wire.Unwritable):
 		return nil

@@ -70,6 +70,9 @@ func (m *Mover) carryOut(ctx context.Context, name string) error {
 	for ended := false; !ended && err == nil; {
 		ended, err = r.advance(ctx)
 	}
+	if err != nil && !errors.Is(err, switchover.ErrOvertaken) {
+		r.Delayed(ctx, err.Error())
+	}
 	return err
 }
 
@@ -118,9 +121,9 @@ func (r *run) advance(ctx context.Context) (ended bool, err error) {
 	case move.Promoting:
 		return false, r.promote(ctx)
 	case move.Switching:
-		return true, r.orDelayed(ctx, r.switchOver(ctx))
+		return true, r.switchOver(ctx)
 	case move.Undoing:
-		return true, r.orDelayed(ctx, r.undo(ctx))
+		return true, r.undo(ctx)
 	default:
 	}
 	working, stop := r.untilCalledOff(ctx)
@@ -170,9 +173,12 @@ func (r *run) giveUp(ctx context.Context, off calledOffError) error {
 func (r *run) retry(ctx context.Context, cause error) error {
 	_, blocked := errors.AsType[*task.BlockedError](cause)
 	evicted := r.evicted.Swap(false)
+	phase := r.State().Phase
+	// A fence that only waited, and cost no pod, is not held against the move.
+	countsAsStop := phase == move.LastPass || phase == move.Stopping && (evicted || !blocked)
 	if err := r.Save(ctx, func(m *move.Move) {
 		switch {
-		case m.Phase == move.LastPass, m.Phase == move.Stopping && (evicted || !blocked):
+		case countsAsStop:
 			m.Phase, m.Stops = move.Copying, m.Stops+1
 		case m.Phase == move.Stopping:
 			m.Phase = move.Copying
@@ -190,18 +196,11 @@ func (r *run) retry(ctx context.Context, cause error) error {
 		}
 		return r.giveUp(ctx, off)
 	}
-	notPutBack := r.PutBack(ctx)
+	_, notPutBack := r.PutBack(ctx)
 	notStopped := r.stopHelpers(ctx)
 	r.Delayed(ctx, errors.Join(cause, notPutBack, notStopped).Error())
 	_ = kube.Pause(ctx, loop.Delay(m.Failures+1)) // The next phase sees why it was cut short.
 	return nil
-}
-
-func (r *run) orDelayed(ctx context.Context, err error) error {
-	if err != nil && !errors.Is(err, switchover.ErrOvertaken) {
-		r.Delayed(ctx, err.Error())
-	}
-	return err
 }
 
 // calledOffError is a reason to end a move that has not begun to switch.

@@ -41,7 +41,7 @@ func (r Resizer) record(ctx context.Context, pv *corev1.PersistentVolume) error 
 	if err != nil {
 		return err
 	}
-	if _, err := r.Runner.Run(ctx, task.ForRecord(b.Volume, b.Metadata), b.Guard(r.Client)); err != nil {
+	if _, err := r.Runner.Run(ctx, task.ForMetadata(b.Volume, b.Metadata), b.Guard(r.Client)); err != nil {
 		return err
 	}
 	metadata := kube.Fields{"resourceVersion": pv.ResourceVersion, "annotations": kube.Fields{volume.AnnMetadataOutdated: nil}}

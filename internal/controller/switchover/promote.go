@@ -48,17 +48,11 @@ func worthAnotherPromotion(err error) bool {
 
 func (p Procedure) promoteAll(ctx context.Context, resumed bool) error {
 	m := p.State()
-	var pvs Fences
-	for _, v := range m.Volumes {
-		pv, err := p.Client.CoreV1().PersistentVolumes().Get(ctx, v.Source.PV, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return errFenceLost
-		} else if err != nil {
-			return err
-		}
-		pvs = append(pvs, pv)
+	pvs, err := p.storedPVs(ctx)
+	if err != nil && !errors.Is(err, ErrPVGone) {
+		return err
 	}
-	if pvs.ID() != m.Fences {
+	if err != nil || pvs.ID() != m.Fences {
 		return errFenceLost
 	}
 	return p.Each(ctx, func(ctx context.Context, i int, v move.Volume) error {
@@ -108,7 +102,7 @@ func (p Procedure) Reinstate(ctx context.Context) error {
 			return err
 		}
 		// Without its fence the PV has been put back already, or was never this move's.
-		if err != nil || !volume.Fenced(pv) {
+		if err != nil || !volume.Fenced(pv) || !sourceWasNewest(m, v, pv) {
 			continue
 		}
 		back := task.Filling{Move: m.ID, Subject: m.Subject(v) + "-back", Target: v.Source}
@@ -126,4 +120,10 @@ func (p Procedure) Reinstate(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// sourceWasNewest reports whether the source may be ranked first again. A move that copies has proved its source. For a chosen copy,
+// the source must be another copy, which none that was found had outranked: the target's epoch is one above the highest of those.
+func sourceWasNewest(m move.Move, v move.Volume, pv *corev1.PersistentVolume) bool {
+	return !m.DataIsThere || v.Outranked != nil && v.Target.Epoch == v.Source.Epoch+1 && volume.DiskStateOf(pv) == ""
 }

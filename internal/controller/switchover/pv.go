@@ -73,13 +73,46 @@ func (p Procedure) Fence(ctx context.Context) (Fences, error) {
 	if err != nil {
 		return nil, err
 	}
+	return fences, p.rehearsePoint(ctx, fences)
+}
+
+// ConfirmFences records that the copies were completed behind these very fences, which Promote relies on. It fails if one has not stood.
+func (p Procedure) ConfirmFences(ctx context.Context, fences Fences) error {
+	now, err := p.storedPVs(ctx)
+	if err != nil {
+		return err
+	}
+	if now.ID() != fences.ID() {
+		return errors.New("a PV was replaced during the last pass")
+	}
+	if err := p.rehearsePoint(ctx, now); err != nil {
+		return err
+	}
+	return p.Save(ctx, func(m *move.Move) { m.Fences = fences.ID() })
+}
+
+// storedPVs asks the API server for the volumes' PVs.
+func (p Procedure) storedPVs(ctx context.Context) (pvs Fences, err error) {
+	for _, v := range p.State().Volumes {
+		pv, err := p.Client.CoreV1().PersistentVolumes().Get(ctx, v.Source.PV, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil, ErrPVGone
+		} else if err != nil {
+			return nil, err
+		}
+		pvs = append(pvs, pv)
+	}
+	return pvs, nil
+}
+
+func (p Procedure) rehearsePoint(ctx context.Context, fences Fences) error {
 	m := p.State()
 	for i, v := range m.Volumes {
 		if err := p.tryCreate(ctx, m.Switched(v, fences[i])); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return fences, nil
+	return nil
 }
 
 // Point replaces each PV by one for its promoted copy. It returns them, with nil for one that someone has deleted.
@@ -87,10 +120,9 @@ func (p Procedure) Point(ctx context.Context) ([]*corev1.PersistentVolume, error
 	return p.swapAll(ctx, switched)
 }
 
-// PutBack lifts the fences, but for those that MarkOutdated has made to stay.
-func (p Procedure) PutBack(ctx context.Context) error {
-	_, err := p.swapAll(ctx, original)
-	return err
+// PutBack lifts the fences, but for those of PVs that are marked as outdated. It returns the PVs as Point does.
+func (p Procedure) PutBack(ctx context.Context) ([]*corev1.PersistentVolume, error) {
+	return p.swapAll(ctx, original)
 }
 
 // MarkOutdated keeps a fence that stands from being lifted, since the workload would then start on an older copy.

@@ -68,10 +68,19 @@ func (r *Record) Save(ctx context.Context, change func(*move.Move)) error {
 	text, path := move.Encode(next), "/metadata/annotations/"+strings.ReplaceAll(move.AnnState, "/", "~1")
 	patch := move.Encode([]map[string]string{{"op": "test", "path": path, "value": r.saved}, {"op": "replace", "path": path, "value": text}})
 	if _, err := r.env.Client.CoreV1().PersistentVolumes().Patch(ctx, next.Name(), types.JSONPatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
-		return fmt.Errorf("%w: %w", ErrOvertaken, err)
+		return r.whyNotSaved(ctx, err)
 	}
 	r.state, r.saved = next, text
 	return nil
+}
+
+// whyNotSaved looks at the record, since the API server answers a failed test of a patch just as it does a policy's refusal.
+func (r *Record) whyNotSaved(ctx context.Context, cause error) error {
+	stored, err := r.env.Client.CoreV1().PersistentVolumes().Get(ctx, r.state.Name(), metav1.GetOptions{})
+	if err == nil && stored.Annotations[move.AnnState] == r.saved {
+		return fmt.Errorf("PV %s cannot be updated: %w", stored.Name, cause)
+	}
+	return fmt.Errorf("%w: %w", ErrOvertaken, cause)
 }
 
 // Delayed tells the claims what holds their volumes up, unless that has just been told.

@@ -8,8 +8,8 @@ import (
 	"local-path-provisioner/internal/kube"
 )
 
-// Retire hands the copy that a volume has left to a stand-in, from where it goes the way of any deleted volume.
-func (p Procedure) Retire(ctx context.Context, v move.Volume) error {
+// ScheduleRetirement hands the copy that a volume has left to a stand-in, from where it goes the way of any deleted volume.
+func (p Procedure) ScheduleRetirement(ctx context.Context, v move.Volume) error {
 	m := p.State()
 	if m.DataIsThere {
 		if err := p.callOffRemoval(ctx, v); err != nil {

@@ -1,11 +1,11 @@
 // Package switchover takes a group of claims from one copy of their volumes to another:
 //
-//	Fence → StopPods → (the driver's last changes) → Promote → Point → Retire
+//	Fence → StopPods → (the driver's last changes) → ConfirmFences → Promote → Point → ScheduleRetirement
 //
 // Until Promote has succeeded, PutBack undoes it. Every step can be repeated, and keeps what it must remember in the Record.
 //
 // It decides nothing. Its driver fills the new copies, says when each step is due, and chooses what follows a failure. Package mover
-// drives it for a move and for a promotion. A failover or a rollback would be another driver, with its own way of getting the copies.
+// drives it for a move and for a promotion. docs/development/architecture.md says how a failover would use it.
 package switchover
 
 import (

@@ -102,7 +102,7 @@ func cloneTask(name string) task.Task {
 func TestOnlyAHelperThatKnowsTheRequestGetsAJob(t *testing.T) {
 	v := testVolume("db")
 	v.Epoch, v.Of = 2, "live"
-	for _, work := range []task.Task{task.ForVerify("n", []volume.Volume{v}, nil, nil)[0], task.ForDelete(v), task.ForArchive(v), task.ForRecord(v, &wire.Metadata{})} {
+	for _, work := range []task.Task{task.ForVerify("n", []volume.Volume{v}, nil, nil)[0], task.ForDelete(v), task.ForArchive(v), task.ForMetadata(v, &wire.Metadata{})} {
 		for name, c := range map[string]struct {
 			edit func(*resident.Link)
 			job  bool

@@ -68,6 +68,10 @@ func (p *Planner) chosen(ctx context.Context, source volume.Volume, node *corev1
 		return v, err
 	}
 	v.Source, v.Chosen = source, chosen.Describe()
+	newer := func(c copies.Copy) bool { return c.Role == wire.Current && c.Epoch > chosen.Epoch }
+	if chosen.Epoch < source.Epoch || slices.ContainsFunc(found.Of(source.PV), newer) {
+		v.Chosen += "; it is an older copy, and lacks what has been written to the volume since"
+	}
 	if v.Target, err = p.targetFor(ctx, source, node, chosen); err != nil {
 		return v, err
 	}

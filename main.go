@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -27,6 +28,8 @@ import (
 var version = "dev"
 
 func main() {
+	// The admin's commands report errors themselves, and the controller sets its own log.
+	controller.LogLibrariesTo(controller.NewLogger(io.Discard, "text", false))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := rootCommand(os.Args[0]).ExecuteContext(ctx)
 	stop()
@@ -99,6 +102,7 @@ func startCommand(debug *bool) *cobra.Command {
 				return err
 			}
 			log := controller.NewLogger(command.ErrOrStderr(), flags.LogFormat, *debug)
+			controller.LogLibrariesTo(log)
 			if len(extra) > 0 {
 				log.WithField("arguments", extra).Warn("Ignoring arguments that are not flags")
 			}

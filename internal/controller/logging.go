@@ -8,7 +8,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// NewLogger returns the process's logger. What client-go and the provisioner library log as information shows only with debug.
+// NewLogger returns a logger that writes text or json.
 func NewLogger(out io.Writer, format string, debug bool) *logrus.Logger {
 	log := logrus.New()
 	log.SetOutput(out)
@@ -18,6 +18,11 @@ func NewLogger(out io.Writer, format string, debug bool) *logrus.Logger {
 	if debug {
 		log.SetLevel(logrus.DebugLevel)
 	}
-	klog.SetLoggerWithOptions(logrusr.New(log).V(1), klog.ContextualLogger(true))
 	return log
+}
+
+// LogLibrariesTo takes what client-go and the provisioner library log. Their information shows only with debug.
+// It holds for the whole process, and must be called before either runs.
+func LogLibrariesTo(log logrus.FieldLogger) {
+	klog.SetLoggerWithOptions(logrusr.New(log).V(1), klog.ContextualLogger(true))
 }

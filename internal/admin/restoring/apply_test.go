@@ -9,6 +9,7 @@ import (
 
 	"local-path-provisioner/internal/admin/admintest"
 	"local-path-provisioner/internal/admin/orphans"
+	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube/kubetest"
@@ -68,7 +69,7 @@ func TestNoPVIsMadeAfterAHelperHasFailed(t *testing.T) {
 
 func TestAFullDiskIsRestoredAtTheEpochOfItsMetadataFile(t *testing.T) {
 	c := admintest.New(t)
-	c.Fail(errors.New("write: no space left on device"))
+	c.Fail(task.Unwritable(errors.New("write: no space left on device")))
 	admintest.WantError(t, "apply", planOf(t, c, Options{}, withMetadata("dir", 3)).Apply(t.Context(), c.Session), "")
 	if epoch := volume.FromPV(c.PV(oldPV)).Epoch; epoch != 3 || !strings.Contains(c.Notes(), "still names its old volume") {
 		t.Errorf("the epoch is %d, and the notes are %q", epoch, c.Notes())

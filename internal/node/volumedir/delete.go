@@ -92,9 +92,9 @@ func (p Place) pruneAt(depth int) (removed bool, err error) {
 	if reached < depth {
 		return true, nil
 	}
-	stays := dir.Rmdir(p.names[depth])
-	if stays != nil {
-		return false, nil //nolint:nilerr // A parent that cannot be removed is still in use.
+	if stays := dir.Rmdir(p.names[depth]); stays != nil {
+		// A parent that cannot be removed is still in use.
+		return false, nil
 	}
 	return true, dir.Sync()
 }

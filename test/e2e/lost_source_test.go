@@ -197,7 +197,8 @@ func TestFenceIsLiftedWhenItsWorkloadCannotRestart(t *testing.T) {
 	e.PowerOff(kit.Node2)
 	before := e.ReadFile(kit.Node2, dir+"/lines")
 	e.PowerOn(kit.Node2)
-	e.Await("the workload to run again", func() error {
+	// The kubelet keeps the fenced PV until it has waited two minutes for the mount, and by then tries only every two minutes.
+	e.AwaitWithin(6*time.Minute, "the workload to run again", func() error {
 		return kit.Expect(e.ReadFile(kit.Node2, dir+"/lines") != before, "it writes nothing")
 	})
 	wantCounting(e, kit.Node2, dir)

@@ -141,7 +141,10 @@ func (w *world) observeRestore(length int) {
 			w.moves[pv.Name] = state
 			w.committed[state.ID] = w.hasCommitted(state)
 			for _, v := range state.Volumes {
-				w.pointed[claimOf(v.Source)] = pointerOf(v.Source)
+				// A saved record may have been applied to a cluster in which its claim has yet to get a volume.
+				if claim := w.api.claim(claimOf(v.Source)); claim == nil || claim.Spec.VolumeName != "" {
+					w.pointed[claimOf(v.Source)] = pointerOf(v.Source)
+				}
 			}
 		}
 	}

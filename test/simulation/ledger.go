@@ -168,10 +168,12 @@ func (l *ledger) destroyed(disks []*disk) {
 	}
 }
 
-// bestLeft returns the longest part of a lost history that a whole copy has. A copy whose teardown had been ordered does not count.
+// bestLeft returns the longest part of a lost history that a whole copy has. A copy whose teardown had been ordered does not count,
+// nor does the spare copy of a volume that was deleted before its claim's name got a new one.
 func (l *ledger) bestLeft(claim string, lost history) (best history) {
 	for _, c := range l.copiesOf(claim) {
-		if !c.disk.destroyed && lost.holds(c.content) && len(c.content) > len(best) && c.whole() && !l.teardownOrdered(c.place) {
+		doomed := l.teardownOrdered(c.place) || l.isSpareOfAnother(c.place, l.pointed[claim].pv)
+		if !c.disk.destroyed && lost.holds(c.content) && len(c.content) > len(best) && c.whole() && !doomed {
 			best = c.content
 		}
 	}

@@ -176,6 +176,14 @@ func (w *world) teardownOrdered(at place) bool {
 	})
 }
 
+// isSpareOfAnother reports whether a stand-in holds a directory for another PV than this one.
+func (w *world) isSpareOfAnother(at place, pv string) bool {
+	return slices.ContainsFunc(all[*corev1.PersistentVolume](w.api), func(standIn *corev1.PersistentVolume) bool {
+		spare := volume.FromPV(standIn)
+		return spare.Of != "" && spare.Of != pv && pointerOf(spare).place == at
+	})
+}
+
 func describe(c change) string {
 	verb, state := "changes", ""
 	if c.before == nil {

@@ -137,6 +137,17 @@ type Move struct {
 	Outcome Outcome `json:"outcome,omitempty"`
 	// Doubt is set while it is Undoing, if the source is not plainly the volume.
 	Doubt Doubt `json:"doubt,omitempty"`
+	// Unfencing says that it only undoes an unknown move, whose record has been removed by force. Each Target is then its Source.
+	Unfencing bool `json:"unfencing,omitempty"`
+}
+
+// ReinstatedEpoch is the one that a source gets when the move is undone after its target may have been promoted.
+func (m Move) ReinstatedEpoch(v Volume) int64 {
+	if m.Unfencing {
+		// An unknown target may have newer data. With the same epoch it counts as a rival, and is reported.
+		return v.Source.Epoch + 1
+	}
+	return v.Target.Epoch + 1
 }
 
 // Doubt is a reason to keep the target of a move that is undone.

@@ -124,7 +124,7 @@ func (m Move) IsOver(v Volume, pv *corev1.PersistentVolume) bool {
 		return true
 	case m.HasSwitched(pv):
 		return m.Phase != Switching
-	case m.Doubt == MaybePromoted && now.Epoch == v.Target.Epoch+1:
+	case m.Doubt == MaybePromoted && now.Epoch == m.ReinstatedEpoch(v):
 		return false
 	}
 	return now.Epoch > v.Source.Epoch || now.Path != v.Source.Path || now.Node.LabelKey != "" && now.Node.Label() != v.Source.Node.Label()

@@ -270,3 +270,22 @@ func TestNoCrashLiftsTheFenceOfASourceThatTurnsOutToBeOutdated(t *testing.T) {
 		})
 	}
 }
+
+func TestResumedPromotionWaitsForItsSourceAndThenLeavesTheChoiceToTheAdmin(t *testing.T) {
+	inWorld(t, func(w *world) {
+		fences := string(w.pv("pvc-data").UID) + " " + string(w.pv("pvc-wal").UID) + " "
+		w.resume(move.Move{Phase: move.Promoting, Fences: fences}, func(*move.Volume, *corev1.PersistentVolume) {})
+		w.fail = func(t task.Task) error {
+			if has(t, wire.Promote) {
+				w.Errorf("%s is promoted", t.Volume.Where())
+			}
+			return errors.New("the node is not Ready")
+		}
+		w.run(0)
+		time.Sleep(2 * time.Minute)
+		w.wantNoTeardown(move.Failed, "has not shown that it is unchanged")
+		if pv := w.pv("pvc-wal"); !volume.StaysFenced(pv) {
+			w.Errorf("the PV has %v", pv.Annotations)
+		}
+	})
+}

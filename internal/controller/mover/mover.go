@@ -159,12 +159,14 @@ func (m *Mover) checkAllocation(ctx context.Context, plan move.Move) error {
 	return nil
 }
 
-// unfencing returns the move that fixes a fenced PV whose record has been removed by force. It touches no directory.
+// unfencing returns the move that fixes a fenced PV whose record has been removed by force.
+// It raises the epoch on the disk, so that the removed move cannot go on if a restore of etcd brings it back.
 func unfencing(pv *corev1.PersistentVolume) move.Move {
 	v := volume.FromPV(pv)
 	return move.Move{
 		Request: move.Request{ID: rand.String(5), Node: v.Node.Name, DataIsThere: true}, Volumes: []move.Volume{{Source: v, Target: v}},
 		Phase: move.Undoing, Outcome: move.Cancelled, Message: "no move was keeping its PV fenced; any copy stays as an orphan",
+		Doubt: move.MaybePromoted, Unfencing: true,
 	}
 }
 

@@ -337,6 +337,9 @@ func TestFenceWithoutARecordIsLifted(t *testing.T) {
 		if w.run(0); w.wantEnd() != move.Cancelled {
 			w.Errorf("it ended with %+v", move.ResultOf(w.pv("pvc-data")))
 		}
+		if epoch := volume.FromPV(w.pv("pvc-data")).Epoch; epoch != 1 {
+			w.Errorf("the source is at epoch %d, so its move could go on after a restore of etcd", epoch)
+		}
 	})
 }
 

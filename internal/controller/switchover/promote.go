@@ -21,7 +21,10 @@ import (
 // promoteWithin bounds the time for which a workload stays down for a target that does not answer.
 const promoteWithin = 2 * time.Minute
 
-var errFenceLost = errors.New("a PV has been replaced since the last pass, so the copy may be stale")
+var (
+	errFenceLost    = errors.New("a PV has been replaced since the last pass, so the copy may be stale")
+	errSourceSilent = errors.New("the move was interrupted, and its source has not shown that it is unchanged since the last pass")
+)
 
 // Promote marks every target as current on its disk. Only then may a PV name one. After an error, any of them may have been promoted.
 // resumed says that the last changes were not made by this very controller.
@@ -34,6 +37,10 @@ func (p Procedure) Promote(ctx context.Context, resumed bool) error {
 		if kube.Pause(bounded, loop.Delay(min(tries, 3))) == nil {
 			err = p.promoteAll(bounded, resumed)
 		}
+	}
+	if errors.Is(err, errSourceSilent) {
+		// Either copy may be the newer, so the admin must choose.
+		return wire.Refuse(wire.Outdated, "%v", err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("%s has not promoted the copy within %s", p.State().Node, promoteWithin)
@@ -69,11 +76,15 @@ func (p Procedure) promoteAll(ctx context.Context, resumed bool) error {
 func (p Procedure) checkStillSource(ctx context.Context, v move.Volume) error {
 	found := p.Finder(p.State().Subject(v)).Ask(ctx, []string{v.Source.Node.Name}, []volume.Volume{v.Source}, &wire.Search{})
 	for _, c := range found.Of(v.Source.PV) {
-		if c.Epoch > v.Target.Epoch {
+		if c.Epoch > v.Target.Epoch || c.Is(v.Source) && c.Epoch > v.Source.Epoch {
 			return wire.Refuse(wire.Outdated, "the disks are ahead of the cluster: %s is %s at epoch %d", c.Where(), c.Role, c.Epoch)
 		}
 	}
-	// A source that does not answer is the one whose copy is most needed.
+	// A node that is gone for good has left only the target.
+	_, exists := p.Cache.Nodes.Get(v.Source.Node.Name)
+	if silence := found.Unanswered[v.Source.Node.Name]; silence != nil && exists {
+		return fmt.Errorf("%w: %w", errSourceSilent, silence)
+	}
 	return nil
 }
 
@@ -106,7 +117,7 @@ func (p Procedure) Reinstate(ctx context.Context) error {
 			continue
 		}
 		back := task.Filling{Move: m.ID, Subject: m.Subject(v) + "-back", Target: v.Source}
-		back.Target.Epoch = v.Target.Epoch + 1
+		back.Target.Epoch = m.ReinstatedEpoch(v)
 		switch err := p.promoteCopy(bounded, back, pv, wire.Promotion{Chosen: true, Proof: new(v.Source.Proof())}); {
 		case task.Refused(err, wire.Outdated):
 			return err
@@ -125,5 +136,5 @@ func (p Procedure) Reinstate(ctx context.Context) error {
 // sourceWasNewest reports whether the source may be ranked first again. A move that copies has proved its source. For a chosen copy,
 // the source must be another copy, which none that was found had outranked: the target's epoch is one above the highest of those.
 func sourceWasNewest(m move.Move, v move.Volume, pv *corev1.PersistentVolume) bool {
-	return !m.DataIsThere || v.Outranked != nil && v.Target.Epoch == v.Source.Epoch+1 && volume.DiskStateOf(pv) == ""
+	return !m.DataIsThere || m.Unfencing || v.Outranked != nil && v.Target.Epoch == v.Source.Epoch+1 && volume.DiskStateOf(pv) == ""
 }

@@ -78,6 +78,9 @@ func TestRestoreNamesTheNodeOfAPVThatIsInItsWay(t *testing.T) {
 	e := kit.Parallel(t).Install()
 	pv := e.Provision("db", kit.Node2)
 	e.WriteFile(kit.Node1, kit.DirOf(pv)+"/f", "carried")
+	adminWant(e, 1, []string{"restore", "--all"}, "Passing over", "another copy", "`copies db -n "+e.Namespace+"`")
+	// Only once the volume is not at its own place may the two be one directory.
+	e.OnNode(kit.Node2, `rmdir "$1"`, kit.DirOf(pv))
 	adminWant(e, 1, []string{"restore", "--all"}, "Passing over", pv.Name, "on node2", "--to-node node1 --data-is-there")
 	adminWant(e, 1, []string{"restore", kit.DirOf(pv), "--claim", "other"}, "on node2", "delete its claim and the PV")
 	deleteVolume(e, kit.Node2, pv)

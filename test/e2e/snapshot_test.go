@@ -97,7 +97,7 @@ func TestCloneOfAChangingVolumeSaysSo(t *testing.T) {
 	release := holdFile(e, kit.DirOf(source)+"/held")
 	e.WriteFile(kit.Node2, kit.DirOf(source)+"/a", "before")
 	claim := e.CreateClaim("settles", cloneOfSource, kit.On(kit.Node2))
-	awaitFile(e, usualDir(e, claim)+"/held")
+	awaitFile(e, usualDir(e, claim)+"/a")
 	e.WriteFile(kit.Node2, kit.DirOf(source)+"/a", "after")
 	release()
 	pv := e.AwaitBound("settles")

@@ -15,6 +15,11 @@ type history string
 // holds reports whether a copy with this history has all the data of one with the other.
 func (h history) holds(other history) bool { return strings.HasPrefix(string(h), string(other)) }
 
+// sharesAStart reports whether two histories that are not empty began with the same write.
+func (h history) sharesAStart(other history) bool {
+	return strings.Fields(string(h))[0] == strings.Fields(string(other))[0]
+}
+
 // ledger knows what must not be lost. It goes by what the workloads wrote, and not by roles or epochs.
 type ledger struct {
 	*world

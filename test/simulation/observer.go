@@ -103,8 +103,18 @@ func (w *world) observeRecord(record *corev1.PersistentVolume, c change) {
 			w.step("  move %s of %s is %s %s", state.ID, claimOf(state.Volumes[0].Source), state.Phase, state.Message)
 			w.savedRecords = append(w.savedRecords, record)
 		}
-		w.moves[record.Name], w.promotions[state.ID] = state, state.Promote
+		w.moves[record.Name] = state
+		w.promotions[state.ID] = w.promotions[state.ID] || state.Promote || c.before == nil && w.restsOnTheAdminsWord(state)
 	}
+}
+
+// restsOnTheAdminsWord is true of --data-is-there for a claim that a restore of etcd has had provisioned twice, while the node in use
+// is down. Neither directory is an older state of the other, and nothing but the admin says which is the volume.
+func (w *world) restsOnTheAdminsWord(m move.Move) bool {
+	return m.DataIsThere && slices.ContainsFunc(m.Volumes, func(v move.Volume) bool {
+		source, target := w.copyAt(claimOf(v.Source), pointerOf(v.Source).place), w.copyAt(claimOf(v.Source), pointerOf(v.Target).place)
+		return source.disk != nil && source.disk.machine.state != up && target.disk != nil && !source.content.sharesAStart(target.content)
+	})
 }
 
 func (w *world) observeNewPV(pv *corev1.PersistentVolume) {

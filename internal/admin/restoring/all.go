@@ -46,7 +46,7 @@ func whyNotUnasked(o orphans.Orphan) string {
 	case o.UnfinishedCopy:
 		return "it is an unfinished copy."
 	case o.Separate():
-		return "its claim has another copy of that volume."
+		return fmt.Sprintf("its claim has another copy of that volume, and `copies %s -n %s` compares the two.", o.Claim, o.Namespace)
 	case o.LeftByMove():
 		return fmt.Sprintf("it is %s, so the volume may have a newer copy. To take it all the same, restore it by its path.", o.Role)
 	case o.Claim == "":

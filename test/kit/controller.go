@@ -103,10 +103,22 @@ func (e *Env) kill(pods []corev1.Pod, remove func()) {
 			pod, err := client.Get(e.Ctx, pods[i].Name, metav1.GetOptions{})
 			return Expect(err == nil && pod.DeletionTimestamp != nil, "it has not begun (%v)", err)
 		})
+		e.awaitSIGTERM(&pods[i])
 		// If the controller manager was slow, the liveness probe has killed it already, which is as good.
 		e.Signal(&pods[i], "SIGKILL")
 		e.Must(ignoreNotFound(client.Delete(e.Ctx, pods[i].Name, atOnce())))
 	}
+}
+
+// awaitSIGTERM returns once the kubelet is ending a frozen pod. Until then it would start the container again if that were killed.
+func (e *Env) awaitSIGTERM(pod *corev1.Pod) {
+	e.T.Helper()
+	// The bit 0x4000 of the pending signals is SIGTERM.
+	const script = `pid=$(ctr -n k8s.io tasks list | awk -v id="$1" '$1 == id && $3 != "STOPPED" {print $2}')
+		[ -z "$pid" ] || grep -qs '^ShdPnd:.*[4-7c-f]...$' "/proc/$pid/status" || echo waits`
+	e.Await("the kubelet to end "+pod.Name, func() error {
+		return Expect(e.OnNode(pod.Spec.NodeName, script, firstContainerID(pod)) == "", "it has sent no SIGTERM")
+	})
 }
 
 func (e *Env) scale(replicas int32) {

@@ -159,8 +159,11 @@ func (e *Env) Signal(pod *corev1.Pod, signal string) {
 	if len(pod.Status.ContainerStatuses) == 0 {
 		e.T.Fatalf("pod %s has not started", pod.Name)
 	}
-	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	e.OnNode(pod.Spec.NodeName, `ctr -n k8s.io tasks kill --signal "$1" "$2" || { [ "$1" = SIGKILL ] && ! ctr -n k8s.io tasks list | grep -E "^$2 .*(RUNNING|PAUSED)"; }`, signal, id)
+	e.OnNode(pod.Spec.NodeName, `ctr -n k8s.io tasks kill --signal "$1" "$2" || { [ "$1" = SIGKILL ] && ! ctr -n k8s.io tasks list | grep -E "^$2 .*(RUNNING|PAUSED)"; }`, signal, firstContainerID(pod))
+}
+
+func firstContainerID(pod *corev1.Pod) string {
+	return strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 }
 
 func (e *Env) logs(pod *corev1.Pod, options *corev1.PodLogOptions) (string, error) {

@@ -91,9 +91,13 @@ func (r *run) undo(ctx context.Context) error {
 	if err := errors.Join(notPutBack, notStopped); err != nil {
 		return err
 	}
-	m := r.State()
-	messages := make([]string, len(m.Volumes))
-	for i, v := range m.Volumes {
+	messages := make([]string, len(pvs))
+	for i, v := range r.State().Volumes {
+		m := r.State()
+		if pvs[i] == nil && m.Doubt == "" {
+			// No delete has found the source's data, since the record forbids that.
+			m.Doubt = move.SourceMissing
+		}
 		if err := r.abandon(ctx, m, v); err != nil {
 			return err
 		}
@@ -102,7 +106,7 @@ func (r *run) undo(ctx context.Context) error {
 			messages[i] += "; no new pod can use the claim until you promote a copy, since its PV names an outdated one"
 		}
 	}
-	return r.end(ctx, m.Outcome, messages)
+	return r.end(ctx, r.State().Outcome, messages)
 }
 
 // settleDoubt sees that no workload starts on a source which a target outranks.

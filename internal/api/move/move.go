@@ -154,7 +154,7 @@ func (m Move) ReinstatedEpoch(v Volume) int64 {
 type Doubt string
 
 const (
-	// SourceLost says that the source's node is gone.
+	// SourceLost says that the source's node or its PV is gone.
 	SourceLost Doubt = "SourceLost"
 	// SourceMissing says that the source's directory has failed to prove itself.
 	SourceMissing Doubt = "SourceMissing"

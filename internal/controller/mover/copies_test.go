@@ -290,15 +290,13 @@ func TestResumedPromotionWaitsForItsSourceAndThenLeavesTheChoiceToTheAdmin(t *te
 	})
 }
 
-func TestCopyOfAVolumeThatHasLostItsPVMayBeTheLast(t *testing.T) {
+func TestCopyOfAVolumeThatHasLostItsPVIsKept(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.resume(move.Move{Phase: move.Stopping}, func(*move.Volume, *corev1.PersistentVolume) {})
 		w.must(w.client.Tracker().Delete(pvResource, "", "pvc-wal"))
 		w.run(0)
-		for name, want := range map[string]string{"pvc-data-unmoved-m1": "", "pvc-wal-unmoved-m1": "true"} {
-			if pv := w.pv(name); pv == nil || pv.Annotations[volume.AnnMayBeLast] != want {
-				w.Errorf("%s is %+v", name, pv)
-			}
+		if data, wal := w.pv("pvc-data-unmoved-m1"), w.pv("pvc-wal-unmoved-m1"); data == nil || wal != nil {
+			w.Errorf("want only the copy of data to be removed; the stand-ins are %+v and %+v", data, wal)
 		}
 	})
 }

@@ -95,8 +95,8 @@ func (r *run) undo(ctx context.Context) error {
 	for i, v := range r.State().Volumes {
 		m := r.State()
 		if pvs[i] == nil && m.Doubt == "" {
-			// No delete has found the source's data, since the record forbids that.
-			m.Doubt = move.SourceMissing
+			// Nothing shows that the source still has the data, and a later PV of that name may be a new, empty volume.
+			m.Doubt = move.SourceLost
 		}
 		if err := r.abandon(ctx, m, v); err != nil {
 			return err

@@ -69,14 +69,19 @@ func nearSwitch(ctx context.Context, m *member) error {
 }
 
 // bulk gives the next write more data than a copy sends in its first burst, which no bandwidth bounds.
+// The bandwidth counts compressed bytes, so the text must not repeat.
 func bulk(_ context.Context, m *member) error {
-	m.content.text = strings.Repeat(m.content.text, 1024)
+	var text strings.Builder
+	for text.Len() < 3<<20 {
+		text.WriteString(randomText(m.random))
+	}
+	m.content = content{text: text.String(), files: 2}
 	return nil
 }
 
 // holdCopy begins a move whose first pass would take three minutes.
 func holdCopy(ctx context.Context, m *member) error {
-	m.request.Bandwidth = 32 << 10
+	m.request.Bandwidth = 16 << 10
 	if err := askForMove(ctx, m); err != nil {
 		return err
 	}

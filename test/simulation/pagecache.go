@@ -23,7 +23,7 @@ type dirtyFile struct {
 func (m *machine) track(file *os.File, claim string, before, after history) {
 	now := &dirtyFile{file: file, claim: claim, synced: before, written: after, since: time.Now()}
 	m.writeBack(func(earlier *dirtyFile) bool {
-		same := earlier.claim == claim && earlier.written == before
+		same := earlier.written == before && m.sameFile(earlier.file, file)
 		if same && time.Since(earlier.since) < writebackAfter {
 			now.synced, now.since = earlier.synced, earlier.since
 		}
@@ -34,6 +34,15 @@ func (m *machine) track(file *os.File, claim string, before, after history) {
 	} else {
 		m.dirty = append(m.dirty, now)
 	}
+}
+
+// sameFile tells a log from its copy on another disk of the node.
+func (m *machine) sameFile(a, b *os.File) bool {
+	first, err := a.Stat()
+	m.check(err)
+	second, err := b.Stat()
+	m.check(err)
+	return os.SameFile(first, second)
 }
 
 func (m *machine) writeBack(which func(*dirtyFile) bool) {

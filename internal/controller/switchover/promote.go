@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
@@ -72,9 +73,11 @@ func (p Procedure) promoteAll(ctx context.Context, resumed bool) error {
 	})
 }
 
-// checkStillSource is for a state to which etcd may have gone back, and from which the volume may since have returned to its source.
+// checkStillSource is for a state to which etcd may have gone back, and from which the volume may since have returned to its source, or moved on.
 func (p Procedure) checkStillSource(ctx context.Context, v move.Volume) error {
-	found := p.Finder(p.State().Subject(v)).Ask(ctx, []string{v.Source.Node.Name}, []volume.Volume{v.Source}, &wire.Search{})
+	finder := p.Finder(p.State().Subject(v))
+	nodes := sets.New(finder.Nodes()...).Insert(v.Source.Node.Name)
+	found := finder.Ask(ctx, sets.List(nodes), []volume.Volume{v.Source}, &wire.Search{})
 	for _, c := range found.Of(v.Source.PV) {
 		if c.Epoch > v.Target.Epoch || c.Is(v.Source) && c.Epoch > v.Source.Epoch {
 			return wire.Refuse(wire.Outdated, "the disks are ahead of the cluster: %s is %s at epoch %d", c.Where(), c.Role, c.Epoch)

@@ -14,6 +14,8 @@ SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestor
 FEATURES = ^($(shell grep ^Test test/e2e/features.txt | paste -sd'|'))$$$$
 # The tests of provisioning, deletion, scripts and crashes, which run in both helper modes.
 BOTH_MODES = ^($(shell cd test/e2e && sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' provision_test.go deletion_test.go scripts_test.go crash_test.go missing_disk_test.go | paste -sd'|'))$$$$
+# The soak's other faults take minutes each, and aim at moves, which run in pods in either mode.
+QUICK_FAULTS := helpers,leader,config,power,apiserver,lease,frozen-leader,frozen-node
 SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
 # Tests on the cluster depend on more than Go's cache can see.
 ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 120m
@@ -70,7 +72,7 @@ test-all: ## Run the tests that 'test' leaves out, in both helper modes
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 test-unit: ## Run the unit tests; needs only Go
-	$(if $(RACE),CGO_ENABLED=1) go test $(RACE) $$(go list ./... | grep -v /test/quotavm)
+	$(if $(RACE),CGO_ENABLED=1) go test -timeout 30m $(RACE) $$(go list ./... | grep -v /test/quotavm)
 	go test -C release ./...
 
 test-quota: ## Test XFS and ext4 size limits in an emulated guest
@@ -83,7 +85,7 @@ test-e2e: ## Run the end-to-end tests, or those that match RUN and not SKIP
 	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' -skip '$(SKIP)' $(TESTFLAGS)
 
 test-resident: ## Run the tests of provisioning, deletion, scripts and crashes, and the soak, with resident helpers
-	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e soak RUN='$(BOTH_MODES)' SKIP=
+	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e soak RUN='$(BOTH_MODES)' SKIP= ONLY=$(QUICK_FAULTS)
 
 test-capacity: export CLUSTER_NAME := local-path-three
 test-capacity: export CLUSTER_NODES := node1 node2 node3

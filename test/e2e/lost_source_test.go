@@ -96,7 +96,7 @@ func TestCopyIsKeptWhenItsSourceDiskIsUnmounted(t *testing.T) {
 		for _, claim := range []string{"absent", "emptied", "unrecorded"} {
 			// A copy that was passed over may be on its way to the archive.
 			e.Await("the old copy of "+claim, func() error {
-				old := e.OnNode(kit.Node2, `cat "$1"/*_"$2"/f "$1"/.archive/*_"$2"/f 2>/dev/null; true`, e.Base, claim)
+				old := e.OnNode(kit.Node2, `cat "$1"/*_"$2"/f "$1"/.archive/*_"$2"/f 2>/dev/null || true`, e.Base, claim)
 				return kit.Expect(old == claim, "node2 has %q", old)
 			})
 			wantKept(e, dirs[claim]+"/f", claim)

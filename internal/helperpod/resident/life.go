@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/helperpod/pods"
 	"local-path-provisioner/internal/helperpod/podspec"
@@ -26,6 +27,7 @@ const (
 	startWithin = time.Minute
 	reachWithin = 20 * time.Second
 	redialEvery = 250 * time.Millisecond
+	remindEvery = 4 * time.Second
 	// It is also given up if so many in a row have ended before they were settledAfter old.
 	mostStrikes  = 3
 	settledAfter = time.Minute
@@ -36,12 +38,16 @@ const (
 	mostControllers = 4
 )
 
+const annReminded = volume.Prefix + "reminded"
+
 // life is that of one pod, by our clock.
 type life struct {
 	pod  types.UID
 	seen time.Time
 	// trying is since when it has run without a connection.
 	trying time.Time
+	// reminded is when its kubelet was last asked again to pass our key on.
+	reminded time.Time
 	// removed says that we have deleted it, which the cache may not show yet.
 	removed bool
 }
@@ -264,9 +270,23 @@ func (r *Client) connect(ctx context.Context, n *resident, pod *pods.Helper) err
 	}
 	if !apierrors.IsForbidden(err) && time.Since(now.trying) < reachWithin {
 		r.queue.AddAfter(n.node, redialEvery)
-		return nil
+		if min(time.Since(now.trying), time.Since(now.reminded)) < remindEvery {
+			return nil
+		}
+		return r.remindKubelet(ctx, n, pod)
 	}
 	return r.giveUp(ctx, n, pod, fmt.Errorf("the resident helper cannot be reached: %w; the controller needs its log, and its TCP port %d", err, wire.ResidentPort))
+}
+
+// remindKubelet changes the pod, so that its kubelet writes the downward API's files again.
+// A kubelet can miss the change that has our key, and would then write that only a minute later.
+func (r *Client) remindKubelet(ctx context.Context, n *resident, pod *pods.Helper) error {
+	now := time.Now()
+	r.mu.Lock()
+	n.life.reminded = now
+	r.mu.Unlock()
+	annotations := kube.Fields{annReminded: now.UTC().Format(time.RFC3339)}
+	return kube.Patch(ctx, r.pods.Patch, pod.Name, kube.Fields{"metadata": kube.Fields{"uid": pod.UID, "annotations": annotations}})
 }
 
 // review gives a helper the marks to remove, and removes one that is outdated or no longer wanted, once its work has ended.

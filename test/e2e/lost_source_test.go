@@ -11,7 +11,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/test/kit"
 )
 
@@ -200,6 +202,10 @@ func TestFenceIsLiftedWhenItsWorkloadCannotRestart(t *testing.T) {
 	e.PowerOff(kit.Node2)
 	before := e.ReadFile(kit.Node2, dir+"/lines")
 	e.PowerOn(kit.Node2)
+	e.Await("the fence to be lifted", func() error {
+		pv, err := e.Client.CoreV1().PersistentVolumes().Get(e.Ctx, e.Claim("db").Spec.VolumeName, metav1.GetOptions{})
+		return kit.Expect(err == nil && !volume.Fenced(pv), "it stands (%v)", err)
+	})
 	// The kubelet keeps the fenced PV until it has waited two minutes for the mount, and by then tries only every two minutes.
 	e.AwaitWithin(6*time.Minute, "the workload to run again", func() error {
 		return kit.Expect(e.ReadFile(kit.Node2, dir+"/lines") != before, "it writes nothing")

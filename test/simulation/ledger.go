@@ -33,6 +33,8 @@ type ledgerEntry struct {
 	// salvaged is the one of them that is only the best that a destroyed disk has left.
 	salvaged history
 	deleted  bool
+	// revived says that it has been deleted and has come back, so its newest data may be that of another PV.
+	revived bool
 	// needsData is set for a clone whose source has some.
 	needsData bool
 }
@@ -98,12 +100,14 @@ func (l *ledger) verify() {
 
 // repointed is the second invariant: the controller points no claim at a copy that lacks what the one before had.
 func (l *ledger) repointed(claim string, from, to place) {
-	had, e := l.copyAt(claim, from).content, l.entry(claim)
+	left, e := l.copyAt(claim, from), l.entry(claim)
+	had := left.content
 	needed := []history{had}
-	if had == "" {
+	// After a restore of etcd, the place that is left may have been emptied, or have had a later copy on a disk that is now destroyed.
+	if had == "" || left.disk.destroyed && !had.holds(l.copyAt(claim, to).content) {
 		needed = e.newest
 	}
-	if e.deleted || len(needed) == 0 {
+	if e.deleted || len(needed) == 0 || had == "" && e.revived {
 		return
 	}
 	for _, c := range l.copiesOf(claim) {
@@ -136,7 +140,10 @@ func (l *ledger) wrote(claim string, content history) { l.entry(claim).protect(c
 func (l *ledger) deleted(claim string) { *l.entry(claim) = ledgerEntry{deleted: true} }
 
 // revived follows the return of a deleted claim. What its directory holds by then counts from its next write.
-func (l *ledger) revived(claim string) { l.entry(claim).deleted = false }
+func (l *ledger) revived(claim string) {
+	e := l.entry(claim)
+	e.deleted, e.revived = false, e.revived || e.deleted
+}
 
 // promoted follows an admin's choice, which keeps the chosen copy and the one that was in use.
 func (l *ledger) promoted(claim string, from, to place) {

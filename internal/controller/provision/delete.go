@@ -164,8 +164,8 @@ func (d Deleter) guard(pv *corev1.PersistentVolume, v volume.Volume) *task.Guard
 		if err := d.checkSpare(ctx, pv, v); err != nil {
 			return err
 		}
-		// After a wait, what Current saw is no longer live.
-		if time.Since(read) < time.Second {
+		// After a wait, such as for a spare copy's proof, what Current saw is no longer live.
+		if v.Of == "" && time.Since(read) < time.Second {
 			return wanted()
 		}
 		if _, err := d.Current(ctx, pv); err != nil {

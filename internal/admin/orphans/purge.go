@@ -31,7 +31,10 @@ func purgePVOf(inv *admin.Inventory, o Orphan) *corev1.PersistentVolume {
 func (o Orphan) InPlaceOfPurge(ctx context.Context, s *admin.Session, work func() error) error {
 	pv := o.PurgePV
 	if pv == nil {
-		return work()
+		if err := work(); err != nil || !o.Archive {
+			return err
+		}
+		return o.cancelLatePurge(ctx, s)
 	}
 	if volume.Reclaimable(pv) {
 		return fmt.Errorf("%s is being purged; see the events of PV %s", o, pv.Name)
@@ -49,6 +52,19 @@ func (o Orphan) InPlaceOfPurge(ctx context.Context, s *admin.Session, work func(
 			_ = o.setPurge(ctx, s, kube.Fields{"uid": pv.UID}, o.PurgeAfter)
 		}
 		return err
+	}
+	return o.cancelPurge(ctx, s)
+}
+
+// cancelLatePurge is for an archive that was listed in the moment before the controller stored the PV for its purge.
+func (o Orphan) cancelLatePurge(ctx context.Context, s *admin.Session) error {
+	inv, err := s.ListVolumes(ctx)
+	if err != nil {
+		return err
+	}
+	o.PurgePV = purgePVOf(inv, o)
+	if o.PurgePV == nil {
+		return nil
 	}
 	return o.cancelPurge(ctx, s)
 }

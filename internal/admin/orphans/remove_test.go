@@ -78,3 +78,14 @@ func TestAPurgeWaitsForTheWorkAndIsCalledOffOnlyIfThatSucceeds(t *testing.T) {
 		t.Error("the purge still stands")
 	}
 }
+
+func TestAPurgeThatWasScheduledAfterTheScanIsCalledOffToo(t *testing.T) {
+	o := New("n1", kubetest.Base, wire.Found{Dir: wire.ArchiveDir + "/" + oldDir, Archive: true})
+	late := kubetest.PV(kubetest.Volume("db", "n1", o.Found.Dir), corev1.VolumeReleased)
+	late.Name, late.Annotations[volume.AnnPurgeAfter] = volume.ArchivePVName(late.Name), time.Now().Add(time.Hour).UTC().Format(time.RFC3339)
+	c := admintest.New(t, late)
+	admintest.WantError(t, "the work", o.InPlaceOfPurge(t.Context(), c.Session, func() error { return nil }), "")
+	if c.PV(late.Name) != nil {
+		t.Error("the purge still stands")
+	}
+}

@@ -27,6 +27,8 @@ func TestSnapshotClonesKeepAnInvariantOfTwoFiles(t *testing.T) {
 	e.MountDisk(kit.Node2, e.Base, kit.Btrfs, "400M")
 	subvolumes := subvolumeClass(e)
 	source := e.Provision("source", kit.Node2, subvolumes)
+	// On a busy machine, a pass over a few bytes can fit between two writes.
+	e.OnNode(kit.Node2, `head -c 64M /dev/urandom >"$1/large"`, kit.DirOf(source))
 	e.CreatePod("writer", "source", countInStep)
 	awaitFile(e, kit.DirOf(source)+"/z")
 	// Most are snapshots themselves. The others are read from one, on the same disk or from another node.

@@ -56,6 +56,9 @@ func TestOlderCopyIsServedOnlyWhenAskedFor(t *testing.T) {
 		wantText(e, "the node after a question without an answer", kit.NodeOf(e.AwaitBound("wanted")), kit.Node1)
 		adminWant(e, 0, append(promote, "--yes"))
 		wantServed(e, "wanted", kit.Node2, "wanted")
+		// The retired copy goes into the archive a moment after the switch.
+		e.AwaitRemoved(kit.Node1, dirs["wanted"])
+		e.AwaitNoHelpers()
 		copies := listCopies(e, "wanted", kit.Node1, kit.Node2)
 		if chosen, other := copies[kit.Node2], copies[kit.Node1]; !chosen.InUse || other.InUse || chosen.Epoch <= other.Epoch {
 			e.T.Errorf("the copies are %+v", copies)

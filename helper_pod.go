@@ -39,6 +39,9 @@ func (h helperPods) Run(ctx context.Context, t task.Task, guard *task.Guard) (ta
 	switch {
 	case t.Sender != nil:
 		err = h.awaitTransfer(ctx, attempt, started)
+		if err != nil && ctx.Err() == nil {
+			h.tidyAfter(ctx, *t.Sender)
+		}
 	case t.Request.Stream != nil:
 		err = attempt.AwaitStream(ctx, started)
 	default:
@@ -73,6 +76,14 @@ func (h helperPods) awaitTransfer(ctx context.Context, attempt *helperpod.Attemp
 	fail(nil)
 	sending.Wait()
 	return err
+}
+
+// tidyAfter follows a clone's sender that may have been killed, with its workload frozen or a copy put aside.
+// If this fails too, the next helper on that node does the same.
+func (h helperPods) tidyAfter(ctx context.Context, send task.Task) {
+	if send.Request.Pause.Possible() || send.Request.Snapshot {
+		_, _ = h.Run(ctx, task.ForTidy(send.Volume, send.Subject), nil)
+	}
 }
 
 // send runs the sender as a task of its own, once the receiver waits for it, and introduces the two.

@@ -65,16 +65,15 @@ func (p provisioner) Provision(ctx context.Context, options library.ProvisionOpt
 	if err != nil {
 		return nil, err
 	}
-	p.tellOfCopy(v)
 	p.Log.WithFields(logrus.Fields{"pv": v.PV, "claim": v.Claim.String(), "at": v.Where()}).Info("Created volume")
 	return v.ToPV(req.PVOptions), nil
 }
 
-func (p provisioner) tellOfCopy(v volume.Volume) {
-	if message := "the copy " + v.Copy.Describe(); v.Copy == wire.Changed {
-		p.Events.Warn(v.Claim.Ref(), events.InconsistentCopy, message)
-	} else if v.Copy != "" {
-		p.Events.Tell(v.Claim.Ref(), events.Copied, message)
+func (p provisioner) tellOfCopy(claim volume.Claim, moment wire.Moment) {
+	if message := "the copy " + moment.Explain(); moment.Consistency == wire.Changed {
+		p.Events.Warn(claim.Ref(), events.InconsistentCopy, message)
+	} else if moment.Consistency != "" {
+		p.Events.Tell(claim.Ref(), events.Copied, message)
 	}
 }
 
@@ -86,6 +85,14 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 	}
 	create := task.ForCreate(res.Volume, req.Owner).WithMetadata(version, res.Metadata(req.PVOptions, req.Claim.ObjectMeta))
 	create.Config, create.Touched, create.About = version, res.Phase != volume.Reserved, res.Claim.Ref()
+	if res.IsClone() {
+		pause, err := p.Reserver.PauseForClone(ctx, res.Making.Source, p.Flags.AllowPause)
+		if err != nil {
+			p.Reserver.Failed(req, res, task.Result{})
+			return volume.Volume{}, err
+		}
+		create = create.WithPause(pause)
+	}
 	result, err := p.Helpers.Run(ctx, create, &task.Guard{
 		Wanted:  func() error { return p.stillWanted(res.Volume) },
 		Confirm: func(ctx context.Context) error { return p.confirmNoPV(ctx, res.Volume) },
@@ -108,6 +115,7 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 	if result.Dropped != "" {
 		p.Events.Warn(res.Claim.Ref(), events.AttributesDropped, result.Dropped)
 	}
+	p.tellOfCopy(res.Claim, result.Moment)
 	return p.Reservations.Created(res, result), nil
 }
 

@@ -40,6 +40,8 @@ func (h Holder) String() string {
 type Inventory struct {
 	ownership.State
 	Holders []Holder
+	// Planned are the volumes that this command is about to make.
+	Planned []volume.Volume
 }
 
 // ListVolumes reads only the nodes and PVs, which is too little to tell an orphan.
@@ -114,7 +116,12 @@ func (inv *Inventory) Ours(h Holder) bool {
 
 // Allocated implements placement.Allocations.
 func (inv *Inventory) Allocated(node *corev1.Node) (stored, coming []volume.Volume) {
-	return slices.DeleteFunc(inv.Cache.OurVolumesOn(node), volume.Volume.IsArchive), nil
+	for _, v := range inv.Planned {
+		if node == nil && v.Shared || node != nil && !v.Shared && v.Node.Name == node.Name {
+			coming = append(coming, v)
+		}
+	}
+	return slices.DeleteFunc(inv.Cache.OurVolumesOn(node), volume.Volume.IsArchive), coming
 }
 
 // BasesBySite returns the base paths in the config, and those that the install's PVs name.

@@ -42,9 +42,9 @@ type Session struct {
 	// Namespace is that of -n, or else of the context.
 	Namespace string
 
-	// These three are as the controller was started.
+	// These are as the controller was started.
 	Provisioner, CapacityProvisioner string
-	AllowQuotas                      bool
+	AllowQuotas, AllowPause          bool
 
 	// Version and Runner wait until they are needed, so that listing works under a broken config.
 	Version func() (*config.Version, error)

@@ -157,7 +157,7 @@ func newSession(cmd *cobra.Command, client kubernetes.Interface, namespace strin
 	console := newConsole(cmd)
 	return &session{console: console, install: in, Session: &admin.Session{
 		Console: console, Client: client, Namespace: namespace,
-		Provisioner: in.Provisioner, CapacityProvisioner: in.Flags.CapacityProvisioner, AllowQuotas: in.AllowQuotas,
+		Provisioner: in.Provisioner, CapacityProvisioner: in.Flags.CapacityProvisioner, AllowQuotas: in.AllowQuotas, AllowPause: in.AllowPause,
 		Classes:    in.Classes,
 		Operations: func(ctx context.Context) (task.Store, error) { return helperpod.ListAll(ctx, client) },
 	}}

@@ -38,6 +38,8 @@ type diskRow struct {
 	ArchiveBytes   int64 `json:"archiveBytes"`
 	OrphanBytes    int64 `json:"orphanBytes"`
 	OtherBytes     int64 `json:"otherBytes"`
+	// AsideBytes is what copies have put aside just now. Those of its blocks that no volume shares are among the other bytes.
+	AsideBytes int64 `json:"asideBytes,omitempty"`
 	// Volumes has the largest first.
 	Volumes []diskVolume `json:"volumes"`
 }
@@ -67,7 +69,7 @@ orphans and other files take, and its largest volumes. It only reads, with helpe
 		if len(rows) == 0 && incomplete != nil {
 			return incomplete
 		}
-		return errors.Join(list(s.console, output, rows, diskColumns(), "No node has a base path."), incomplete)
+		return errors.Join(list(s.console, output, rows, diskColumns(slices.ContainsFunc(rows, func(r *diskRow) bool { return r.AsideBytes > 0 })), "No node has a base path."), incomplete)
 	})
 }
 
@@ -135,6 +137,7 @@ func missingBases(inv *admin.Inventory, reports []wire.BaseReport, volumes []vol
 
 func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, found []orphans.Orphan) (rows []*diskRow) {
 	byFilesystem, byBase, used := map[string]*diskRow{}, map[string]*diskRow{}, map[string]int64{}
+	aside := map[string]int64{}
 	for _, base := range reports {
 		if base.Error != "" {
 			continue
@@ -147,6 +150,7 @@ func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, fo
 		if byBase[base.Path] == nil {
 			byBase[base.Path], row.Paths = row, append(row.Paths, base.Path)
 		}
+		aside[base.Path] = max(aside[base.Path], base.AsideBytes)
 		for dir, bytes := range base.Used {
 			used[path.Join(base.Path, dir)] = bytes
 		}
@@ -168,6 +172,9 @@ func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, fo
 		}
 	}
 	for _, row := range rows {
+		for _, base := range row.Paths {
+			row.AsideBytes += aside[base]
+		}
 		row.OtherBytes = max(0, row.UsedBytes-row.VolumeBytes-row.ArchiveBytes-row.OrphanBytes)
 		slices.SortFunc(row.Volumes, func(a, b diskVolume) int {
 			return cmp.Or(cmp.Compare(b.UsedBytes, a.UsedBytes), cmp.Compare(a.Path, b.Path))
@@ -198,7 +205,7 @@ func (r *diskRow) largest() string {
 	return strings.Join(names, ",")
 }
 
-func diskColumns() []column[*diskRow] {
+func diskColumns(anyAside bool) []column[*diskRow] {
 	return []column[*diskRow]{
 		{"NODE", true, func(r *diskRow) string { return admin.SiteName(r.Node) }},
 		{"PATHS", true, func(r *diskRow) string { return strings.Join(r.Paths, ",") }},
@@ -211,6 +218,7 @@ func diskColumns() []column[*diskRow] {
 		{"ARCHIVES", true, func(r *diskRow) string { return size(r.ArchiveBytes) }},
 		{"ORPHANS", true, func(r *diskRow) string { return size(r.OrphanBytes) }},
 		{"OTHER", true, func(r *diskRow) string { return size(r.OtherBytes) }},
+		{"ASIDE", anyAside, func(r *diskRow) string { return size(r.AsideBytes) }},
 		{"LARGEST", true, (*diskRow).largest},
 	}
 }

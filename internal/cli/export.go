@@ -10,10 +10,10 @@ import (
 
 	"local-path-provisioner/internal/admin/backup"
 	"local-path-provisioner/internal/admin/backup/tarfile"
-	"local-path-provisioner/internal/api/volume"
 )
 
 type exportOptions struct {
+	backup.Selection
 	file              string
 	requireConsistent bool
 }
@@ -21,28 +21,40 @@ type exportOptions struct {
 func (c *connection) exportCommand() *cobra.Command {
 	var o exportOptions
 	cmd := &cobra.Command{
-		Use:   "export CLAIM --file FILE",
-		Short: "Save a volume, and what is needed to make its claim again, as a tar",
-		Long: `Save a volume, and what is needed to make its claim again, as a tar. The workload keeps running.
-A btrfs subvolume is read from a snapshot. For any other volume, the output says whether files changed while they were read.`,
+		Use:   "export (CLAIM | KIND/NAME)... --file FILE",
+		Short: "Save volumes, and what is needed to make their claims again, as a tar",
+		Long: `Save volumes, and what is needed to make their claims again, as a tar. The workload keeps running.
+
+The claims that a pod uses are copied together, from one instant. If files keep changing, that takes a short pause of the pod,
+which the install must allow. The output says which consistency each copy got.
+One claim's name gives a tar of that volume's files. Anything else gives a tar with a folder for each claim.`,
 		Example: `  local-path-provisioner export data-db-0 -n shop --file db.tar.zst
-  restic backup --stdin-filename db.tar --stdin-from-command -- local-path-provisioner export data-db-0 -n shop --file -`,
-		Args: cobra.ExactArgs(1),
+  local-path-provisioner export statefulset/db -n shop --file db.tar.zst --require-consistent
+  restic backup --stdin-filename shop.tar --stdin-from-command -- local-path-provisioner export --all -n shop --file -`,
 	}
-	c.namespaceFlag(cmd, "the claim's namespace")
+	c.namespaceFlag(cmd, "the claims' namespace")
 	fileFlag(cmd, &o.file, "the file to write, or - for standard output; a name that ends in .zst or .gz is compressed")
-	cmd.Flags().BoolVar(&o.requireConsistent, "require-consistent", false, "fail if files changed while they were read")
-	return c.attach(cmd, func(ctx context.Context, s *session, args []string) error {
-		claim := volume.Claim{Namespace: s.Namespace, Name: args[0]}
-		if err := o.run(ctx, s, claim); err != nil {
-			return fmt.Errorf("claim %s was not exported: %w", claim, interrupted(err))
+	cmd.Flags().StringVarP(&o.Selector, "selector", "l", "", "export the claims that have these labels")
+	cmd.Flags().BoolVar(&o.All, "all", false, "export every claim of the namespace")
+	cmd.Flags().BoolVar(&o.requireConsistent, "require-consistent", false, "fail unless each pod's claims are from one instant")
+	cmd.MarkFlagsMutuallyExclusive("selector", "all")
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		o.Names = args
+		return o.Check()
+	}
+	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
+		err := interrupted(o.run(ctx, s))
+		if name, one := o.One(); err != nil && one {
+			return fmt.Errorf("claim %s/%s was not exported: %w", s.Namespace, name, err)
+		} else if err != nil {
+			return fmt.Errorf("nothing was exported: %w", err)
 		}
 		return nil
 	})
 }
 
-func (o exportOptions) run(ctx context.Context, s *session, claim volume.Claim) error {
-	export, err := backup.PlanExport(ctx, s.Session, claim)
+func (o exportOptions) run(ctx context.Context, s *session) error {
+	export, err := backup.PlanExport(ctx, s.Session, o.Selection)
 	if err != nil {
 		return err
 	}
@@ -51,20 +63,21 @@ func (o exportOptions) run(ctx context.Context, s *session, claim volume.Claim) 
 	if err != nil {
 		return err
 	}
-	start := time.Now()
-	result, err := export.Run(ctx, s.Session, out, &meter{})
+	results, err := export.Run(ctx, s.Session, out, &meter{})
 	if err != nil {
 		return errors.Join(err, out.Abort())
 	}
 	if err := out.Commit(); err != nil {
 		return err
 	}
-	if result.Skipped > 0 {
-		s.Note("Sockets cannot be kept in a tar, so %d are left out.", result.Skipped)
+	for _, result := range results {
+		if result.Skipped > 0 {
+			s.Note("Sockets cannot be kept in a tar, so %d are left out.", result.Skipped)
+		}
+		if result.Dropped != "" {
+			s.Note("After an import, %s.", result.Dropped)
+		}
+		s.Note("Exported %s: %s in %s. The copy %s.", backup.ClaimWords(result.Claims), size(result.Sent), result.Took.Round(time.Second), result.Explain())
 	}
-	if result.Dropped != "" {
-		s.Note("After an import, %s.", result.Dropped)
-	}
-	s.Note("Exported claim %s: %s in %s. The copy %s.", claim, size(result.Sent), time.Since(start).Round(time.Second), result.Consistency.Describe())
 	return nil
 }

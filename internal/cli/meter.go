@@ -29,6 +29,7 @@ func (m *meter) Expect(total int64) { m.total.Store(total) }
 
 // Counting starts the clock.
 func (m *meter) Counting(to io.Writer) io.Writer {
+	m.done.Store(0)
 	m.began.Store(new(time.Now()))
 	return countingWriter{to, &m.done}
 }

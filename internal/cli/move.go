@@ -28,7 +28,7 @@ func (c *connection) moveCommand() *cobra.Command {
 
 The data is copied while the workload runs. Then its pods are evicted, what has changed is copied, and they start again
 with the new directory. The controller does the work, so a move goes on if this command is interrupted.
-Given again with --no-evict, --bandwidth or --purge-source, it changes those options of a move that is under way.`,
+Given again with --no-evict, --bandwidth, --verify or --purge-source, it changes those options of a move that is under way.`,
 		Example: `  local-path-provisioner move data-db-0 -n shop --to-node worker-2
   local-path-provisioner move data-db-0 -n shop --to-path /mnt/new-disk --bandwidth 50Mi
   local-path-provisioner move data-db-0 -n shop            # watch a move that is under way
@@ -43,10 +43,11 @@ Given again with --no-evict, --bandwidth or --purge-source, it changes those opt
 	cmd.Flags().BoolVar(&o.dataIsThere, "data-is-there", false, "copy nothing, since the disk has been carried there")
 	cmd.Flags().BoolVar(&o.cancel, "cancel", false, "end the claims' moves, and leave them where they were")
 	cmd.Flags().BoolVar(&o.noWait, "no-wait", false, "return once the controller has begun the move")
-	for _, other := range []string{"to-node", "to-path", "dry-run", "data-is-there", "purge-source"} {
+	for _, other := range []string{"to-node", "to-path", "dry-run", "data-is-there", "purge-source", "verify"} {
 		cmd.MarkFlagsMutuallyExclusive("cancel", other)
 	}
 	cmd.MarkFlagsMutuallyExclusive("data-is-there", "purge-source")
+	cmd.MarkFlagsMutuallyExclusive("data-is-there", "verify")
 	return c.attach(cmd, o.run)
 }
 

@@ -20,8 +20,8 @@ import (
 
 // moveFlags are those that move and evacuate share.
 type moveFlags struct {
-	yes, noEvict, dryRun, purgeSource bool
-	bandwidth                         string
+	yes, noEvict, dryRun, purgeSource, verify bool
+	bandwidth                                 string
 	// given tells a flag on the command line from its default.
 	given func(flag string) bool
 }
@@ -31,12 +31,13 @@ func (f *moveFlags) define(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.noEvict, "no-evict", false, "wait for the pods to end, and evict none")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "check and print the plan, and change nothing")
 	cmd.Flags().BoolVar(&f.purgeSource, "purge-source", false, "remove each old directory after the switch, in place of keeping it for a day")
+	cmd.Flags().BoolVar(&f.verify, "verify", false, "compare all data once the pods have stopped, and not only what has changed; they are then down for longer")
 	cmd.Flags().StringVar(&f.bandwidth, "bandwidth", "", `the most bytes a second for each move while its workload runs, such as 50Mi; "" is no limit`)
 	f.given = cmd.Flags().Changed
 }
 
 func (f moveFlags) request() (move.Request, error) {
-	request := move.Request{NoEvict: f.noEvict, PurgeSource: f.purgeSource}
+	request := move.Request{NoEvict: f.noEvict, PurgeSource: f.purgeSource, Verify: f.verify}
 	if f.bandwidth == "" {
 		return request, nil
 	}
@@ -63,6 +64,9 @@ func (f moveFlags) over(earlier move.Request) (move.Request, error) {
 	if f.given("purge-source") {
 		earlier.PurgeSource = flags.PurgeSource
 	}
+	if f.given("verify") {
+		earlier.Verify = flags.Verify
+	}
 	return earlier, err
 }
 
@@ -76,6 +80,9 @@ func describeOptions(r move.Request) string {
 	}
 	if r.PurgeSource {
 		source = "removes the old directory after the switch"
+	}
+	if r.Verify {
+		rate += ", compares all data in its last pass"
 	}
 	return fmt.Sprintf("it %s, %s, and %s", pods, rate, source)
 }
@@ -91,6 +98,8 @@ func (s *session) changeOptions(ctx context.Context, moves []*tracked, f moveFla
 			continue
 		case want.PurgeSource && (t.DataIsThere || t.Promote):
 			return fmt.Errorf("%s: --purge-source goes only with a move that copies the data", t.label())
+		case want.Verify && (t.DataIsThere || t.Promote):
+			return fmt.Errorf("%s: --verify goes only with a move that copies the data", t.label())
 		case f.dryRun:
 			s.say("%s: the move would take the new options: %s", t.label(), describeOptions(want))
 			continue

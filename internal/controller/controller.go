@@ -72,7 +72,7 @@ func New(p *Process, cache *kube.Cache, helpers Helpers) *Controller {
 	env := loop.Env{Client: p.Client, Cache: cache, Config: p.Config.Load, Runner: helpers, Operations: helpers, Events: p.Events, Metrics: p.Metrics, Log: p.Log}
 	return &Controller{
 		Process: p, Cache: cache, Helpers: helpers, Reservations: reservations, env: env,
-		Reserver: provision.Reserver{Env: env, Reservations: reservations, Placer: placer, Pods: pods},
+		Reserver: provision.Reserver{Env: env, Reservations: reservations, Placer: placer, Imports: provision.WatchImports(helpers), Pods: pods},
 		Deleter: provision.Deleter{
 			Env: env, Reservations: reservations, Archive: archive.Keeper{Env: env}, AllowQuotas: p.Flags.AllowQuotas,
 			Absence: nodeloss.NewAbsence(p.Client, cache.Nodes, p.Flags.NodeGoneGrace),

@@ -47,6 +47,8 @@ type Findings struct {
 	Proofs map[string]error
 	// identities holds, by PV name, those of the volumes' directories, if there was no search.
 	identities map[string]string
+	// Untidy are the base paths in which a killed helper has left something aside, each as a volume with only a node and a base.
+	Untidy []volume.Volume
 	// Unanswered says, by name, why a node has told nothing, or not everything.
 	Unanswered map[string]error
 }
@@ -205,6 +207,9 @@ func (f *Findings) add(node string, volumes []volume.Volume, answers []answer) (
 				found.Role = wire.Retired
 			}
 			f.Copies = append(f.Copies, Copy{FoundCopy: found, Node: node, Base: a.Path, Path: path.Join(a.Path, found.Dir)})
+		}
+		if a.Untidy {
+			f.Untidy = append(f.Untidy, volume.Volume{Node: volume.Node{Name: node}, Base: a.Path})
 		}
 		if a.Error != "" {
 			failures = errors.Join(failures, fmt.Errorf("%s: %q", a.Path, a.Error))

@@ -131,6 +131,8 @@ func (c Copy) Describe() string {
 	switch {
 	case c.Partial:
 		return "it holds only a part of the volume"
+	case c.Role == wire.Incoming && c.ReadAt.IsZero():
+		return fmt.Sprintf("it was imported at %s, and is %s", age(c.Changed), c.ConsistencyWord())
 	case c.Role == wire.Incoming:
 		return fmt.Sprintf("its data was read at %s, and the copy %s", age(c.ReadAt), c.Consistency.Describe())
 	case c.Role == wire.Retired && !c.RetiredAt.IsZero():

@@ -37,6 +37,7 @@ func Command() *cobra.Command {
 		wire.Check, wire.Prepare, wire.Limit, wire.Unlimit, wire.Subpaths, wire.Copy, wire.Send, wire.Receive,
 		wire.Rollback, wire.Move, wire.Remove, wire.Adopt, wire.Disown, wire.Survey, wire.Scan,
 		wire.Subvolume, wire.Relimit, wire.Export, wire.Import, wire.Record, wire.Promote, wire.Verify, wire.Mark,
+		wire.ExportGroup, wire.Thaw, wire.Watchdog, wire.Tidy,
 	} {
 		cmd.AddCommand(stepCommand(verb))
 	}
@@ -49,6 +50,7 @@ type step struct {
 	wire.Request
 	requestFile, messageFile, sourceRoot, hostRoot string
 	peerFile, nodeProc, listen                     string
+	cgroups, runDir                                string
 	streamPort                                     int
 	out                                            io.Writer
 	// ctx ends a step that runs inside the resident helper, and getenv has its variables.
@@ -60,7 +62,9 @@ type step struct {
 	result *wire.Result
 }
 
-func newStep() step { return step{ctx: context.Background(), getenv: os.Getenv} }
+func newStep() step {
+	return step{ctx: context.Background(), getenv: os.Getenv, cgroups: wire.NodeCgroups, runDir: wire.NodeRun}
+}
 
 func (s *step) defineFiles(flags *pflag.FlagSet) {
 	flags.StringVar(&s.requestFile, "request", cmp.Or(os.Getenv(wire.EnvRequestFile), wire.RequestFile), "file that holds the controller's request")
@@ -91,6 +95,11 @@ func stepCommand(verb wire.Verb) *cobra.Command {
 				return err
 			}
 			s.out = cmd.OutOrStdout()
+			if verb == wire.Watchdog {
+				var stop context.CancelFunc
+				s.ctx, stop = signal.NotifyContext(s.ctx, os.Interrupt, syscall.SIGTERM)
+				defer stop()
+			}
 			return s.run(verb)
 		},
 	}
@@ -100,6 +109,8 @@ func stepCommand(verb wire.Verb) *cobra.Command {
 	flags.StringVar(&s.hostRoot, "host-root", wire.HostRoot, "the node's root directory")
 	flags.StringVar(&s.peerFile, "peer-file", wire.PeerFile, "file that names the other helper of a transfer")
 	flags.StringVar(&s.nodeProc, "node-proc", wire.NodeProc, "the node's /proc")
+	flags.StringVar(&s.cgroups, "node-cgroups", wire.NodeCgroups, "the node's /sys/fs/cgroup")
+	flags.StringVar(&s.runDir, "node-run", wire.NodeRun, "the folder that has the node's record of pauses")
 	flags.StringVar(&s.listen, "listen", fmt.Sprint(":", wire.TransferPort), "where a transfer's sender listens")
 	flags.IntVar(&s.streamPort, "stream-port", wire.TransferPort, "where an export or an import listens, on loopback")
 	return cmd

@@ -13,6 +13,7 @@ type Container struct {
 	// These stand for the places of the same names in wire.
 	RequestFile, MessageFile, PeerFile string
 	HostRoot, SourceRoot, NodeProc     string
+	NodeCgroups, NodeRun               string
 
 	Getenv func(string) string
 	Out    io.Writer
@@ -24,7 +25,7 @@ type Container struct {
 func (c Container) Run(ctx context.Context, verb wire.Verb) error {
 	s := step{
 		requestFile: c.RequestFile, messageFile: c.MessageFile, peerFile: c.PeerFile,
-		hostRoot: c.HostRoot, sourceRoot: c.SourceRoot, nodeProc: c.NodeProc,
+		hostRoot: c.HostRoot, sourceRoot: c.SourceRoot, nodeProc: c.NodeProc, cgroups: c.NodeCgroups, runDir: c.NodeRun,
 		ctx: ctx, getenv: c.Getenv, out: c.Out, network: c.Network, listen: fmt.Sprint(":", wire.TransferPort),
 	}
 	script, isScript := map[wire.Verb]func(step) error{wire.Create: step.create, wire.Delete: step.delete}[verb]

@@ -13,15 +13,12 @@ import (
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
+	"local-path-provisioner/internal/node/instant"
 	"local-path-provisioner/internal/node/transfer"
 	"local-path-provisioner/internal/node/volumedir"
 )
 
-const (
-	progressInterval = 3 * time.Second
-	// clonePasses is how often a clone reads a source that keeps changing.
-	clonePasses = 3
-)
+const progressInterval = 3 * time.Second
 
 func (s step) openSource() (volumedir.Place, *fstree.Dir, error) {
 	place, err := volumedir.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
@@ -46,7 +43,7 @@ func (s step) copy(place volumedir.Place) error {
 	recorded := !errors.Is(err, fs.ErrNotExist)
 	if recorded && !own.UnfinishedCopy {
 		// A workload may have a finished copy by now, so a late helper does not start it over.
-		s.result.Copied = wire.Copied{Consistency: own.Copy}
+		s.result.Copied = wire.Copied{Moment: wire.Moment{Consistency: own.Copy}}
 		return err
 	}
 	sourcePlace, source, err := s.openSource()
@@ -59,11 +56,11 @@ func (s step) copy(place volumedir.Place) error {
 		return err
 	}
 	defer target.Close()
-	result := wire.Progress{Consistency: wire.FromSnapshot}
+	result := wire.Progress{Moment: wire.Moment{Consistency: wire.FromSnapshot}}
 	if s.snapshotsInPlace(place) {
 		err = replaceBySnapshot(place, source, target)
 	} else {
-		result, err = s.copyWhole(place, sourcePlace, source, target)
+		result, err = s.copyWhole(place, sourcePlace, target)
 	}
 	if err == nil {
 		err = s.completeCopy(place, result)
@@ -92,7 +89,7 @@ func finishCopy(place volumedir.Place, consistency wire.Consistency) error {
 	return volumedir.Update(place, func(m *wire.Metadata) { m.UnfinishedCopy, m.Copy = false, cmp.Or(consistency, m.Copy) })
 }
 
-func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstree.Dir) (wire.Progress, error) {
+func (s step) copyWhole(place, sourcePlace volumedir.Place, target *fstree.Dir) (result wire.Progress, err error) {
 	var copied transfer.Counters
 	var total atomic.Int64
 	defer every(progressInterval, func() {
@@ -101,17 +98,53 @@ func (s step) copyWhole(place, sourcePlace volumedir.Place, source, target *fstr
 		done := wire.Progress{Done: min(copied.Read.Load(), total.Load()), Total: total.Load(), Files: copied.Files.Load(), TotalFiles: copied.TotalFiles.Load()}
 		s.say("%s%s", wire.ProgressPrefix, done.Describe(humanize.IBytes))
 	})()
-	first := true
-	consistency, err := s.readWhole(sourcePlace, source, clonePasses, func(from *fstree.Dir, size fstree.Size) error {
-		total.Store(size.Bytes)
-		copied.Read.Store(0)
-		if !first {
-			return transfer.Update(from, target, &copied)
-		}
-		first = false
-		return transfer.Copy(from, target, size, &copied)
-	})
-	return wire.Progress{Consistency: consistency, Dropped: copied.Dropped()}, err
+	source, err := s.openToRead(sourcePlace, s.Owner)
+	if err != nil {
+		return result, err
+	}
+	defer source.Close()
+	total.Store(source.Size.Bytes)
+	if view := s.snapshotOf(source); view != nil {
+		defer s.closeView(view)
+		result.Moment, err = view.Moment, copyOnce(view, target, source.Size, &copied)
+	} else {
+		result.Moment, err = s.copyInUse(source, place, target, &copied)
+	}
+	if err != nil {
+		return result, err
+	}
+	result.Dropped = copied.Dropped()
+	return result, target.SyncFilesystem()
+}
+
+func copyOnce(view *instant.View, target *fstree.Dir, size fstree.Size, copied *transfer.Counters) error {
+	mirror, err := transfer.NewMirror(view.Trees[0], target, size, nil, copied)
+	if err != nil {
+		return err
+	}
+	mirror.Allow = func(int64) error { return view.CheckSpace() }
+	_, err = mirror.Pass()
+	return err
+}
+
+func (s step) copyInUse(source *instant.Volume, place volumedir.Place, target *fstree.Dir, copied *transfer.Counters) (wire.Moment, error) {
+	// In the base, the manifest counts against no limit of the volume's.
+	base, err := fstree.Open(place.Base())
+	if err != nil {
+		return wire.Moment{}, err
+	}
+	defer base.Close()
+	manifest := transfer.NewManifest(base, nil)
+	defer manifest.Forget()
+	mirror, err := transfer.NewMirror(source.Tree, target, source.Size, manifest, copied)
+	if err != nil {
+		return wire.Moment{}, err
+	}
+	moment, err := instant.Take([]instant.Copy{instant.Local{Mirror: mirror}}, s.pauser())
+	if err != nil {
+		return moment, err
+	}
+	return moment, source.CheckWhole()
 }
 
 // every calls do at once and then at every interval, until stop is called.

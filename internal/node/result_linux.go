@@ -17,6 +17,7 @@ import (
 func (s step) answering(work func(step) error) error {
 	output := &lastOutput{}
 	s.result, s.out = &wire.Result{}, io.MultiWriter(s.out, output)
+	s.thawAbandoned()
 	if err := work(s); err != nil {
 		// Without the message it counts as a failure with no known cause, and the log is quoted.
 		_ = s.leave(s.failureMessage(err, output.String()))
@@ -33,6 +34,8 @@ func (s step) answering(work func(step) error) error {
 	// The rest is in the log too, or is only for messages to people.
 	return nil
 }
+
+func (s step) say(format string, args ...any) { _, _ = fmt.Fprintf(s.out, format+"\n", args...) }
 
 func (s step) leave(message string) error {
 	if message == "" {

@@ -75,8 +75,13 @@ type transferEnds struct{ sender, receiver *transferEnd }
 // start returns once both helpers wait to be introduced.
 func (n *twoNodes) start(kind wire.TransferKind) transferEnds {
 	n.Helper()
+	return n.startWith(wire.Transfer{Kind: kind})
+}
+
+func (n *twoNodes) startWith(transfer wire.Transfer) transferEnds {
+	n.Helper()
 	source, target := n.source, n.target
-	source.Transfer, target.Transfer = &wire.Transfer{Kind: kind}, &wire.Transfer{Kind: kind}
+	source.Transfer, target.Transfer = &transfer, &transfer
 	return transferEnds{startEnd(n.T, wire.Send, source, "127.0.0.1:0"), startEnd(n.T, wire.Receive, target, "")}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/resident"
@@ -15,6 +16,11 @@ func serve(bases []string, out io.Writer) error {
 	listener, err := (&net.ListenConfig{KeepAliveConfig: wire.KeepAlive}).Listen(context.Background(), "tcp", fmt.Sprint(":", wire.ResidentPort))
 	if err != nil {
 		return err
+	}
+	if _, err := os.Stat(wire.NodeRun); err == nil {
+		watchdog := newStep()
+		watchdog.out = os.Stderr
+		go func() { watchdog.tellOfThaw(nil, watchdog.watchdog()) }()
 	}
 	return resident.Serve(listener, resident.Settings{
 		Bases: bases, HostRoot: wire.HostRoot, ControllersFile: wire.ControllersFile, Log: out, Builtin: runInProcess,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/usage"
 	"local-path-provisioner/internal/node/volumedir"
 )
@@ -41,6 +42,15 @@ func (s step) do(verb wire.Verb) error {
 		return s.report(usage.Verify(s.ctx, s.hostRoot, s.Bases, s.Search))
 	case verb == wire.Mark:
 		return s.mark()
+	case verb == wire.Thaw:
+		// Every step begins with that.
+		return nil
+	case verb == wire.Watchdog:
+		return s.watchdog()
+	case verb == wire.Tidy:
+		return s.tidy()
+	case verb == wire.ExportGroup:
+		return s.exportGroup()
 	case verb == wire.Send:
 		return s.transfer((*transferStep).send)
 	case verb == wire.Receive:
@@ -129,7 +139,9 @@ func (s step) remove(place volumedir.Place) error {
 	if exists, err := place.Exists(); err == nil && !exists {
 		s.result.NothingFound = s.MissingOK
 	}
-	s.sweepSnapshots(s.Base)
+	if err := aside.Clear(s.Base, s.Owner, 0); err != nil {
+		s.say("what an earlier copy has put aside stays: %v", err)
+	}
 	return s.removeWithLimit(place, volumedir.Delete)
 }
 

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,13 +19,10 @@ import (
 // connectWithin ends a helper whose command was killed before it connected.
 const connectWithin = 2 * time.Minute
 
-const exportBufferBytes = 64 << 10
+var errNoStream = errors.New("the request describes no stream")
 
 // accept waits for the admin's command. That comes through the kubelet's port forwarding, so the port is open on loopback only.
 func (s step) accept() (net.Conn, error) {
-	if s.Stream == nil || s.Metadata == nil {
-		return nil, errors.New("the request describes no stream")
-	}
 	limitMemory()
 	listener, err := s.listenForStream()
 	if err != nil {
@@ -47,46 +43,11 @@ func (s step) accept() (net.Conn, error) {
 	}
 }
 
-func (s step) export(place volumedir.Place) error {
-	dir, err := place.OpenOrMount()
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	conn, err := s.accept()
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	stream := wire.NewStreamWriter(conn)
-	// The command would otherwise write each header and each small file with a call of its own.
-	out := bufio.NewWriterSize(stream, exportBufferBytes)
-	var result wire.Progress
-	consistency, err := s.readWhole(place, dir, 1, func(from *fstree.Dir, size fstree.Size) (err error) {
-		header := wire.ExportHeader{Claim: *s.Metadata, UsedBytes: size.Bytes, Exported: time.Now().UTC(), UsedWith: s.Stream.UsedWith}
-		result, err = transfer.WriteTar(out, from, header)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	result.Consistency = consistency
-	if consistency == wire.Changed && s.Stream.RequireConsistent {
-		return errors.New("files changed while they were read; stop the workload first, or keep the volume on btrfs with the class parameter subvolume")
-	}
-	if consistency == wire.Changed {
-		if err := transfer.MarkChanged(out, dir); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(transfer.EndTar(out), out.Flush()); err != nil {
-		return err
-	}
-	return stream.Finish(result)
-}
-
 // importTar leaves nothing behind if it fails, since its command may be gone. Only a limit takes another step to clear.
 func (s step) importTar(place volumedir.Place) error {
+	if s.Stream == nil || s.Metadata == nil {
+		return errNoStream
+	}
 	// A workload may have a finished import by now, and a restore of etcd can bring its helper pod back.
 	switch own, err := volumedir.Metadata(place); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -135,8 +96,15 @@ func (s step) unpack(place volumedir.Place, target *fstree.Dir) (result wire.Pro
 		limit = math.MaxInt64
 	}
 	result, err = transfer.ReadTar(wire.NewStreamReader(conn), target, limit)
-	if s.Limited && (errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.ENOSPC)) {
-		err = fmt.Errorf("%w; the class enforces the claim's size, so unless the disk is full, give a larger one with --size", err)
+	advice := "give a larger one with --size"
+	if s.Metadata.Role == wire.Incoming {
+		advice = "expand the claim first"
+	}
+	switch {
+	case errors.Is(err, transfer.ErrTooLarge):
+		err = fmt.Errorf("%w; %s", err, advice)
+	case s.Limited && (errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.ENOSPC)):
+		err = fmt.Errorf("%w; the class enforces the claim's size, so unless the disk is full, %s", err, advice)
 	}
 	return result, err
 }

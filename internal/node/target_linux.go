@@ -25,7 +25,7 @@ func (t *transferStep) checkTarget(place volumedir.Place) (done bool, err error)
 		return false, nil
 	}
 	// A workload may have a finished clone by now, so a late helper does not start it over.
-	t.result.Copied = wire.Copied{Consistency: own.Copy}
+	t.result.Copied = wire.Copied{Moment: wire.Moment{Consistency: own.Copy}}
 	return true, err
 }
 

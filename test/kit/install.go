@@ -70,9 +70,20 @@ func (e *Env) Install(options ...Option) *Env {
 // InstallWithMoves is Install with the shipped component that allows moves.
 func (e *Env) InstallWithMoves(options ...Option) *Env {
 	e.T.Helper()
+	return e.installWith("deploy/move", options)
+}
+
+// InstallWithPauses is Install with the shipped components that allow moves and pauses.
+func (e *Env) InstallWithPauses(options ...Option) *Env {
+	e.T.Helper()
+	return e.installWith("deploy/move, deploy/pause", options)
+}
+
+func (e *Env) installWith(components string, options []Option) *Env {
+	e.T.Helper()
 	dir := e.T.TempDir()
 	e.Must(os.CopyFS(filepath.Join(dir, "deploy"), os.DirFS(Path("deploy"))))
-	e.Must(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte("resources: [deploy]\ncomponents: [deploy/move]\n"), 0o644))
+	e.Must(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte("resources: [deploy]\ncomponents: ["+components+"]\n"), 0o644))
 	e.Apply(e.localized(e.Run("kubectl", "kustomize", dir), options)...)
 	e.AwaitController()
 	return e

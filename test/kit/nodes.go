@@ -139,11 +139,12 @@ func (e *Env) WriteFile(node, file, text string) {
 // Filesystem is a kind of disk.
 type Filesystem string
 
-// The filesystems that MountDisk makes. Btrfs needs at least 128M.
+// The filesystems that MountDisk makes. Btrfs needs at least 128M, and XFS 300M.
 const (
 	Btrfs Filesystem = "btrfs"
 	Ext4  Filesystem = "ext4"
 	Tmpfs Filesystem = "tmpfs"
+	XFS   Filesystem = "xfs"
 )
 
 // MountDisk mounts a new filesystem of a size such as "200M" on a node, at a directory below Dir.

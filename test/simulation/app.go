@@ -30,6 +30,8 @@ type app struct {
 	triedAt int
 	// mounts is empty until it runs.
 	mounts []appMount
+	// busyAt is when it last wrote its busyFiles.
+	busyAt time.Time
 }
 
 // appMount holds its directory open, and so follows a rename as a bind mount does.
@@ -76,6 +78,7 @@ func (a *app) sync(pod *corev1.Pod) {
 	case len(a.mounts) == 0:
 		a.start()
 	}
+	a.keepBusy()
 	a.report(pod)
 }
 
@@ -116,6 +119,7 @@ func (a *app) start() {
 		a.check(err)
 		a.mounts = append(a.mounts, appMount{claim: claim, dir: dir})
 	}
+	a.makeCgroup()
 	a.showMounts()
 	a.write()
 }
@@ -136,10 +140,14 @@ func (a *app) unmount() {
 		a.check(mount.dir.Close())
 	}
 	a.mounts = nil
+	a.check(os.RemoveAll(path.Dir(a.freezerFile())))
 	a.showMounts()
 }
 
 func (a *app) write() {
+	if a.frozen() {
+		return
+	}
 	for _, mount := range a.mounts {
 		a.append(mount)
 	}

@@ -28,7 +28,7 @@ func faultIn(phase move.Phase) string { return "a fault in the phase " + string(
 func (c *coverage) gaps() []string {
 	wanted := []string{
 		"moved", "promoted", "restored", "undeleted", "a clone got data", "an archive was purged",
-		"unsynced writes lost", "a copy outlived the disk of the one in use",
+		"a clone was paused", "a lost pause was ended", "unsynced writes lost", "a copy outlived the disk of the one in use",
 	}
 	for _, phase := range move.Phases {
 		wanted = append(wanted, faultIn(phase))

@@ -25,6 +25,8 @@ type helper struct {
 	next func()
 	// process is that of the container that runs.
 	process *process
+	// watchdog runs beside the last container, if the pod has one.
+	watchdog *process
 }
 
 const (
@@ -120,8 +122,9 @@ func (h *helper) mountVolumes() {
 	h.startContainer()
 }
 
+// containers returns those that run one after the other.
 func (h *helper) containers() []corev1.Container {
-	return slices.Concat(h.pod.Spec.InitContainers, h.pod.Spec.Containers)
+	return slices.Concat(h.pod.Spec.InitContainers, h.pod.Spec.Containers[:1])
 }
 
 // states returns those of the containers that have been started.
@@ -143,13 +146,25 @@ func (h *helper) startContainer() {
 	} else {
 		h.status.Phase, h.status.ContainerStatuses = corev1.PodRunning, append(h.status.ContainerStatuses, status)
 	}
-	h.soon(func() { h.process = h.run(container) })
+	h.soon(func() {
+		if beside := h.pod.Spec.Containers[1:]; len(beside) > 0 && i == len(h.pod.Spec.InitContainers) {
+			h.watchdog = h.run(beside[0])
+		}
+		h.process = h.run(container)
+	})
 }
 
 func (h *helper) reap() {
 	p := h.process
 	h.process = nil
 	p.wait()
+	if h.watchdog != nil {
+		// A real one stays until its pod is deleted, which would only cost time here.
+		h.watchdog.cancel()
+		h.background.Go(h.watchdog.wait)
+		h.watchdog = nil
+	}
+	p.checkThawed()
 	h.detail("%s of %s on %s ends with %d %s", p.verb, h.pod.Name, h.name, p.exit.ExitCode, p.exit.Message)
 	if p.writes {
 		h.scan()

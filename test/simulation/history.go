@@ -45,6 +45,7 @@ var (
 		{"reboot without a disk", 3, (*world).rebootWithoutDisk},
 		{"mount a disk again", 3, (*world).mountDiskAgain},
 		{"destroy a disk", 2, (*world).destroyDisk},
+		{"lose a pause", 1, (*world).losePause},
 		{"destroy a node", 1, (*world).destroyNode},
 	}
 )

@@ -31,7 +31,7 @@ const (
 )
 
 var (
-	controllerFlags = []string{"--namespace=" + system, "--config=" + configText, "--allow-move", "--node-gone-grace=10s", "--worker-threads=8"}
+	controllerFlags = []string{"--namespace=" + system, "--config=" + configText, "--allow-move", "--allow-pause", "--node-gone-grace=10s", "--worker-threads=8"}
 	controllerPod   = corev1.PodSpec{Containers: []corev1.Container{{Image: "ours", Command: []string{task.Binary, "start"}, Args: controllerFlags}}}
 
 	classParameters = map[string]map[string]string{

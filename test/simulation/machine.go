@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -32,6 +33,8 @@ type machine struct {
 	helpers []*helper
 	apps    []*app
 	dirty   []*dirtyFile
+	// pauseLostAt is when a helper last left an app frozen.
+	pauseLostAt time.Time
 }
 
 type machineState int
@@ -47,6 +50,7 @@ const (
 func (w *world) newMachine(name string, bases ...string) *machine {
 	m := &machine{world: w, name: name, root: path.Join(w.folder, name), births: map[directoryID]*birth{}, bootID: w.newName("boot")}
 	w.check(os.MkdirAll(m.root+"/proc/1", 0o755))
+	w.check(os.MkdirAll(m.root+cgroupsDir+"/freezer", 0o755))
 	for _, base := range bases {
 		point := mountPoint{
 			data:  &disk{machine: m, base: base, aside: m.root + base + ".data", shown: true},

@@ -124,6 +124,7 @@ func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
 	w.pointed[claim] = now
 	if was.pv == "" {
 		w.ledger.provisioned(claim)
+		w.checkPausedClone(pv, claim)
 	}
 	if was.pv != now.pv || was == now {
 		return

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,6 +31,7 @@ type process struct {
 	peer    string
 	sockets *sockets
 	cancel  context.CancelFunc
+	begun   time.Time
 
 	done chan struct{}
 	// exit may be read once done is closed.
@@ -42,7 +44,7 @@ const annFile = volume.Prefix + "file-"
 func (h *helper) run(container corev1.Container) *process {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &process{
-		machine: h.machine, verb: verbOf(container), files: path.Join(h.folder, h.newName("container")), cancel: cancel, done: make(chan struct{}),
+		machine: h.machine, verb: verbOf(container), files: path.Join(h.folder, h.newName("container")), cancel: cancel, begun: time.Now(), done: make(chan struct{}),
 		sockets: &sockets{network: h.network, node: h.name, ip: h.status.PodIP}, exit: corev1.ContainerStateTerminated{ExitCode: exitKilled},
 	}
 	h.check(os.Mkdir(p.files, 0o755))
@@ -66,6 +68,10 @@ func (h *helper) run(container corev1.Container) *process {
 			inside.HostRoot = path.Join(h.root, source)
 		case mount.MountPath == wire.SourceRoot:
 			inside.SourceRoot = h.root + source
+		case mount.MountPath == wire.NodeCgroups:
+			inside.NodeCgroups = h.root + source
+		case mount.MountPath == wire.NodeRun:
+			inside.NodeRun = h.root + source
 		case mount.MountPath == wire.NodeProc:
 			h.showMounts()
 			h.check(os.Symlink(h.root+source, inside.NodeProc))

@@ -124,6 +124,9 @@ allowQuotas: false
 allowRecreate: false
 # For `kubectl local-path move` and `evacuate`. Lets the controller list and evict pods in every namespace.
 allowMove: false
+# Lets a clone or an export freeze the pods of its source for a moment, so that the copy of a busy database is consistent.
+# Helpers then mount the node's cgroups, and the controller may list pods in every namespace.
+allowPause: false
 # Tells the scheduler each node's available space, for classes that are made from now on. A claim that fits nowhere stays Pending.
 capacityScheduling: false
 # Makes the volumes of pods that have a spec.nodeName, and finds room for all of a pod's claims at once.

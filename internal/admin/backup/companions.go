@@ -29,6 +29,10 @@ func findCompanions(ctx context.Context, s *admin.Session, inv *admin.Inventory,
 	if err != nil {
 		noteUnknownCompanions(s, claim, err)
 	}
+	return companionsAmong(inv, pods, claim, known)
+}
+
+func companionsAmong(inv *admin.Inventory, pods []corev1.Pod, claim volume.Claim, known []string) companions {
 	start := []string{claim.String()}
 	for _, name := range known {
 		start = append(start, claim.Namespace+"/"+name)

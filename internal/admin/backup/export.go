@@ -1,11 +1,18 @@
-// Package backup exports a volume as a tar, and imports one as a new claim.
+// Package backup exports volumes as a tar, and imports one as new claims or under claims that exist.
 package backup
 
 import (
+	"archive/tar"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/admin/backup/tarfile"
@@ -13,6 +20,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/workload"
 )
 
 // Meter follows a stream, and words how far it has come.
@@ -20,53 +28,118 @@ type Meter interface {
 	fmt.Stringer
 	// Expect gives the bytes that are to come.
 	Expect(total int64)
-	// Counting returns a writer whose bytes count.
+	// Counting returns a writer whose bytes count from 0.
 	Counting(to io.Writer) io.Writer
 }
 
-// Export is the plan for saving one volume.
+// Export is the plan for saving some volumes in one tar.
 type Export struct {
-	// RequireConsistent has the export fail if files changed while they were read.
+	// RequireConsistent has the export fail unless each group is of one instant.
 	RequireConsistent bool
 
-	bound    kube.Bound
-	usedWith []string
+	groups []group
+	// several says that each claim gets a folder, even if there is only one.
+	several bool
 }
 
-// PlanExport finds a claim's volume, and the claims that are used with it.
-func PlanExport(ctx context.Context, s *admin.Session, claim volume.Claim) (Export, error) {
+// Exported is what a node said at the end of one group.
+type Exported struct {
+	Claims []volume.Claim
+	Took   time.Duration
+	wire.Progress
+}
+
+// PlanExport finds the claims' volumes, and which of them are used together. It warns of each that will not be of one instant with its companions.
+func PlanExport(ctx context.Context, s *admin.Session, selection Selection) (Export, error) {
 	inv, err := s.ListVolumes(ctx)
 	if err != nil {
 		return Export{}, err
 	}
-	bound, err := s.Bound(ctx, inv, claim)
+	name, one := selection.One()
+	names := []string{name}
+	var pods []corev1.Pod
+	err = inv.Cache.ListClaims(ctx, s.Client)
+	if err == nil {
+		pods, err = workload.Pods(ctx, s.Client, inv.Cache, s.Namespace)
+	}
+	switch {
+	case err != nil && one:
+		// A backup is made without knowing them rather than not at all.
+		noteUnknownCompanions(s, volume.Claim{Namespace: s.Namespace, Name: name}, err)
+	case err != nil:
+		return Export{}, fmt.Errorf("finding out which claims are used together: %w", err)
+	case !one:
+		if names, err = selection.resolve(ctx, s, inv); err != nil {
+			return Export{}, err
+		}
+	}
+	var members []member
+	for _, name := range names {
+		claim := volume.Claim{Namespace: s.Namespace, Name: name}
+		bound, err := s.Bound(ctx, inv, claim)
+		if err != nil && one {
+			return Export{}, err
+		} else if err != nil {
+			return Export{}, fmt.Errorf("claim %s: %w", claim, err)
+		}
+		members = append(members, member{Bound: bound, usedWith: usedWith(inv, pods, claim)})
+	}
+	plan := Export{groups: groupsOf(members, pods), several: !one}
+	for _, g := range plan.groups {
+		g.warnIfSplit(s, pods)
+	}
+	return plan, nil
+}
+
+// Run writes the tar. Each group has a helper, and an instant, of its own.
+func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter Meter) (results []Exported, err error) {
+	archive := tar.NewWriter(out)
+	if e.several {
+		if err := e.writeIndex(archive); err != nil {
+			return nil, err
+		}
+	}
+	for _, g := range e.groups {
+		begun := time.Now()
+		trailer, err := e.runGroup(ctx, s, g, out, meter)
+		if err != nil && e.several {
+			return nil, fmt.Errorf("%s: %w", ClaimWords(g.claims()), err)
+		} else if err != nil {
+			return nil, err
+		}
+		results = append(results, Exported{Claims: g.claims(), Took: time.Since(begun), Progress: trailer})
+	}
+	if !e.several {
+		return results, nil
+	}
+	return results, archive.Close()
+}
+
+func (e Export) writeIndex(archive *tar.Writer) error {
+	var index wire.ExportHeader
+	for _, g := range e.groups {
+		var listed []wire.Metadata
+		for _, m := range g {
+			listed = append(listed, *m.Metadata)
+		}
+		index.Groups = append(index.Groups, listed)
+	}
+	err := archive.WriteHeader(index.Tar())
+	if errors.Is(err, tar.ErrFieldTooLong) {
+		return errors.New("the claims' names, labels and annotations take more than the 1 MiB that an export can list; export fewer at a time")
+	} else if err != nil {
+		return err
+	}
+	return archive.Flush()
+}
+
+func (e Export) runGroup(ctx context.Context, s *admin.Session, g group, out io.Writer, meter Meter) (trailer wire.Progress, err error) {
+	pause, err := pauseFor(ctx, s, g)
 	if err != nil {
-		return Export{}, err
+		return trailer, err
 	}
-	return Export{bound: bound, usedWith: usedWith(ctx, s, inv, claim)}, nil
-}
-
-// maxUsedWith keeps the names well inside what a helper pod's request can carry.
-const maxUsedWith = 100
-
-// usedWith returns the names of the claims that an import should find this one's node by.
-// A backup is made without them rather than not at all.
-func usedWith(ctx context.Context, s *admin.Session, inv *admin.Inventory, claim volume.Claim) (names []string) {
-	if err := inv.Cache.ListClaims(ctx, s.Client); err != nil {
-		noteUnknownCompanions(s, claim, err)
-		return nil
-	}
-	for _, key := range findCompanions(ctx, s, inv, claim, nil).claims {
-		names = append(names, strings.TrimPrefix(key, claim.Namespace+"/"))
-	}
-	return names[:min(len(names), maxUsedWith)]
-}
-
-// Run writes the tar, and returns what the node said at its end.
-func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter Meter) (wire.Progress, error) {
 	secret, key := wire.NewSecret()
-	var trailer wire.Progress
-	export := task.ForExport(e.bound.Volume, e.bound.Metadata, wire.Stream{Key: key, RequireConsistent: e.RequireConsistent, UsedWith: e.usedWith})
+	export := e.taskFor(g, wire.Stream{Key: key, RequireConsistent: e.RequireConsistent}).WithPause(pause)
 	export.Stream = task.Stream{Secret: secret, Use: func(conn io.ReadWriter) error {
 		stream := wire.NewStreamReader(conn)
 		archive, header, err := tarfile.Inspect(stream)
@@ -74,7 +147,7 @@ func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter 
 			return err
 		}
 		if header != nil {
-			meter.Expect(header.UsedBytes)
+			meter.Expect(max(header.UsedBytes, header.GroupBytes))
 		}
 		_, err = io.Copy(meter.Counting(out), archive)
 		trailer = stream.Trailer
@@ -82,8 +155,58 @@ func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter 
 	}}
 	done := s.Busy(func() string { return "exporting " + meter.String() })
 	defer done()
-	if _, err := s.Run(ctx, export, e.bound.Guard(s.Client)); err != nil {
-		return wire.Progress{}, err
+	result, err := s.Run(ctx, export, g.guard(s))
+	if err == nil {
+		return trailer, nil
 	}
-	return trailer, nil
+	// A helper that has told of its failure has cleaned up itself.
+	mayHavePutAside := len(pause.Pods) > 0 || export.Request.Snapshot
+	if mayHavePutAside && result.Started && !result.Answered {
+		g.tidy(ctx, s)
+	}
+	return wire.Progress{}, err
+}
+
+func (e Export) taskFor(g group, stream wire.Stream) task.Task {
+	if !e.several {
+		stream.UsedWith = g[0].usedWith
+		return task.ForExport(g[0].Volume, g[0].Metadata, stream)
+	}
+	for _, m := range g {
+		stream.Group = append(stream.Group, wire.Member{Base: m.Root(), Path: m.Path, Proof: m.Proof(), Metadata: *m.Metadata, UsedWith: m.usedWith})
+	}
+	return task.ForGroupExport(g[0].Volume, stream)
+}
+
+// pauseFor looks again, since the groups before this one may have taken hours. What it may not read costs only the pause.
+func pauseFor(ctx context.Context, s *admin.Session, g group) (*wire.Pause, error) {
+	pods, err := kube.LivePods(ctx, s.Client, s.Namespace)
+	var classes []storagev1.StorageClass
+	if err == nil && s.AllowPause {
+		classes, err = s.Classes(ctx)
+	}
+	if err != nil {
+		return &wire.Pause{Forbidden: fmt.Sprintf("no pod was paused, since that takes the permission to list pods and StorageClasses: %.300v", err)}, ctx.Err()
+	}
+	var volumes []workload.Copied
+	for _, m := range g {
+		copied := workload.Copied{Volume: m.Volume, Annotations: m.Metadata.Claim.Annotations}
+		if i := slices.IndexFunc(classes, func(c storagev1.StorageClass) bool { return c.Name == m.Class }); i >= 0 {
+			copied.StorageClass = &classes[i]
+		}
+		volumes = append(volumes, copied)
+	}
+	return workload.PauseFor(volumes, pods, s.AllowPause)
+}
+
+// ClaimWords names some claims for a message, as "claim a/b" or "claims a/b, a/c".
+func ClaimWords(claims []volume.Claim) string {
+	var names []string
+	for _, claim := range claims {
+		names = append(names, claim.String())
+	}
+	if len(names) == 1 {
+		return "claim " + names[0]
+	}
+	return "claims " + strings.Join(names, ", ")
 }

@@ -1,9 +1,11 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/volume"
@@ -13,40 +15,107 @@ import (
 	"local-path-provisioner/internal/ownership/placement"
 )
 
-// place chooses node, base path and directory as the controller does for a class with Immediate binding.
-func (i Import) place(ctx context.Context, s *admin.Session, inv *admin.Inventory, req creating.Request, node string) (volume.Volume, error) {
-	sites, err := i.sites(inv, req, node)
-	if err != nil {
-		return volume.Volume{}, err
-	}
-	v, done, err := req.Place(ctx, placement.New(inv, s, s.Logger()), sites, creating.Space{DataBytes: i.DataBytes})
-	if err != nil {
-		return volume.Volume{}, err
-	}
-	done()
-	return v, checkUnused(ctx, s, v)
+// placer chooses node, base path and directory as the controller does for a class with Immediate binding.
+type placer struct {
+	session *admin.Session
+	inv     *admin.Inventory
+	disks   *placement.Placer
+	// node is that of the group that is being placed, once one of its volumes has one.
+	node string
+	// groups counts, by node, those that have been placed.
+	groups map[string]int
 }
 
-// sites returns the node that the admin has named, or else that of a companion, or else those that the companions' pods could run on.
-func (i Import) sites(inv *admin.Inventory, req creating.Request, nodeName string) ([]placement.Site, error) {
+func newPlacer(s *admin.Session, inv *admin.Inventory) *placer {
+	return &placer{session: s, inv: inv, disks: placement.New(inv, s, s.Logger()), groups: map[string]int{}}
+}
+
+// plan places one of a group, after those before it.
+func (p *placer) plan(ctx context.Context, group []draft, i int, named string) (*Import, error) {
+	if i == 0 {
+		p.node = ""
+	}
+	d := group[i]
+	sites, err := d.sites(p.inv, cmp.Or(named, p.node))
+	if err != nil {
+		return nil, err
+	}
+	v, err := p.place(ctx, d, group[i+1:], p.preferred(sites, group[i+1:]))
+	if _, full := errors.AsType[*placement.NoSpaceError](err); full {
+		v, err = p.place(ctx, d, group[i+1:], sites)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(p.inv.Planned, v.SamePlace) {
+		return nil, fmt.Errorf("its class gives it %s, as it does another claim of the export; choose another with --class", v.Where())
+	}
+	p.inv.Planned = append(p.inv.Planned, v)
+	if p.node == "" && !v.Shared {
+		p.node = v.Node.Name
+		p.groups[p.node]++
+	}
+	plan, err := d.at(v, p.session.Provisioner)
+	if err != nil {
+		return nil, err
+	}
+	return plan, checkUnused(ctx, p.session, v)
+}
+
+func (p *placer) place(ctx context.Context, d draft, rest []draft, sites []placement.Site) (volume.Volume, error) {
+	space := creating.Space{DataBytes: d.dataBytes()}
+	for _, other := range rest {
+		if d.Class.RequireRoom && other.Class.Name == d.Class.Name {
+			space.With = append(space.With, volume.Volume{PV: other.PV, Bytes: other.recorded.Capacity.Value()})
+		}
+	}
+	v, done, err := d.Place(ctx, p.disks, sites, space)
+	if err == nil {
+		done()
+	}
+	return v, err
+}
+
+// preferred returns the sites that can take the rest of the group too. Of those it keeps the ones that have got the fewest groups,
+// since the groups of one export are often replicas, which belong on different nodes.
+func (p *placer) preferred(sites []placement.Site, rest []draft) []placement.Site {
+	if len(sites) == 1 {
+		return sites
+	}
+	fitting := slices.DeleteFunc(slices.Clone(sites), func(site placement.Site) bool {
+		return slices.ContainsFunc(rest, func(d draft) bool {
+			_, err := d.Sites(p.inv.Cache, site.Node)
+			return err != nil
+		})
+	})
+	if len(fitting) == 0 {
+		return sites
+	}
+	groupsOn := func(site placement.Site) int { return p.groups[site.Node.Name] }
+	fewest := groupsOn(slices.MinFunc(fitting, func(a, b placement.Site) int { return groupsOn(a) - groupsOn(b) }))
+	return slices.DeleteFunc(fitting, func(site placement.Site) bool { return groupsOn(site) > fewest })
+}
+
+// sites returns the node that is named, or else that of a companion, or else those that the companions' pods could run on.
+func (d draft) sites(inv *admin.Inventory, nodeName string) ([]placement.Site, error) {
 	if err := inv.CheckNode(nodeName); err != nil {
 		return nil, err
 	}
-	if node, named := inv.Cache.Nodes.Get(nodeName); named || req.Shared() {
-		return req.Sites(inv.Cache, node)
+	if node, named := inv.Cache.Nodes.Get(nodeName); named || d.Shared() {
+		return d.Sites(inv.Cache, node)
 	}
-	if placed := i.companions.placed(inv); len(placed) > 0 {
-		sites, err := siteBeside(inv, req, placed[0])
+	if placed := d.companions.placed(inv); len(placed) > 0 {
+		sites, err := siteBeside(inv, d.Request, placed[0])
 		if err != nil {
 			return nil, fmt.Errorf("this claim is used together with %s, where it cannot go: %w; choose a node with --node", placed[0], err)
 		}
 		return sites, nil
 	}
-	sites, err := req.Sites(inv.Cache, nil)
+	sites, err := d.Sites(inv.Cache, nil)
 	if err != nil {
 		return nil, err
 	}
-	return i.companions.prefer(inv, sites), nil
+	return d.companions.prefer(inv, sites), nil
 }
 
 // siteBeside takes a node that is cordoned or tainted too, since the workload can run on no other.
@@ -75,7 +144,7 @@ func checkUnused(ctx context.Context, s *admin.Session, v volume.Volume) error {
 }
 
 // WarnIfApart notes each companion on another node. It looks again, since another import may have chosen its node at the same time.
-func (i Import) WarnIfApart(ctx context.Context, s *admin.Session) {
+func (i *Import) WarnIfApart(ctx context.Context, s *admin.Session) {
 	v := i.Volume
 	if v.Shared || len(i.companions.claims) == 0 {
 		return

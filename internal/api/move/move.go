@@ -57,6 +57,8 @@ type Request struct {
 	Promote bool `json:"promote,omitempty"`
 	// PurgeSource has the old directory removed after the switch, in place of being kept for a day.
 	PurgeSource bool `json:"purgeSource,omitempty"`
+	// Verify has the last pass read both copies in full, and not only what has changed.
+	Verify bool `json:"verify,omitempty"`
 	// Bandwidth, in bytes a second, bounds the pre-copy.
 	Bandwidth int64 `json:"bandwidth,omitempty"`
 }
@@ -65,17 +67,18 @@ type Request struct {
 type Options struct {
 	NoEvict     bool  `json:"noEvict,omitempty"`
 	PurgeSource bool  `json:"purgeSource,omitempty"`
+	Verify      bool  `json:"verify,omitempty"`
 	Bandwidth   int64 `json:"bandwidth,omitempty"`
 }
 
 // Options returns the request's.
 func (r Request) Options() Options {
-	return Options{NoEvict: r.NoEvict, PurgeSource: r.PurgeSource, Bandwidth: r.Bandwidth}
+	return Options{NoEvict: r.NoEvict, PurgeSource: r.PurgeSource, Verify: r.Verify, Bandwidth: r.Bandwidth}
 }
 
 // SetOptions changes the request's.
 func (r *Request) SetOptions(o Options) {
-	r.NoEvict, r.PurgeSource, r.Bandwidth = o.NoEvict, o.PurgeSource, o.Bandwidth
+	r.NoEvict, r.PurgeSource, r.Verify, r.Bandwidth = o.NoEvict, o.PurgeSource, o.Verify, o.Bandwidth
 }
 
 var validID = regexp.MustCompile(`^[a-z0-9]{0,12}$`)
@@ -92,6 +95,8 @@ func ParseRequest(text string) (r Request, err error) {
 		err = errors.New("bandwidth is negative")
 	case r.PurgeSource && (r.DataIsThere || r.Promote):
 		err = errors.New("purgeSource goes only with a move that copies the data")
+	case r.Verify && (r.DataIsThere || r.Promote):
+		err = errors.New("verify goes only with a move that copies the data")
 	}
 	if err != nil {
 		return r, fmt.Errorf(`annotation %s is not a request such as {"node": "worker-2"}: %w`, AnnRequest, err)

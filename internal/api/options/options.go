@@ -37,8 +37,8 @@ type Start struct {
 	HealthPort int
 	LogFormat  string
 
-	LeaderElect, AllowQuotas, AllowRecreate, AllowMove bool
-	NodeGoneGrace, SurveyInterval                      time.Duration
+	LeaderElect, AllowQuotas, AllowRecreate, AllowMove, AllowPause bool
+	NodeGoneGrace, SurveyInterval                                  time.Duration
 }
 
 // HelperMode says how work gets to a node.
@@ -86,6 +86,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.AllowQuotas, "allow-quotas", false, "give SYS_ADMIN to the built-in step that sets size limits")
 	flags.BoolVar(&o.AllowRecreate, "allow-recreate", false, "let classes with onNodeLoss: recreate delete the claims of lost nodes")
 	flags.BoolVar(&o.AllowMove, "allow-move", false, "move volumes to other nodes and disks when an admin asks, and evict their pods for that")
+	flags.BoolVar(&o.AllowPause, "allow-pause", false, "let a clone or an export freeze the pods of its source for a moment; helpers then mount the node's cgroups")
 	flags.DurationVar(&o.NodeGoneGrace, "node-gone-grace", 5*time.Minute, "how long a Node object must stay gone to count as lost")
 	flags.DurationVar(&o.SurveyInterval, "survey-interval", 0, "how often to measure volumes; 0 means never")
 
@@ -106,6 +107,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 		"allow-quotas":                     "ALLOW_QUOTAS",
 		"allow-recreate":                   "ALLOW_RECREATE",
 		"allow-move":                       "ALLOW_MOVE",
+		"allow-pause":                      "ALLOW_PAUSE",
 		"node-gone-grace":                  "NODE_GONE_GRACE",
 		"survey-interval":                  "SURVEY_INTERVAL",
 	} {

@@ -92,15 +92,6 @@ func ForImport(v volume.Volume, owner volume.Owner, metadata *wire.Metadata, str
 	return t
 }
 
-// ForExport returns the task that serves a volume as a stream.
-func ForExport(v volume.Volume, metadata *wire.Metadata, stream wire.Stream) Task {
-	v.RequireBase = true
-	t := On(Export, v, wire.Export)
-	t.Request.Metadata, t.Request.Stream, t.Request.Snapshot = metadata, &stream, v.IsSubvolume()
-	t.Request.Proof = new(v.Proof())
-	return t
-}
-
 // ForMetadata returns the task that brings a volume's metadata file up to date.
 func ForMetadata(v volume.Volume, metadata *wire.Metadata) Task {
 	v.RequireBase = true

@@ -54,6 +54,8 @@ const (
 	Find     Action = "find"
 	// Verify compares a node's disks with the PVs.
 	Verify Action = "verify"
+	// Tidy cleans up after a copy whose helper has died.
+	Tidy Action = "tidy"
 	// Move is all work on a move's target, and Send the source's side of any transfer.
 	Move Action = "move"
 	Send Action = "send"
@@ -164,6 +166,8 @@ const (
 type Result struct {
 	// Started says that a step may have changed the disk.
 	Started bool
+	// Answered says that a step has failed by itself, and was not killed.
+	Answered bool
 	// Prepared says that the step wire.Prepare passed.
 	Prepared bool
 	// Recorded says that the steps of a create include one that writes the metadata file.
@@ -178,9 +182,9 @@ type Result struct {
 	FreeBytes *int64
 	// Sent counts the bytes that a step wire.Receive got.
 	Sent int64
-	// Consistency is that of a clone, and Skipped that of wire.Progress.
-	Consistency wire.Consistency
-	Skipped     int64
+	// Moment is that of a clone, and Skipped that of wire.Progress.
+	wire.Moment
+	Skipped int64
 	// Dropped is that of wire.Progress.
 	Dropped string
 	// Kept is what a rollback said of data that it left in place.

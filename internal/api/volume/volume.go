@@ -65,6 +65,8 @@ type Making struct {
 	Source   Source   `json:"source,omitzero"`
 	// OwnCopy says that the directory holds nothing but our copy of Source, so that it may be emptied.
 	OwnCopy bool `json:"ownCopy,omitempty"`
+	// ImportedWith names the claims of the same namespace that one command imports, if those are several.
+	ImportedWith []string `json:"importedWith,omitempty"`
 	// InUse says that the volume takes over or shares the directory of another PV.
 	InUse bool     `json:"inUse,omitempty"`
 	Use   wire.Use `json:"use,omitempty"`

@@ -25,7 +25,7 @@ const (
 	RequestFile = "/script/request"
 	// MessageFile is the container's termination message.
 	MessageFile = "/dev/termination-log"
-	// SourceRoot is where Copy finds the source's base directory, read-only.
+	// SourceRoot is where Copy finds the source's base directory.
 	SourceRoot = "/source"
 	// HostRoot is where Survey and Scan find the node's root, read-only. Mounting each base instead would
 	// make the kubelet either create a missing one or never start the pod.
@@ -35,7 +35,7 @@ const (
 // ArchiveDir is the folder, directly below a base, that holds archives. No volume's path has this element.
 const ArchiveDir = ".archive"
 
-// SnapshotDir is the folder, directly below a base, that holds a snapshot while it is copied. No volume's path has this element.
+// SnapshotDir is the folder, directly below a base, that holds what copies put aside. No volume's path has this element.
 const SnapshotDir = ".local-path-snapshots"
 
 // Prefixes of the lines that built-in steps print for the controller.
@@ -66,6 +66,14 @@ const (
 	Subvolume Verb = "subvolume"
 	// Export serves Path as a tar, with Metadata in its header, to the command that has the secret of Stream.
 	Export Verb = "export"
+	// ExportGroup serves each of Stream.Group in a folder of its own, all from one instant. It leaves the tar without an end.
+	ExportGroup Verb = "export-group"
+	// Thaw ends a pause that another helper has abandoned, as every step does first if it has the node's cgroups.
+	Thaw Verb = "thaw"
+	// Watchdog does that again and again, in a container beside a step that pauses.
+	Watchdog Verb = "watchdog"
+	// Tidy removes from Base what no running copy has put aside, and all that a move of Owner has.
+	Tidy Verb = "tidy"
 	// Import makes Path hold the tar that this command sends, in at most Bytes. If it fails, it removes what it has.
 	Import Verb = "import"
 	// Promote makes Path the volume's current copy, with the Standing in Metadata, and syncs that.
@@ -118,7 +126,9 @@ type Request struct {
 	Source   string    `json:"source,omitempty"`
 	Transfer *Transfer `json:"transfer,omitempty"`
 	Stream   *Stream   `json:"stream,omitempty"`
-	// Snapshot says that the volume to be read may be a btrfs subvolume, and that its base is mounted so that a snapshot can be made.
+	// Pause is for a step that reads a volume in use.
+	Pause *Pause `json:"pause,omitempty"`
+	// Snapshot says that the volume to be read may be a btrfs subvolume.
 	Snapshot bool `json:"snapshot,omitempty"`
 	// Subvolume says that Path's class asks for one.
 	Subvolume bool `json:"subvolume,omitempty"`
@@ -217,6 +227,12 @@ type BaseReport struct {
 	SizeLimits string `json:"sizeLimits,omitempty"`
 	// Compresses says that data may take less space here than it has bytes.
 	Compresses bool `json:"compresses,omitempty"`
+	// Changes says how a copy finds what has changed here. It is empty from an earlier release.
+	Changes Detection `json:"changes,omitempty"`
+	// AsideBytes is what copies have put aside, if volumes were measured. Blocks that they share with a volume count too.
+	AsideBytes int64 `json:"asideBytes,omitempty"`
+	// Untidy is Verify's word that a killed helper has left something aside.
+	Untidy bool `json:"untidy,omitempty"`
 	// Apparent maps Volume.Dir to what its data would take uncompressed, where the filesystem compresses.
 	Apparent map[string]int64 `json:"apparent,omitempty"`
 	// Refusals and, without a Search, Identities are what Verify found, by Volume.Dir.

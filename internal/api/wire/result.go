@@ -28,15 +28,15 @@ type Result struct {
 
 // Copied is the result of Copy, Receive or Import. Its fields are those of Progress.
 type Copied struct {
-	Sent        int64       `json:"sent,omitempty"`
-	Consistency Consistency `json:"consistency,omitempty"`
-	Skipped     int64       `json:"skipped,omitempty"`
-	Dropped     string      `json:"dropped,omitempty"`
+	Sent int64 `json:"sent,omitempty"`
+	Moment
+	Skipped int64  `json:"skipped,omitempty"`
+	Dropped string `json:"dropped,omitempty"`
 }
 
 // Copied returns the part of a copy's last progress that is its result.
 func (p Progress) Copied() Copied {
-	return Copied{Sent: p.Sent, Consistency: p.Consistency, Skipped: p.Skipped, Dropped: p.Dropped}
+	return Copied{Sent: p.Sent, Moment: p.Moment, Skipped: p.Skipped, Dropped: p.Dropped}
 }
 
 // Failure is the end of a step that, unlike one that refuses, may have changed the disk.
@@ -96,6 +96,8 @@ func (r Result) typedMessage() string {
 			r.Failure = &Failure{Cause: r.Failure.Cause, Message: shorten(r.Failure.Message)}
 		case r.Refusal != nil:
 			r.Refusal = &RefusalError{Kind: r.Refusal.Kind, Message: shorten(r.Refusal.Message)}
+		case len(r.Cause) > 100:
+			r.Cause = shorten(r.Cause)
 		case r.Kept != "":
 			r.Kept = ""
 		default:

@@ -27,6 +27,17 @@ type Stream struct {
 	UsedWith []string `json:"usedWith,omitempty"`
 	// RequireConsistent has Export fail if files changed while it read them.
 	RequireConsistent bool `json:"requireConsistent,omitempty"`
+	// Group is for ExportGroup.
+	Group []Member `json:"group,omitempty"`
+}
+
+// Member is one of the volumes that ExportGroup reads. Its fields are those of the Request and the Stream of an Export.
+type Member struct {
+	Base     string   `json:"base"`
+	Path     string   `json:"path"`
+	Proof    Proof    `json:"proof"`
+	Metadata Metadata `json:"metadata"`
+	UsedWith []string `json:"usedWith,omitempty"`
 }
 
 const streamGreeting = "local-path stream 1\n"

@@ -29,7 +29,7 @@ func TestAStreamEndsProperlyOnlyIfAllOfItCame(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := w.Finish(Progress{Consistency: Changed}); err != nil {
+	if err := w.Finish(Progress{Moment: Moment{Consistency: Changed}}); err != nil {
 		t.Fatal(err)
 	}
 	r := NewStreamReader(reading(sent.Bytes()))

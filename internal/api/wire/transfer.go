@@ -24,6 +24,10 @@ type Transfer struct {
 	Round string `json:"round,omitempty"`
 	// Bandwidth, if set, is the most bytes a second.
 	Bandwidth int64 `json:"bandwidth,omitempty"`
+	// Verify has a last pass read both copies in full, and trust no earlier one.
+	Verify bool `json:"verify,omitempty"`
+	// Pin lets a pre-copy leave reflinks of large files on the source's disk, by which the last pass finds their changed blocks.
+	Pin bool `json:"pin,omitempty"`
 }
 
 // TransferKind says how many passes a transfer makes, and what its result is worth.
@@ -61,9 +65,9 @@ type Progress struct {
 	// Waiting says what holds the transfer up.
 	Waiting string `json:"waiting,omitempty"`
 
-	// Consistency and Skipped are part of a result. Skipped counts an export's sockets, or an import's files that lost an attribute.
-	Consistency Consistency `json:"consistency,omitempty"`
-	Skipped     int64       `json:"skipped,omitempty"`
+	// Moment and Skipped are part of a result. Skipped counts an export's sockets, or an import's files that lost an attribute.
+	Moment
+	Skipped int64 `json:"skipped,omitempty"`
 	// Dropped is part of a result, and says in words what the copy has not kept of its source's files.
 	Dropped string `json:"dropped,omitempty"`
 }
@@ -81,28 +85,4 @@ func (p Progress) Describe(size func(uint64) string) string {
 		return fmt.Sprintf("copied %d of %d files", p.Files, max(p.Files, p.TotalFiles))
 	}
 	return fmt.Sprintf("copied %s of %s", size(uint64(p.Done)), size(uint64(max(p.Done, p.Total))))
-}
-
-// Consistency says whether a copy shows its source as it was at one moment.
-type Consistency string
-
-const (
-	// FromSnapshot is as after a power cut at one moment.
-	FromSnapshot Consistency = "snapshot"
-	// Unchanged was read while no file changed, and so is as good.
-	Unchanged Consistency = "unchanged"
-	// Changed has files from different moments.
-	Changed Consistency = "changed"
-)
-
-// Describe ends a sentence that begins with "the copy".
-func (c Consistency) Describe() string {
-	switch c {
-	case FromSnapshot:
-		return "is consistent: it was read from a snapshot"
-	case Unchanged:
-		return "is consistent: no file changed while it was read"
-	default:
-		return "may be inconsistent: files changed while it was read, so a database may not recover from it"
-	}
 }

@@ -21,6 +21,13 @@ const actionDoctor task.Action = "doctor"
 
 const nodesAtOnce = 8
 
+// offers says what a clone or an export of a busy volume gets on a disk.
+var offers = map[wire.Detection]string{
+	wire.ByExtents: "instant copies: they share blocks, and a pause reads no data",
+	wire.ByTimes:   "copies with pauses that grow with the changed files; XFS with reflinks, or btrfs, would give instant copies",
+	wire.ByContent: "copies with pauses that grow with the whole volume, since its filesystem does not show what has changed",
+}
+
 func (e Exam) tryNodes(ctx context.Context, classes []soundClass) {
 	const check = "nodes"
 	list, err := e.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -91,6 +98,9 @@ func (e Exam) checkNode(ctx context.Context, node *corev1.Node, bases []string) 
 			e.tell(Warning, check, space, "`disks` shows what takes the space")
 		default:
 			e.tell(OK, check, space, "")
+		}
+		if base.Error == "" && base.Changes != "" {
+			e.tell(OK, check, base.Path+" offers "+offers[base.Changes], "")
 		}
 	}
 	return true

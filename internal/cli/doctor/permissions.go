@@ -38,6 +38,9 @@ func (e Exam) permissions() (all []permission) {
 		add("delete", "persistentvolumeclaims", "", lost)
 		add("list delete", "pods", "", lost)
 	}
+	if e.Install.Flags.AllowPause {
+		add("list", "pods", "", "a clone cannot pause the pods of its source")
+	}
 	if e.Install.Flags.WatchPods {
 		add("list watch", "pods", "", "pods with spec.nodeName get no volumes")
 	}

@@ -29,6 +29,8 @@ func (r *run) preCopy(ctx context.Context) error {
 		if !m.DataIsThere {
 			r.Tell("copying while the volume is in use")
 			transfer := wire.Transfer{Kind: wire.PreCopy, Bandwidth: (m.Bandwidth + int64(len(m.Volumes)) - 1) / int64(len(m.Volumes))}
+			// A move that waits for its pods to end could hold pins for days.
+			transfer.Pin = !m.NoEvict && !m.Verify
 			if err := r.transfer(ctx, transfer, nil); err != nil {
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/move"
@@ -20,8 +21,11 @@ import (
 	"local-path-provisioner/internal/ownership"
 )
 
-// rollBackWithin keeps a node that is down, or a disk that hangs, from holding up the end of a move.
-const rollBackWithin = 2 * time.Minute
+// These keep a node that is down, or a disk that hangs, from holding up the end of a move.
+const (
+	rollBackWithin = 2 * time.Minute
+	tidyWithin     = 20 * time.Second
+)
 
 // promote leads to Switching or, since a workload is down meanwhile, soon to Undoing.
 func (r *run) promote(ctx context.Context) error {
@@ -93,20 +97,38 @@ func (r *run) undo(ctx context.Context) error {
 	}
 	messages := make([]string, len(pvs))
 	for i, v := range r.State().Volumes {
-		m := r.State()
-		if pvs[i] == nil && m.Doubt == "" {
-			// Nothing shows that the source still has the data, and a later PV of that name may be a new, empty volume.
-			m.Doubt = move.SourceLost
-		}
+		m := doubting(r.State(), pvs[i])
 		if err := r.abandon(ctx, m, v); err != nil {
 			return err
 		}
+		r.tidySource(ctx, m, v)
 		messages[i] = r.describeUndo(ctx, m, v)
 		if pvs[i] != nil && volume.StaysFenced(pvs[i]) {
 			messages[i] += "; no new pod can use the claim until you promote a copy, since its PV names an outdated one"
 		}
 	}
 	return r.end(ctx, r.State().Outcome, messages)
+}
+
+// doubting returns the move with the doubt that it has about one source, given the PV that has been put back for that, or nil.
+func doubting(m move.Move, pv *corev1.PersistentVolume) move.Move {
+	if pv == nil && m.Doubt == "" {
+		// Nothing shows that the source still has the data, and a later PV of that name may be a new, empty volume.
+		m.Doubt = move.SourceLost
+	}
+	return m
+}
+
+// tidySource frees what a pre-copy has left on the source's disk for a last pass. If that fails, a later helper there does.
+func (r *run) tidySource(ctx context.Context, m move.Move, v move.Volume) {
+	if m.DataIsThere || !v.Prepared || m.Doubt == move.SourceMissing || !r.Cache.Nodes.IsReady(v.Source.Node.Name) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, tidyWithin)
+	defer cancel()
+	if _, err := r.Runner.Run(ctx, task.ForTidy(v.Source, m.Subject(v)), nil); err != nil {
+		r.Log.WithError(err).WithField("pv", v.Source.PV).Warn("Could not remove what a move has put aside")
+	}
 }
 
 // settleDoubt sees that no workload starts on a source which a target outranks.

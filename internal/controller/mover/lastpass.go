@@ -53,7 +53,7 @@ func (r *run) lastPass(ctx context.Context, fenced switchover.Fences) (err error
 	defer bounding.Wait()
 	defer giveUp(nil)
 	// No earlier helper's result is taken for this one's: etcd may have gone back to it, and the workload have run since.
-	last := wire.Transfer{Kind: wire.LastPass, Round: rand.String(12)}
+	last := wire.Transfer{Kind: wire.LastPass, Round: rand.String(12), Verify: r.State().Verify}
 	if r.State().NoEvict {
 		err = r.awaitPodsAndCopy(ctx, fenced, last)
 	} else {

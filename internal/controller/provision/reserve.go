@@ -27,6 +27,7 @@ type Reserver struct {
 	loop.Env
 	Reservations *reservation.Store
 	Placer       *placement.Placer
+	Imports      *Imports
 	// Pods is nil unless pods are watched.
 	Pods *kube.PendingPods
 }

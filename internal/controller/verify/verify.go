@@ -1,5 +1,5 @@
 // Package verify compares the PVs with the nodes' disks whenever they may have come apart, and says where they have.
-// It changes nothing but a PV's annotation volume.AnnDiskState.
+// It changes nothing but a PV's annotation volume.AnnDiskState, and has removed what a killed copy has left aside.
 package verify
 
 import (
@@ -190,6 +190,11 @@ func (v *Verifier) round(ctx context.Context, nodes []string) {
 		if err := v.publish(ctx, vol, found, len(nodes) == len(all)); err != nil {
 			v.Log.WithError(err).WithField("pv", vol.PV).Warn("Could not record what a volume's disk shows")
 			v.schedule(vol.Node.Name, recheckAfter)
+		}
+	}
+	for _, base := range found.Untidy {
+		if _, err := v.Runner.Run(ctx, task.ForTidy(base, base.Node.Name), nil); err != nil && ctx.Err() == nil {
+			v.Log.WithError(err).WithField("node", base.Node.Name).Warn("Could not remove what a killed copy has put aside")
 		}
 	}
 }

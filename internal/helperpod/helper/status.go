@@ -100,6 +100,7 @@ func stepsStatus(info Info, facts Facts) Status {
 		result := wire.ReadResult(step.Name, exit.Exit)
 		if exit.Code != 0 {
 			s.State, s.Err = task.Failed, stepFailure(info, step, exit, result)
+			s.Result.Answered = exit.Code == 1
 			return s
 		}
 		addResult(&s.Result, step, result)
@@ -118,7 +119,7 @@ func addResult(sum *task.Result, step podspec.Step, result wire.Result) {
 	}
 	switch wire.Verb(step.Name) {
 	case wire.Copy, wire.Receive, wire.Import:
-		sum.Sent, sum.Consistency, sum.Skipped, sum.Dropped = result.Sent, result.Consistency, result.Skipped, result.Dropped
+		sum.Sent, sum.Moment, sum.Skipped, sum.Dropped = result.Sent, result.Moment, result.Skipped, result.Dropped
 	case wire.Prepare:
 		sum.Prepared = true
 	case wire.Limit, wire.Relimit:

@@ -31,13 +31,14 @@ type Install struct {
 	// PullSecrets are the ones that pull OwnImage.
 	PullSecrets []corev1.LocalObjectReference
 	AllowQuotas bool
+	AllowPause  bool
 }
 
 // InstallOf returns the install of a controller with these flags. self is its pod, or nil.
 func InstallOf(flags options.Start, self *corev1.Pod) Install {
 	in := Install{
 		Provisioner: flags.ProvisionerName, Namespace: flags.Namespace, ServiceAccount: flags.ServiceAccount, ConfigMap: flags.ConfigMapName,
-		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas,
+		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas, AllowPause: flags.AllowPause,
 	}
 	if self != nil {
 		in.OwnImage, in.PullSecrets = config.OwnContainer(self).Image, self.Spec.ImagePullSecrets
@@ -89,6 +90,9 @@ func (in Install) Build(version *config.Version, t task.Task) (*corev1.Pod, erro
 
 	b.arrange(&pod.Spec, containers)
 	b.mount(pod)
+	if err := b.addFreezer(&pod.Spec); err != nil {
+		return nil, err
+	}
 	b.settle(&pod.Spec)
 	avoidKubeletTraps(&pod.Spec)
 	if err := apivalidation.ValidateAnnotationsSize(pod.Annotations); err != nil {

@@ -139,11 +139,14 @@ func TestTemplatesDeadlineNeverCutsACopyShort(t *testing.T) {
 }
 
 func TestNoMountThatHoldsCRIOsStorageIsRecursivelyReadOnly(t *testing.T) {
-	export := func(base string) task.Task {
-		v := kubetest.Volume("db", "n", "db")
-		v.Base, v.Path = base, base+"/db"
-		return task.ForExport(v, &wire.Metadata{}, wire.Stream{})
+	// The step that limits a clone looks at its source.
+	limit := func(base string) task.Task {
+		t := task.On(task.Create, kubetest.Volume("a", "n1", "pvc-a"), wire.Limit)
+		t.Volume.Making.Source.Base, t.Request.Snapshot = base, true
+		return t
 	}
+	install := kubetest.Install()
+	install.AllowQuotas = true
 	private := task.Observe(task.Survey, wire.Scan, "n", nil, 0)
 	private.PrivateMounts = true
 	for name, c := range map[string]struct {
@@ -152,11 +155,11 @@ func TestNoMountThatHoldsCRIOsStorageIsRecursivelyReadOnly(t *testing.T) {
 	}{
 		"probe":                    {task.Observe(task.Probe, wire.Survey, "n", nil, 0), false},
 		"scan with private mounts": {private, false},
-		"export from /var/lib":     {export("/var/lib"), false},
-		"export from /mnt":         {export("/mnt"), true},
+		"clone from /var/lib":      {limit("/var/lib"), false},
+		"clone from /mnt":          {limit("/mnt"), true},
 	} {
-		mounts := build(t, kubetest.Install(), nil, c.work).Spec.Containers[0].VolumeMounts
-		data := mounts[slices.IndexFunc(mounts, func(m corev1.VolumeMount) bool { return m.Name == "data" })]
+		mounts := build(t, install, nil, c.work).Spec.Containers[0].VolumeMounts
+		data := mounts[len(mounts)-1]
 		if !data.ReadOnly || (data.RecursiveReadOnly != nil) != c.recursive {
 			t.Errorf("%s has the mount %v", name, data.String())
 		}

@@ -137,7 +137,11 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		},
 		AllowPrivilegeEscalation: new(false),
 	}
-	if b.task.ReadsOnly() && !b.task.Request.Snapshot {
+	// A copy that is put aside keeps the owners and modes of its files, so a step that reads a volume needs them all too.
+	switch {
+	case onlyThaws(verb):
+		security.Capabilities.Add = nil
+	case b.task.Observes():
 		security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
 	}
 	if b.setsQuota(verb) {
@@ -146,8 +150,8 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		security.AllowPrivilegeEscalation = nil
 	}
 	// Other steps work as the scripts' user, whom a filesystem that squashes root may know better.
-	opensVolume := slices.Contains([]wire.Verb{wire.Copy, wire.Receive, wire.Import, wire.Promote}, verb) || verb == wire.Record && b.task.Action == task.Move
-	if b.setsQuota(verb) || opensVolume || b.task.ReadsOnly() {
+	opensVolume := slices.Contains([]wire.Verb{wire.Copy, wire.Receive, wire.Import, wire.Promote, wire.Tidy}, verb) || verb == wire.Record && b.task.Action == task.Move
+	if b.setsQuota(verb) || opensVolume || onlyThaws(verb) || b.task.ReadsOnly() {
 		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = new(int64(0)), new(int64(0)), new(false)
 	}
 	return security

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -40,6 +41,9 @@ func readOnlyMount(name, dir, at string) corev1.VolumeMount {
 }
 
 func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
+	if onlyThaws(verb) {
+		return []corev1.VolumeMount{scriptMount()}
+	}
 	if b.task.Walks() && !b.task.PrivateMounts {
 		// A disk that is unmounted on the node then leaves this pod too.
 		return []corev1.VolumeMount{scriptMount(), following(dataVolume, wire.HostRoot, true)}
@@ -47,26 +51,38 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	if b.task.Observes() {
 		return []corev1.VolumeMount{scriptMount(), readOnlyMount(dataVolume, "/", wire.HostRoot)}
 	}
-	base, source, toRead := b.task.Volume.Root(), b.task.Volume.Making.Source.Base, readOnlyMount
-	if b.task.Request.Snapshot {
-		toRead = func(name, _, at string) corev1.VolumeMount { return corev1.VolumeMount{Name: name, MountPath: at} }
-	}
-	if b.task.Action.Serves() {
-		mounts := []corev1.VolumeMount{scriptMount(), toRead(dataVolume, base, base)}
-		if b.checksMounts() {
-			mounts = append(mounts, readOnlyMount(procVolume, "/proc", wire.NodeProc))
-		}
-		return mounts
-	}
+	// A step that reads a volume writes to its base too: it tests the filesystem there, and puts changes aside.
+	base, source := b.task.Volume.Root(), b.task.Volume.Making.Source.Base
 	mounts := []corev1.VolumeMount{scriptMount(), {Name: dataVolume, MountPath: base}}
+	for i, other := range b.otherBases() {
+		mounts = append(mounts, corev1.VolumeMount{Name: otherVolume(i), MountPath: other})
+	}
+	if b.checksMounts() {
+		mounts = append(mounts, readOnlyMount(procVolume, "/proc", wire.NodeProc))
+	}
 	if verb == wire.Copy {
-		mounts = append(mounts, toRead(sourceVolume, source, wire.SourceRoot))
+		mounts = append(mounts, corev1.VolumeMount{Name: sourceVolume, MountPath: wire.SourceRoot})
 	}
 	if verb == wire.Limit && b.task.Request.Snapshot {
 		mounts = append(mounts, readOnlyMount(sourceVolume, source, wire.SourceRoot))
 	}
 	return mounts
 }
+
+// otherBases returns those that a group's volumes have besides the first one's.
+func (b builder) otherBases() (bases []string) {
+	if b.task.Request.Stream == nil {
+		return nil
+	}
+	for _, member := range b.task.Request.Stream.Group {
+		if member.Base != b.task.Volume.Root() && !slices.Contains(bases, member.Base) {
+			bases = append(bases, member.Base)
+		}
+	}
+	return bases
+}
+
+func otherVolume(i int) string { return dataVolume + "-" + strconv.Itoa(i+1) }
 
 // checksMounts reports whether the task looks at the mounts of its node's processes. A last pass must see that none has
 // the volume, and a pre-copy finds out, before any pod is evicted, whether the last pass will be allowed to look.
@@ -87,6 +103,9 @@ func (b builder) mount(pod *corev1.Pod) {
 	pod.Spec.Volumes = append(slices.DeleteFunc(pod.Spec.Volumes, func(theirs corev1.Volume) bool {
 		return theirs.Name == dataVolume || theirs.Name == scriptVolume
 	}), data, b.files(pod.Annotations))
+	for i, base := range b.otherBases() {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(otherVolume(i), base, corev1.HostPathDirectory))
+	}
 	if b.checksMounts() {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(procVolume, "/proc", corev1.HostPathDirectory))
 	}

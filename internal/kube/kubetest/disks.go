@@ -10,6 +10,9 @@ import (
 
 // Disks is a task.Runner for nodes that have the one base path Base. It asks each task's guard, and changes nothing.
 type Disks struct {
+	// Vacant has every path but Base reported as missing.
+	Vacant bool
+
 	mu      sync.Mutex
 	reports map[string]wire.BaseReport
 	ran     []task.Task
@@ -53,6 +56,9 @@ func (d *Disks) Run(ctx context.Context, t task.Task, guard *task.Guard) (result
 			report = d.reports[t.Volume.Node.Name]
 		}
 		report.Path = base.Path
+		if d.Vacant && base.Path != Base {
+			report.Missing = true
+		}
 		result.Report.Bases = append(result.Report.Bases, report)
 	}
 	return result, nil

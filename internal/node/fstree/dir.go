@@ -5,8 +5,10 @@
 package fstree
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -183,6 +185,21 @@ func (d *Dir) SyncFilesystem() error {
 // TryLock locks the directory until it is closed, and reports false if another has. Some network filesystems lock nothing.
 func (d *Dir) TryLock() bool {
 	return !errors.Is(unix.Flock(d.fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
+
+// TempFile makes a file on the directory's filesystem that has no name, and so is gone when it is closed or its process dies.
+func (d *Dir) TempFile() (*os.File, error) {
+	fd, err := unix.Openat(d.fd, ".", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
+	if errors.Is(err, unix.EOPNOTSUPP) { // As on NFS.
+		name := ".local-path-" + rand.Text()
+		if fd, err = unix.Openat(d.fd, name, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err == nil {
+			_ = unix.Unlinkat(d.fd, name, 0) // What stays is an empty file.
+		}
+	}
+	if err != nil {
+		return nil, d.Fail("make a temporary file in", "", err)
+	}
+	return os.NewFile(uintptr(fd), "a temporary file"), nil
 }
 
 // NamesFrom returns the names that lead from an ancestor to d.

@@ -41,6 +41,13 @@ func (d *Dir) Compresses() bool {
 	return false
 }
 
+// SameMount reports whether the two are known to have been reached through one mount.
+func (d *Dir) SameMount(other *Dir) bool {
+	one, errOne := mountID(d.fd)
+	two, errTwo := mountID(other.fd)
+	return errOne == nil && errTwo == nil && one == two
+}
+
 // attributes returns the STATX_ATTR bits of an entry, or for "" of d itself. It returns none if they cannot be read.
 func (d *Dir) attributes(name string) uint64 {
 	var stat unix.Statx_t

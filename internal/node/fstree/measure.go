@@ -30,8 +30,7 @@ type Size struct {
 	Names int64
 	// Changed is the last change of any file's content or metadata.
 	Changed time.Time
-	// Stamp is the sum of all such times. It also shows a change where a file's time is in the future.
-	Stamp uint64
+	Stamp   Stamp
 }
 
 // Measure walks dir, passing over mounts and whatever vanishes meanwhile.
@@ -42,6 +41,11 @@ func Measure(ctx context.Context, dir *Dir) (Size, error) {
 // MeasureCounting is Measure that keeps Size.Names in names while it walks.
 func MeasureCounting(ctx context.Context, dir *Dir, names *atomic.Int64) (Size, error) {
 	return measure(dir, &meter{stop: ctx.Err, progress: names})
+}
+
+// MeasureEach is Measure that also shows each file to a function, under one of its names.
+func MeasureEach(ctx context.Context, dir *Dir, file func(*unix.Stat_t)) (Size, error) {
+	return measure(dir, &meter{stop: ctx.Err, onFile: func(_ *Dir, _ string, stat *unix.Stat_t) { file(stat) }})
 }
 
 func measure(dir *Dir, m *meter) (Size, error) {
@@ -74,6 +78,7 @@ func (m *meter) Files(dir *Dir, names []string) error {
 			return err
 		}
 		m.addName()
+		m.Stamp += StampOf(&stat)
 		if stat.Nlink > 1 {
 			first := m.linked.Add(IDOf(&stat))
 			if !first {
@@ -119,12 +124,12 @@ func (m *meter) Enter(parent *Dir, name string) (*Dir, error) {
 func (m *meter) Leave(_, dir *Dir) error {
 	stat, err := dir.Stat()
 	m.add(&stat)
+	m.Stamp += StampOf(&stat)
 	return err
 }
 
 func (m *meter) add(stat *unix.Stat_t) {
 	m.Inodes++
-	m.Stamp += uint64(stat.Ctim.Nano())
 	m.Bytes += stat.Blocks * StatBlockBytes
 	if changed := time.Unix(stat.Ctim.Unix()).UTC(); changed.After(m.Changed) {
 		m.Changed = changed

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"local-path-provisioner/internal/node/changes"
 	"local-path-provisioner/internal/node/fstree"
 	tt "local-path-provisioner/internal/node/fstree/treetest"
 )
@@ -18,13 +19,25 @@ import (
 var copiers = map[string]func(t *testing.T, root string) string{
 	"on one node": func(t *testing.T, root string) string {
 		var count Counters
-		tt.Must(t, Copy(open(t, root+"/from"), open(t, root+"/to"), fstree.Size{}, &count))
+		tt.Must(t, copyOnce(open(t, root+"/from"), open(t, root+"/to"), &count))
 		return count.Dropped()
 	},
 	"over a connection": func(t *testing.T, root string) string {
-		var count Counters
-		tt.Must(t, Update(open(t, root+"/from"), open(t, root+"/to"), &count))
-		return count.Dropped()
+		received, err := update(open(t, root+"/from"), open(t, root+"/to"))
+		tt.Must(t, err)
+		return received.Dropped
+	},
+	"in a second pass, by the manifest": func(t *testing.T, root string) string {
+		from := Tree{Dir: open(t, root+"/from"), Signs: changes.Signs{Times: true}}
+		manifest := NewManifest(open(t, t.TempDir()), nil)
+		defer manifest.Forget()
+		mirror, err := NewMirror(from, open(t, root+"/to"), fstree.Size{}, manifest, new(Counters))
+		tt.Must(t, err)
+		for range 2 {
+			_, err = mirror.Pass()
+			tt.Must(t, err)
+		}
+		return mirror.Dropped()
 	},
 }
 

@@ -24,6 +24,8 @@ type content struct {
 	holes holeTrust
 	// onHoleRead, if set, is told of the bytes that were read only to see that they are zeros.
 	onHoleRead func(bytes int64)
+	// onRead, if set, is shown what read returns.
+	onRead func(offset int64, data []byte)
 }
 
 func (e *entry) open(flags int) (*content, error) {
@@ -54,15 +56,35 @@ func (c *content) extents(limit int64, visit func(offset, length int64) error) e
 	return nil
 }
 
+// read returns less than the buffer holds if the file has shrunk.
+func (c *content) read(buffer []byte, offset int64) ([]byte, error) {
+	n, err := c.ReadAt(buffer, offset)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if c.onRead != nil {
+		c.onRead(offset, buffer[:n])
+	}
+	return buffer[:n], nil
+}
+
 // chunks reads what lies between the holes into a buffer of chunkBytes.
 func (c *content) chunks(buffer []byte, visit func(offset int64, data []byte) error) error {
 	return c.extents(chunkBytes, func(offset, length int64) error {
-		n, err := c.ReadAt(buffer[:length], offset)
-		if err != nil && !errors.Is(err, io.EOF) {
+		data, err := c.read(buffer[:length], offset)
+		if err != nil {
 			return err
 		}
-		return visit(offset, buffer[:n])
+		return visit(offset, data)
 	})
+}
+
+// readThrough shows the whole file to onRead, if that is set.
+func (c *content) readThrough(buffer []byte) error {
+	if c.onRead == nil {
+		return nil
+	}
+	return c.chunks(buffer, func(int64, []byte) error { return nil })
 }
 
 // blocks cuts a chunk at each multiple of blockBytes.

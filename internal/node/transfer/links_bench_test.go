@@ -29,7 +29,8 @@ func BenchmarkPassWithHardLinks(b *testing.B) {
 			}
 			before := cpuNanoseconds()
 			for b.Loop() {
-				tt.Must(b, Update(open(b, from), open(b, b.TempDir()), new(Counters)))
+				_, err := update(open(b, from), open(b, b.TempDir()))
+				tt.Must(b, err)
 			}
 			b.ReportMetric(float64(cpuNanoseconds()-before)/float64(b.N*files), "cpu-ns/file")
 		})

@@ -20,6 +20,18 @@ type cursor struct {
 	linked hardLinks
 }
 
+// follow walks the source with a visitor that has this cursor.
+func (c *cursor) follow(v visitor) error {
+	c.count.Files.Store(0)
+	c.count.Removed.Store(0)
+	if c.missing == 0 {
+		if err := c.advance(); err != nil {
+			return err
+		}
+	}
+	return walk(c.root, 0, v)
+}
+
 func (c *cursor) advance() error {
 	if err := c.listing.decode(&c.next); err != nil {
 		return err

@@ -14,19 +14,24 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/fstree"
 )
 
 // op is the first byte of a message. Any change to the format needs a new greeting, by which two builds know that they differ.
 type op byte
 
 const (
-	// What the sender says. A walk lasts from opPrune or opBegin until the root is left.
+	// What the sender says. A walk lasts from opPrune, opBegin or opResume until the root is left.
 
 	// opAsk has the inodes and bytes that a copy takes at least, as offset and length. hasSpace answers it.
 	opAsk op = iota + 1
+	// opStamp asks for the target's stamp. hasStamp answers it.
+	opStamp
 	// opPrune begins a walk that only frees space, and opBegin one that makes the target equal to the source: a pass.
+	// opResume begins a pass for which the sender needs no listing. A walk whose root is left by opDone is no whole pass.
 	opPrune
 	opBegin
+	opResume
 	opEnter
 	opLeave
 	// opDone closes the open file, or else leaves the directory, and sets no metadata.
@@ -45,7 +50,7 @@ const (
 	// opSpecial makes any other kind of file, and opLink a hard link to the path in its data.
 	opSpecial
 	opLink
-	// opFinish says that the passes are over, and that their result counts. Its data is the wire.Consistency.
+	// opFinish says that the passes are over, and that their result counts. Its data is the JSON wire.Moment.
 	opFinish
 
 	// What the receiver says.
@@ -53,14 +58,15 @@ const (
 	hasDir
 	hasEnd
 	// hasFile is a regular file, with the sum of its metadata, its length as offset and the bytes that it takes as length.
-	// A hasBlock follows for each block that is no hole.
+	// A hasBlock follows for each block that is no hole. In a manifest, a file also has its source's stamp, its pin and its marks.
 	hasFile
 	hasBlock
 	hasSpecial
 	// hasAlias is a further name of a file. A change through it would also change the first.
 	hasAlias
-	// hasSpace has the inodes and bytes that are sure to be free, as offset and length, and NOCOW if files can have that.
+	// hasSpace has the inodes and bytes that are free, as offset and length, and NOCOW if files can have that.
 	hasSpace
+	hasStamp
 	// hasSynced answers the end of a walk.
 	hasSynced
 
@@ -78,15 +84,29 @@ const (
 	withData
 	withMetadata
 	withFlags
+	withStamp
+	withMarks
+)
+
+// marks are what else a message says.
+type marks byte
+
+const (
+	// markExtras is a file with flags or preallocated space. Each pass sets those, so that the last knows all that the copy lacks.
+	markExtras marks = 1 << iota
+	// markBorrowed is a file whose content was not copied.
+	markBorrowed
+	// markUnsure is free space that a limit may hide a part of.
+	markUnsure
 )
 
 var fieldsOf = [...]field{
-	opAsk: withRange, opBegin: withFlags, opEnter: withName | withFlags, opLeave: withMetadata, opRemove: withName,
+	opAsk: withRange, opBegin: withFlags, opResume: withFlags, opEnter: withName | withFlags, opLeave: withMetadata, opRemove: withName,
 	opCreate: withName | withFlags, opOpen: withName | withFlags, opWrite: withRange | withData, opZero: withRange,
 	opClose: withRange | withMetadata, opResize: withRange, opPunch: withRange, opReserve: withRange,
 	opSpecial: withName | withMetadata, opLink: withName | withData,
-	hasDir: withName, hasFile: withName | withRange | withSum | withFlags, hasBlock: withRange | withSum,
-	hasSpecial: withName | withSum, hasAlias: withName, hasSpace: withRange | withFlags,
+	hasDir: withName, hasFile: withName | withRange | withSum | withFlags | withStamp | withMarks, hasBlock: withRange | withSum,
+	hasSpecial: withName | withSum | withStamp, hasAlias: withName, hasSpace: withRange | withFlags | withMarks, hasStamp: withStamp,
 	opFinish: withData, opFail: withData,
 }
 
@@ -97,6 +117,10 @@ type message struct {
 	sum            xxh3.Uint128
 	// parentFlags are those of the directory that the source lies in.
 	flags, parentFlags inodeFlags
+	// stamp is 0 for a file whose time could not be trusted.
+	stamp fstree.Stamp
+	pin   pinID
+	marks marks
 	// data is good until the next message is read.
 	data     []byte
 	metadata metadata
@@ -127,6 +151,12 @@ func (m *message) appendHead(to []byte) []byte {
 	}
 	if fields&withFlags != 0 {
 		to = binary.AppendUvarint(binary.AppendUvarint(to, uint64(m.flags)), uint64(m.parentFlags))
+	}
+	if fields&withStamp != 0 {
+		to = binary.AppendUvarint(binary.AppendUvarint(to, uint64(m.stamp)), uint64(m.pin))
+	}
+	if fields&withMarks != 0 {
+		to = binary.AppendUvarint(to, uint64(m.marks))
 	}
 	if fields&withMetadata != 0 {
 		to = m.metadata.appendTo(to)
@@ -251,6 +281,13 @@ func (d *decoder) decode(m *message) error {
 	if fields&withFlags != 0 {
 		m.flags = inodeFlags(d.number(math.MaxUint32)).known()
 		m.parentFlags = inodeFlags(d.number(math.MaxUint32)).known()
+	}
+	if fields&withStamp != 0 {
+		m.stamp = fstree.Stamp(d.number(math.MaxUint64))
+		m.pin = pinID(d.number(math.MaxUint64))
+	}
+	if fields&withMarks != 0 {
+		m.marks = marks(d.number(math.MaxUint8))
 	}
 	if fields&withMetadata != 0 {
 		m.metadata = d.metadata()

@@ -3,9 +3,7 @@
 package transfer
 
 import (
-	"math"
-
-	"github.com/zeebo/xxh3"
+	"local-path-provisioner/internal/node/fstree"
 )
 
 // spareBytes is how much more than its source a file may take on the target, before the cause is taken to be old preallocation.
@@ -18,55 +16,112 @@ type patch struct {
 	// from is nil for an empty file that cannot be opened.
 	from  *content
 	flags inodeFlags
-	// listed says that the target's blocks are in the listing, and opened that the writer has the file open.
-	listed, opened bool
+	// theirs is what the listing says of the target's file, which is nothing if that is new. Its blocks come next in the listing.
+	theirs message
+	// opened says that the writer has the file open.
+	opened bool
 }
 
-// regular reads every byte, whatever the file's size and times say: a write through mmap need change neither.
-func (s *sender) regular(e *entry, m metadata) error {
+// regular reads every byte, unless the file has the stamp that a manifest lists. trusted is its stamp, or 0.
+func (s *sender) regular(e *entry, m metadata, trusted fstree.Stamp) error {
 	p := patch{sender: s, entry: e}
+	var reserved []extent
 	from, err := e.open(0)
 	if err == nil {
 		defer from.Close()
 		from.onHoleRead = s.count.addRead
 		p.from, p.flags = from, readFlags(int(from.Fd()))
+		if reserved, err = preallocated(int(from.Fd()), &e.stat); err != nil {
+			return err
+		}
 	} else if e.stat.Size > 0 {
 		return err
 	}
-	theirs, err := p.begin()
-	if err != nil {
+	if err := p.begin(); err != nil {
 		return err
 	}
-	if err := p.compare(); err != nil {
+	listed := message{op: hasFile, name: e.name, offset: e.stat.Size, length: e.allocated(), sum: m.sum(e.stat.Size), flags: p.flags, stamp: trusted}
+	if p.flags != 0 || len(reserved) > 0 {
+		listed.marks = markExtras
+	}
+	if err := p.fill(&listed); err != nil {
 		return err
 	}
-	if err := p.allocate(theirs.length); err != nil {
-		return err
+	if listed.marks&markBorrowed == 0 {
+		if err := p.allocate(reserved); err != nil {
+			return err
+		}
 	}
-	// Flags are set in each pass, so that the last one knows all that the copy lacks.
-	if !p.opened && p.flags == 0 && theirs.sum == m.sum(e.stat.Size) {
+	if !p.opened && p.flags == 0 && p.theirs.sum == listed.sum {
 		return nil
 	}
 	return p.change(&message{op: opClose, length: e.stat.Size, metadata: m})
 }
 
-// begin returns what the listing says of the target's file, or has a new one created.
-func (p *patch) begin() (theirs message, err error) {
+// begin finds the target's file in the listing, or has a new one created.
+func (p *patch) begin() error {
 	found, err := p.seek(p.name, hasFile)
 	if err != nil {
-		return theirs, err
+		return err
 	}
-	if found {
-		// Only an empty file can become NOCOW.
-		if remake := p.targetHasNoCOW && p.flags&^p.next.flags&flagNoCOW != 0; !remake {
-			theirs, p.listed = p.next, true
-			return theirs, p.advance()
-		}
-		if err := p.remove(); err != nil {
-			return theirs, err
-		}
+	// Only an empty file can become NOCOW.
+	if remake := p.targetHasNoCOW && p.flags&^p.next.flags&flagNoCOW != 0; found && !remake {
+		p.theirs = p.next
+		err = p.advance()
+	} else if found {
+		err = p.remove()
 	}
-	return theirs, p.openTarget(opCreate)
+	if err == nil && !p.unchanged() {
+		err = p.budget.spend(p.entry, &p.theirs)
+	}
+	if err != nil || p.theirs.op == hasFile {
+		return err
+	}
+	return p.openTarget(opCreate)
+}
+
+func (p *patch) unchanged() bool { return p.knowsStamps && p.theirs.stamp == fstree.StampOf(&p.stat) }
+
+// fill gives the target's file its content, in the cheapest way that there is, and records it.
+func (p *patch) fill(listed *message) error {
+	if p.unchanged() {
+		listed.pin, listed.marks = p.theirs.pin, listed.marks|p.theirs.marks&markBorrowed
+		p.recording.add(listed)
+		return p.keepBlocks()
+	}
+	if p.stat.Size == 0 {
+		p.recording.add(listed)
+		return p.reachEnd()
+	}
+	if err := p.witness.watch(p.from, p.stat.Ino); err != nil {
+		return err
+	}
+	if p.borrow != nil && listed.stamp != 0 && p.theirs.op != hasFile && p.stat.Nlink == 1 && p.borrow(&p.stat) {
+		listed.marks |= markBorrowed
+		p.recording.add(listed)
+		return nil
+	}
+	if shared, err := p.shareBlocks(); shared || err != nil {
+		p.recording.add(listed)
+		return err
+	}
+	return p.compare(listed)
+}
+
+// shareBlocks reports false unless the target is a mirror that can have the source's own blocks.
+func (p *patch) shareBlocks() (bool, error) {
+	if p.mirror == nil || p.mirror.sharing == sharingRefused {
+		return false, nil
+	}
+	if err := p.ensureOpen(); err != nil {
+		return false, err
+	}
+	shared, err := p.mirror.share(p.writer, p.from)
+	if !shared || err != nil {
+		return false, err
+	}
+	// A witness that goes by content has yet to see this file's.
+	return true, p.from.readThrough(p.buffer)
 }
 
 func (p *patch) openTarget(how op) error {
@@ -74,46 +129,30 @@ func (p *patch) openTarget(how op) error {
 	return p.emit(&message{op: how, name: p.name, flags: p.flags, parentFlags: p.currentFlags()})
 }
 
+func (p *patch) ensureOpen() error {
+	if p.opened {
+		return nil
+	}
+	return p.openTarget(opOpen)
+}
+
 func (p *patch) change(m *message) error {
-	if !p.opened {
-		if err := p.openTarget(opOpen); err != nil {
-			return err
-		}
+	if err := p.ensureOpen(); err != nil {
+		return err
 	}
 	return p.emit(m)
 }
 
-func (p *patch) compare() (err error) {
-	switch {
-	case p.stat.Size == 0:
-	case p.copyData != nil:
-		err = p.copyData(p.from)
-	default:
-		err = p.from.chunks(p.buffer, p.chunk)
-	}
-	if err == nil {
-		_, err = p.reach(math.MaxInt64, nil)
-	}
-	return err
-}
+// hasSurplus reports whether the target's file takes space that the source has given up.
+func (p *patch) hasSurplus() bool { return p.theirs.length > p.allocated()+spareBytes }
 
-// allocate gives the target's file the source's preallocated space, and takes away what the source has given up.
-func (p *patch) allocate(theirBytes int64) error {
-	if p.from == nil {
+// allocate gives the target's file the source's preallocated space, and takes away any other that lies past its end.
+func (p *patch) allocate(reserved []extent) error {
+	if len(reserved) == 0 && !p.hasSurplus() {
 		return nil
-	}
-	reserved, err := preallocated(int(p.from.Fd()), &p.stat)
-	hasSurplus := theirBytes > p.allocated()+spareBytes
-	if err != nil || len(reserved) == 0 && !hasSurplus {
-		return err
 	}
 	if err := p.change(&message{op: opResize, length: p.stat.Size}); err != nil {
 		return err
-	}
-	if hasSurplus {
-		if err := punchHoles(p.from, p.emit); err != nil {
-			return err
-		}
 	}
 	for _, e := range reserved {
 		if err := p.emit(&message{op: opReserve, offset: e.offset, length: e.length}); err != nil {
@@ -121,48 +160,4 @@ func (p *patch) allocate(theirBytes int64) error {
 		}
 	}
 	return nil
-}
-
-// chunk sends each run of blocks that differ.
-func (p *patch) chunk(offset int64, data []byte) error {
-	p.count.Read.Add(int64(len(data)))
-	start := offset
-	send := func(end int64) error {
-		if end == start {
-			return nil
-		}
-		p.count.Sent.Add(end - start)
-		return p.change(&message{op: opWrite, offset: start, data: data[start-offset : end-offset]})
-	}
-	for at, block := range blocks(offset, data) {
-		same, err := p.reach(at, block)
-		if same && err == nil {
-			err = send(at)
-			start = at + int64(len(block))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return send(offset + int64(len(data)))
-}
-
-// reach takes the listing past one of the source's blocks, and reports whether the target has the same.
-// What else the target has up to there lies at least partly in a hole of the source, and is zeroed.
-func (p *patch) reach(offset int64, block []byte) (same bool, err error) {
-	for p.listed && p.next.op == hasBlock && p.next.offset < offset+int64(len(block)) {
-		theirs := p.next
-		if err := p.advance(); err != nil {
-			return false, err
-		}
-		if theirs.offset == offset && theirs.length == int64(len(block)) {
-			return theirs.sum == xxh3.Hash128(block), nil
-		}
-		if theirs.offset < p.stat.Size {
-			if err := p.change(&message{op: opZero, offset: theirs.offset, length: theirs.length}); err != nil {
-				return false, err
-			}
-		}
-	}
-	return false, nil
 }

@@ -10,56 +10,31 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"local-path-provisioner/internal/node/changes"
 	"local-path-provisioner/internal/node/fstree"
 )
 
-// From linux/fs.h and linux/fiemap.h.
+// From linux/fs.h.
 const (
-	ioctlFiemap     = 0xc020660b
-	fiemapSync      = 0x1
-	extentLast      = 0x1
-	extentUnwritten = 0x800
-
 	// The bits for an ioctl's direction differ between architectures.
 	ioctlGetXattr     = unix.FS_IOC_GETFLAGS&0xe0000000 | 0x1c581f
 	xflagPreallocated = 0x2
 )
 
-type fiemap struct {
-	start, length          uint64
-	flags, mapped, room, _ uint32
-	extents                [32]struct {
-		logical, _, length uint64
-		_                  [2]uint64
-		flags              uint32
-		_                  [3]uint32
-	}
-}
-
 // allocatedExtents visits the extents that a file has in a range, of which the first and the last may reach beyond it.
-func allocatedExtents(fd int, within extent, flags uint32, visit func(e extent, unwritten bool)) error {
-	for start, end := within.offset, within.offset+within.length; start < end; {
-		m := fiemap{start: uint64(start), length: uint64(end - start), flags: flags}
-		m.room = uint32(len(m.extents))
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), ioctlFiemap, uintptr(unsafe.Pointer(&m))); errno != 0 {
-			return errno
+func allocatedExtents(fd int, within extent, flush bool, visit func(e extent, unwritten bool)) error {
+	extents := changes.ExtentsOf(fd, changes.Range{Offset: within.offset, Length: within.length}, flush)
+	for {
+		next, ok, err := extents.Next()
+		if !ok {
+			return err
 		}
-		if m.mapped == 0 {
-			return nil
-		}
-		for _, e := range m.extents[:m.mapped] {
-			visit(extent{int64(e.logical), int64(e.length)}, e.flags&extentUnwritten != 0)
-			if e.flags&extentLast != 0 {
-				return nil
-			}
-			start = int64(e.logical + e.length)
-		}
+		visit(extent{next.Offset, next.Length}, next.Unwritten())
 	}
-	return nil
 }
 
-func unwrittenExtents(fd int, flags uint32) (found []extent, err error) {
-	err = allocatedExtents(fd, extent{0, math.MaxInt64}, flags, func(e extent, unwritten bool) {
+func unwrittenExtents(fd int, flush bool) (found []extent, err error) {
+	err = allocatedExtents(fd, extent{0, math.MaxInt64}, flush, func(e extent, unwritten bool) {
 		switch last := len(found) - 1; {
 		case !unwritten:
 		case last >= 0 && found[last].offset+found[last].length == e.offset:
@@ -74,18 +49,18 @@ func unwrittenExtents(fd int, flags uint32) (found []extent, err error) {
 // preallocated returns, in order, the space that fallocate has given an open regular file and that nothing has been written to.
 // It may lie past the file's end. It says nothing about content: only a hole is sure to read as zeros.
 func preallocated(fd int, stat *unix.Stat_t) ([]extent, error) {
-	if stat.Blocks == 0 {
+	if stat.Blocks == 0 || onlySpeculative(fd) {
 		return nil, nil
 	}
-	found, err := unwrittenExtents(fd, 0)
+	found, err := unwrittenExtents(fd, false)
 	if err != nil {
 		return allocatedHoles(fd, stat), nil //nolint:nilerr // Filesystems without a map of extents refuse in many ways.
 	}
-	if len(found) == 0 || onlySpeculative(fd) {
+	if len(found) == 0 {
 		return nil, nil
 	}
 	// Data that is on its way to the disk also lies in unwritten extents.
-	if found, err = unwrittenExtents(fd, fiemapSync); err != nil {
+	if found, err = unwrittenExtents(fd, true); err != nil {
 		return nil, fmt.Errorf("find its preallocated space: %w", err)
 	}
 	return found, nil
@@ -140,7 +115,7 @@ func preallocate(fd int, e extent) (kept bool, err error) {
 
 func isAllocated(fd int, wanted extent) bool {
 	reached := wanted.offset
-	err := allocatedExtents(fd, wanted, 0, func(e extent, _ bool) {
+	err := allocatedExtents(fd, wanted, false, func(e extent, _ bool) {
 		if e.offset <= reached {
 			reached = max(reached, e.offset+e.length)
 		}

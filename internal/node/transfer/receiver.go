@@ -3,6 +3,8 @@
 package transfer
 
 import (
+	"context"
+	"encoding/json"
 	"net"
 	"time"
 
@@ -12,35 +14,44 @@ import (
 
 // Receive makes target what the Source at the other end sends. It returns the bytes of file content that it got, their
 // consistency, and what the copy lacks. It returns no error only after a whole, synced pass that the sender has vouched for.
-// It closes the connection. passed, if set, is called after each whole pass with the time at which that began.
-func Receive(target *fstree.Dir, conn net.Conn, passed func(begun time.Time) error) (wire.Progress, error) {
+// It closes the connection.
+func Receive(target *fstree.Dir, conn net.Conn, hooks Hooks) (wire.Progress, error) {
 	defer conn.Close()
 	// Small frames let the sender start on a listing early.
-	r := receiver{target: target, conn: conn, in: newDecoder(framed(conn)), out: newEncoder(link{Conn: conn}, blockBytes), passed: passed}
-	for last := op(0); ; {
+	r := receiver{Hooks: hooks, target: target, conn: conn, in: newDecoder(framed(conn)), out: newEncoder(link{Conn: conn}, blockBytes)}
+	for {
 		var m message
 		if err := r.in.decode(&m); err != nil {
 			return wire.Progress{}, err
 		}
-		if m.op == opFinish && last == opBegin {
-			return wire.Progress{Sent: r.received, Consistency: wire.Consistency(m.data), Dropped: r.lacking.String()}, nil
+		if m.op == opFinish && r.whole {
+			result := wire.Progress{Sent: r.received, Dropped: r.lacking.String()}
+			return result, json.Unmarshal(m.data, &result.Moment)
 		}
 		if err := r.serve(&m); err != nil {
 			return wire.Progress{}, err
 		}
-		last = m.op
 	}
 }
 
+// Hooks are what a receiver's caller may add.
+type Hooks struct {
+	// Passed is called after each whole pass, with the time at which that began.
+	Passed func(begun time.Time) error
+	// Stamp gives the target's stamp from before the first pass, for a caller that has had the time to find it out.
+	Stamp func() (fstree.Stamp, error)
+}
+
 type receiver struct {
+	Hooks
 	target *fstree.Dir
 	conn   net.Conn
 	in     *decoder
 	out    *encoder
-	passed func(begun time.Time) error
 
 	received int64
-	// lacking is that of the last walk.
+	// whole says that the last walk was a whole pass, and lacking is what that walk could not keep.
+	whole   bool
 	lacking dropped
 }
 
@@ -51,23 +62,43 @@ func (r *receiver) serve(m *message) error {
 			return err
 		}
 		return r.out.encodeNow(describeSpace(r.target))
-	case opPrune:
-		return r.walk(m)
-	case opBegin:
-		begun := time.Now()
-		if err := r.walk(m); err != nil || r.passed == nil {
+	case opStamp:
+		stamp, err := r.stamp()
+		if err != nil {
 			return err
 		}
-		return r.passed(begun)
+		return r.out.encodeNow(&message{op: hasStamp, stamp: stamp})
+	case opPrune, opBegin, opResume:
+		begun := time.Now()
+		r.Stamp = nil
+		if err := r.walk(m); err != nil || !r.whole || r.Passed == nil {
+			return err
+		}
+		return r.Passed(begun)
 	default:
 		return malformed("message %d between passes", m.op)
 	}
 }
 
+func (r *receiver) stamp() (fstree.Stamp, error) {
+	if r.Stamp != nil {
+		return r.Stamp()
+	}
+	size, err := fstree.Measure(context.Background(), r.target)
+	return size.Stamp, err
+}
+
+func (r *receiver) list(begin op) error {
+	if begin == opResume {
+		return nil
+	}
+	return list(r.target, r.out, begin == opBegin)
+}
+
 func (r *receiver) walk(begin *message) error {
 	// Whichever of the two fails first has the cause. Closing the connection ends the other.
 	ended := make(chan error, 2)
-	go func() { ended <- list(r.target, r.out, begin.op == opBegin) }()
+	go func() { ended <- r.list(begin.op) }()
 	go func() { ended <- r.write(begin) }()
 	if err := <-ended; err != nil {
 		_ = r.conn.Close()
@@ -101,6 +132,7 @@ func (r *receiver) write(begin *message) error {
 			}
 			return err
 		}
+		r.whole = m.op == opLeave && begin.op != opPrune
 	}
 	r.lacking = w.lacking
 	return nil

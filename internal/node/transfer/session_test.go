@@ -62,12 +62,27 @@ func pass(t *testing.T, root string, size fstree.Size, tamper *tampered) (int64,
 	var count Counters
 	source, sent := NewSource(near, 0, &count), make(chan error)
 	from := open(t, root+"/from")
-	go func() { sent <- source.End(source.Pass(from, size)) }()
-	received, err := Receive(open(t, root+"/to"), far, nil)
+	go func() {
+		_, err := source.Pass(Tree{Dir: from}, size)
+		sent <- source.End(err)
+	}()
+	received, err := Receive(open(t, root+"/to"), far, Hooks{})
 	if sendErr := <-sent; err == nil && (sendErr != nil || received.Sent != count.Sent.Load()) {
 		t.Errorf("the receiver has finished with %d bytes, and the sender has sent %d: %v", received.Sent, count.Sent.Load(), sendErr)
 	}
 	return count.Sent.Load(), err
+}
+
+// update makes a pass over a connection, and returns what the receiver says.
+func update(from, to *fstree.Dir) (wire.Progress, error) {
+	near, far := net.Pipe()
+	source, sent := NewSource(near, 0, new(Counters)), make(chan error)
+	go func() {
+		_, err := source.Pass(Tree{Dir: from, AtRest: true}, fstree.Size{})
+		sent <- source.End(err)
+	}()
+	received, err := Receive(to, far, Hooks{})
+	return received, errors.Join(err, <-sent)
 }
 
 func wantEqualAfterPass(t *testing.T, root string) (sent int64) {

@@ -6,14 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
 	tt "local-path-provisioner/internal/node/fstree/treetest"
 	"local-path-provisioner/internal/node/volumedir"
@@ -63,34 +59,5 @@ func TestASourceThatVanishesFailsItsCopy(t *testing.T) {
 			}
 			time.Sleep(time.Minute)
 		})
-	}
-}
-
-func TestPassesAreRepeatedUntilNothingChangesAlsoThroughMmap(t *testing.T) {
-	root := tt.New(t, "from/mapped", "to/")
-	if from := open(t, root+"/from"); diskOf(from).Type == unix.TMPFS_MAGIC {
-		t.Skip("tmpfs does not show a write through mmap")
-	}
-	place, err := volumedir.At(root, root+"/from")
-	tt.Must(t, err)
-	file, err := os.OpenFile(root+"/from/mapped", os.O_RDWR, 0)
-	tt.Must(t, err)
-	defer file.Close()
-	page, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_WRITE, unix.MAP_SHARED)
-	tt.Must(t, err)
-	defer unix.Munmap(page) //nolint:errcheck // The test is over.
-	for writes, want := range []wire.Consistency{wire.Unchanged, wire.Unchanged, wire.Unchanged, wire.Changed} {
-		page[0]++
-		passes := 0
-		got, err := UntilUnchanged(place, open(t, root+"/from"), 3, func(from *fstree.Dir, _ fstree.Size) error {
-			err := Update(from, open(t, root+"/to"), new(Counters))
-			if passes++; passes <= writes {
-				page[0]++
-			}
-			return err
-		})
-		if equal := slices.Equal(describe(t, root+"/to"), describe(t, root+"/from")); err != nil || got != want || passes != min(writes+1, 3) || equal != (want == wire.Unchanged) {
-			t.Errorf("after %d writes and %d passes it is %q, and equal is %t: %v", writes, passes, got, equal, err)
-		}
 	}
 }

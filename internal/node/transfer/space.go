@@ -66,11 +66,11 @@ func describeSpace(target *fstree.Dir) *message {
 	}
 	if uint32(disk.Type) == unix.BTRFS_SUPER_MAGIC {
 		// statfs does not show the limit of a qgroup.
-		m.length, m.flags = 0, probeNoCOW(target)
+		m.marks, m.flags = markUnsure, probeNoCOW(target)
 	}
 	if empty, _ := target.Empty(); empty {
 		// Nothing could be freed.
-		m.offset, m.length = math.MaxInt64, math.MaxInt64
+		m.offset, m.length, m.marks = math.MaxInt64, math.MaxInt64, 0
 	}
 	return m
 }
@@ -85,8 +85,36 @@ func probeNoCOW(dir *fstree.Dir) inodeFlags {
 	return flagNoCOW &^ applyFlags(fd, flagNoCOW, 0)
 }
 
+// bytesPerName is more than a name and its inode take.
+const bytesPerName = 4 << 10
+
 // surelyFits reports whether the whole source would fit beside what the target holds, however either filesystem stores it.
 func surelyFits(source fstree.Size, space message) bool {
-	const bytesPerName = 4 << 10
-	return source.Names < space.offset && source.Bytes+source.Lengths+source.Names*bytesPerName < space.length
+	return space.marks&markUnsure == 0 && source.Names < space.offset && source.Bytes+source.Lengths+source.Names*bytesPerName < space.length
+}
+
+// errTight ends a pass that has gone without a pruner.
+var errTight = errors.New("the target may be short of space")
+
+// budget is what a pass may still add to its target. One that is nil has no bound.
+type budget struct{ inodes, bytes int64 }
+
+// spend fails unless the budget covers making theirs, which may be nothing, equal to a file.
+func (b *budget) spend(e *entry, theirs *message) error {
+	switch {
+	case b == nil:
+		return nil
+	case theirs.op != hasFile:
+		b.inodes--
+		b.bytes -= e.allocated() + bytesPerName
+	case theirs.length < theirs.offset:
+		// A sparse file's data can move.
+		b.bytes -= e.allocated()
+	default:
+		b.bytes -= max(0, e.allocated()-theirs.length)
+	}
+	if b.inodes < 0 || b.bytes < 0 {
+		return errTight
+	}
+	return nil
 }

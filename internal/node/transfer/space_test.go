@@ -4,9 +4,11 @@ package transfer
 
 import (
 	"errors"
+	"net"
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -117,5 +119,28 @@ func TestAttributeThatIsTooLargeIsNotTakenForAFullDisk(t *testing.T) {
 			t.Errorf("it counts as a full disk: %v", err)
 		}
 		tt.WantError(t, err, "/to/file", `"user.large" of 20000 bytes`)
+	})
+}
+
+func TestAPassByTheManifestFreesSpaceFirstIfItMust(t *testing.T) {
+	tt.WithMounts(t, func(t *testing.T) {
+		root := tt.New(t, "from/dir/", "aside/")
+		tt.Disk(t, root+"/to", "3m")
+		tt.Must(t, os.WriteFile(root+"/from/z-old", noise(1, 2<<20), 0o600))
+		near, far := net.Pipe()
+		source, from, to := NewSource(near, 0, new(Counters)), Tree{Dir: open(t, root+"/from")}, open(t, root+"/to")
+		source.Manifest = NewManifest(open(t, root+"/aside"), nil)
+		passes, received := 0, make(chan error, 1)
+		go func() {
+			_, err := Receive(to, far, Hooks{Passed: func(time.Time) error { passes++; return nil }})
+			received <- err
+		}()
+		_, err := source.Pass(from, fstree.Size{})
+		tt.Must(t, errors.Join(err, os.Rename(root+"/from/z-old", root+"/from/dir/a-new")))
+		_, err = source.Pass(from, fstree.Size{})
+		tt.Must(t, errors.Join(source.End(err), <-received))
+		if got, want := describe(t, root+"/to"), describe(t, root+"/from"); !slices.Equal(got, want) || passes != 2 {
+			t.Errorf("after %d whole passes the copy is %q, and the source %q", passes, got, want)
+		}
 	})
 }

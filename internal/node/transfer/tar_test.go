@@ -24,7 +24,7 @@ import (
 func exported(t *testing.T, dir string) []byte {
 	t.Helper()
 	var archive bytes.Buffer
-	_, err := WriteTar(&archive, open(t, dir), wire.ExportHeader{})
+	_, _, err := WriteTar(&archive, Tree{Dir: open(t, dir)}, wire.ExportHeader{})
 	tt.Must(t, errors.Join(err, EndTar(&archive)))
 	return archive.Bytes()
 }
@@ -124,7 +124,7 @@ func TestAFileWithVeryManyHolesStaysSparse(t *testing.T) {
 	archive, err := os.Create(root + "/export.tar")
 	tt.Must(t, err)
 	defer archive.Close()
-	_, err = WriteTar(archive, open(t, root+"/from"), wire.ExportHeader{})
+	_, _, err = WriteTar(archive, Tree{Dir: open(t, root+"/from")}, wire.ExportHeader{})
 	tt.Must(t, errors.Join(err, EndTar(archive)))
 	size := tt.Stat(t, archive.Name()).Size
 	if size > data*11/10 {
@@ -247,14 +247,14 @@ func TestAnExportKeepsPreallocationAndItsMarkAndGNUTarMindsNeither(t *testing.T)
 		tt.Must(t, errors.Join(unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, f.offset, f.length), file.Close()))
 	}
 	var archive bytes.Buffer
-	_, err := WriteTar(&archive, open(t, root+"/from"), wire.ExportHeader{})
-	tt.Must(t, errors.Join(err, MarkChanged(&archive, open(t, root+"/from")), EndTar(&archive)))
+	_, _, err := WriteTar(&archive, Tree{Dir: open(t, root+"/from")}, wire.ExportHeader{})
+	tt.Must(t, errors.Join(err, MarkChanged(&archive, open(t, root+"/from"), wire.ExportHeader{}), EndTar(&archive)))
 	gnuTar(t, archive.Bytes(), "--extract", "--preserve-permissions", "--directory", root+"/gnu")
 	if _, err := ReadTar(bytes.NewReader(archive.Bytes()), open(t, root+"/to"), 12<<20); err == nil || !strings.Contains(err.Error(), "more than the volume's size") {
 		t.Errorf("preallocation beyond the size gives %v", err)
 	}
 	result, err := ReadTar(&archive, open(t, root+"/to"), 32<<20)
-	if err != nil || result != (wire.Progress{Consistency: wire.Changed}) {
+	if err != nil || result != (wire.Progress{Moment: wire.Moment{Consistency: wire.Changed}}) {
 		t.Fatalf("%+v, %v", result, err)
 	}
 	for name := range files {

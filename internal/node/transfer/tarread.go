@@ -34,6 +34,9 @@ const (
 	typeListedDir = 'D'
 )
 
+// ErrTooLarge is an archive that passes the limit of ReadTar.
+var ErrTooLarge = errors.New("the archive holds more than the volume's size")
+
 // ReadTar makes target hold what a tar holds and nothing else, in at most so many bytes of disk, and syncs it.
 // Its result's Skipped counts the files that had ACLs as text, or attributes of a kind that is not copied. Those are left out.
 func ReadTar(from io.Reader, target *fstree.Dir, limit int64) (wire.Progress, error) {
@@ -52,7 +55,7 @@ func ReadTar(from io.Reader, target *fstree.Dir, limit int64) (wire.Progress, er
 	if size.Bytes > limit {
 		return wire.Progress{}, u.tooLarge()
 	}
-	return wire.Progress{Skipped: u.partial, Consistency: u.consistency, Dropped: u.describeLost()}, target.SyncFilesystem()
+	return wire.Progress{Skipped: u.partial, Moment: wire.Moment{Consistency: u.consistency}, Dropped: u.describeLost()}, target.SyncFilesystem()
 }
 
 // unpacker takes entries in any order. It goes to each one's directory through a writer, and so stays inside the target.
@@ -132,19 +135,27 @@ func (u *unpacker) end() error {
 	}
 }
 
-// namesIn drops a leading slash, as GNU tar does.
-func namesIn(path string) ([]string, error) {
+// namesIn drops a leading slash, as GNU tar does, and the folder that a claim has in an export of several.
+func (u *unpacker) namesIn(path string) ([]string, error) {
 	names := wire.Names(path)
-	if slices.Contains(names, "..") {
+	switch {
+	case slices.Contains(names, ".."):
 		return nil, fmt.Errorf(`%.200q has "..", which could lead out of the volume`, path)
+	case u.export == nil || u.export.Folder == "":
+		return names, nil
+	case len(names) == 0 || names[0] != u.export.Folder:
+		return nil, fmt.Errorf("%.200q is not in the claim's folder %.200q", path, u.export.Folder)
 	}
-	return names, nil
+	return names[1:], nil
 }
 
 func (u *unpacker) entry(e tarEntry) error {
 	switch {
 	case e.Typeflag == tar.TypeXGlobalHeader:
 		header, isExport, err := wire.ExportHeaderOf(e.Header)
+		if isExport && len(header.Groups) > 0 {
+			return errors.New("it is an export of several claims, which only a later plugin can take apart")
+		}
 		if isExport {
 			u.export = &header
 		}
@@ -155,7 +166,7 @@ func (u *unpacker) entry(e tarEntry) error {
 		u.consistency = wire.Changed
 		return nil
 	}
-	names, err := namesIn(e.Name)
+	names, err := u.namesIn(e.Name)
 	if err != nil {
 		return err
 	}
@@ -181,7 +192,7 @@ func (u *unpacker) entry(e tarEntry) error {
 	name := names[len(names)-1]
 	switch e.Typeflag {
 	case tar.TypeLink:
-		first, err := namesIn(e.Linkname)
+		first, err := u.namesIn(e.Linkname)
 		if err != nil || slices.Equal(first, names) {
 			return err
 		}
@@ -289,7 +300,7 @@ func (u *unpacker) take(bytes int64) error {
 }
 
 func (u *unpacker) tooLarge() error {
-	return fmt.Errorf("the archive holds more than the volume's size of %s; give a larger one with --size", humanize.IBytes(uint64(u.limit)))
+	return fmt.Errorf("%w of %s", ErrTooLarge, humanize.IBytes(uint64(u.limit)))
 }
 
 func (u *unpacker) goTo(names []string) error {

@@ -5,7 +5,6 @@ package transfer
 import (
 	"archive/tar"
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -40,31 +39,39 @@ var tarTypes = map[uint32]byte{
 	unix.S_IFCHR: tar.TypeChar, unix.S_IFBLK: tar.TypeBlock, unix.S_IFIFO: tar.TypeFifo,
 }
 
-// WriteTar writes dir as a POSIX tar, with holes in GNU's format 1.0. The archive is whole only after EndTar.
+// WriteTar writes a tree as a POSIX tar, with holes in GNU's format 1.0. Its names begin with the header's folder, or else with ".".
+// The archive is whole only after EndTar.
 // Its result's Skipped counts the sockets, which a tar cannot hold, and Dropped says what no import will bring back.
-func WriteTar(to io.Writer, dir *fstree.Dir, header wire.ExportHeader) (wire.Progress, error) {
-	p := &packer{to: to, root: dir, linked: hardLinks{}, buffer: make([]byte, chunkBytes)}
+func WriteTar(to io.Writer, tree Tree, header wire.ExportHeader) (wire.Progress, *Witness, error) {
+	witness, err := newWitness(tree)
+	if err != nil {
+		return wire.Progress{}, nil, err
+	}
+	p := &packer{to: to, root: tree.Dir, folder: header.Top(), witness: witness, buffer: make([]byte, chunkBytes)}
 	header.MarksHoles = true
 	if err := p.header(header.Tar()); err != nil {
-		return wire.Progress{}, err
+		return wire.Progress{}, nil, err
 	}
-	if err := p.enter(dir); err != nil {
-		return wire.Progress{}, err
+	if err := p.directory(tree.Dir); err != nil {
+		return wire.Progress{}, nil, err
 	}
-	err := walk(dir, 0, p)
-	return wire.Progress{Skipped: p.sockets, Dropped: p.lost.String()}, err
+	err = walk(tree.Dir, 0, p)
+	return wire.Progress{Skipped: p.sockets, Dropped: p.lost.String()}, witness, err
 }
 
 // MarkChanged adds the entry which says that files changed while WriteTar read them.
 // A global header would not do: Python's reader refuses one that no entry follows.
-func MarkChanged(to io.Writer, dir *fstree.Dir) error {
-	h, err := directoryHeader(dir, "./")
+func MarkChanged(to io.Writer, dir *fstree.Dir, header wire.ExportHeader) error {
+	h, err := directoryHeader(dir, header.Top()+"/")
 	if err != nil {
 		return err
 	}
 	h.PAXRecords[commentRecord] = wire.ChangedComment
-	return (&packer{to: to}).header(h)
+	return WriteHeader(to, h)
 }
+
+// WriteHeader writes an entry that has no data.
+func WriteHeader(to io.Writer, h *tar.Header) error { return (&packer{to: to}).header(h) }
 
 // EndTar writes the two empty blocks that end an archive.
 func EndTar(to io.Writer) error { return tar.NewWriter(to).Close() }
@@ -73,6 +80,9 @@ func EndTar(to io.Writer) error { return tar.NewWriter(to).Close() }
 type packer struct {
 	to   io.Writer
 	root *fstree.Dir
+	// folder is the root's name in the archive.
+	folder  string
+	witness *Witness
 	// path is the current directory's, with a slash at its end.
 	path    []byte
 	linked  hardLinks
@@ -83,6 +93,13 @@ type packer struct {
 }
 
 func (p *packer) enter(dir *fstree.Dir) error {
+	if err := p.witness.noteDirectory(dir); err != nil {
+		return err
+	}
+	return p.directory(dir)
+}
+
+func (p *packer) directory(dir *fstree.Dir) error {
 	p.path = append(append(p.path, p.nameOf(dir)...), '/')
 	h, err := directoryHeader(dir, string(p.path))
 	if err != nil {
@@ -112,7 +129,7 @@ func (p *packer) addExtras(h *tar.Header, flags inodeFlags, reserved []extent) {
 
 func (p *packer) nameOf(dir *fstree.Dir) string {
 	if dir == p.root {
-		return "."
+		return p.folder
 	}
 	return dir.Name()
 }
@@ -123,26 +140,40 @@ func (p *packer) leave(dir *fstree.Dir) error {
 }
 
 func (p *packer) file(e *entry) error {
+	p.witness.note(&e.stat)
 	if e.kind() == unix.S_IFSOCK {
 		p.sockets++
 		return nil
+	}
+	first, isLink := p.linked.earlierName(p.root, e)
+	if !isLink && e.kind() == unix.S_IFREG {
+		return p.witness.tree.Borrowed.instead(e, p.withContent)
 	}
 	m, err := readMetadata(e.fd, &e.stat)
 	if err != nil {
 		return err
 	}
 	h := m.tarHeader(string(p.path) + e.name)
-	if first, ok := p.linked.earlierName(p.root, e); ok {
-		h.Typeflag, h.Linkname, h.PAXRecords = tar.TypeLink, "./"+first, nil
+	if isLink {
+		h.Typeflag, h.Linkname, h.PAXRecords = tar.TypeLink, p.folder+"/"+first, nil
 	}
-	if h.Typeflag != tar.TypeReg {
-		return p.header(h)
+	return p.header(h)
+}
+
+func (p *packer) withContent(e *entry) error {
+	m, err := readMetadata(e.fd, &e.stat)
+	if err != nil {
+		return err
 	}
+	h := m.tarHeader(string(p.path) + e.name)
 	from, err := e.open(0)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
+	if err := p.witness.watch(from, e.stat.Ino); err != nil {
+		return err
+	}
 	reserved, err := preallocated(int(from.Fd()), &e.stat)
 	if err != nil {
 		return err
@@ -241,7 +272,7 @@ func (p *packer) regular(h *tar.Header, from *content, extents []extent, sparse 
 			h.PAXRecords[sparseStandIn+key] = value
 		}
 		// A tar that knows no holes unpacks map and data under this name, and so does not pass them off as the file.
-		h.Name, h.Size = "./GNUSparseFile.0/file", h.Size+int64(len(holeMap))
+		h.Name, h.Size = p.folder+"/GNUSparseFile.0/file", h.Size+int64(len(holeMap))
 	}
 	if err := p.header(h); err != nil {
 		return err
@@ -262,11 +293,11 @@ func (p *packer) regular(h *tar.Header, from *content, extents []extent, sparse 
 func (p *packer) data(from *content, e extent) error {
 	for end := e.offset + e.length; e.offset < end; e.offset += chunkBytes {
 		chunk := p.buffer[:min(chunkBytes, end-e.offset)]
-		n, err := from.ReadAt(chunk, e.offset)
-		if err != nil && !errors.Is(err, io.EOF) {
+		data, err := from.read(chunk, e.offset)
+		if err != nil {
 			return err
 		}
-		clear(chunk[n:])
+		clear(chunk[len(data):])
 		if _, err := p.to.Write(chunk); err != nil {
 			return err
 		}

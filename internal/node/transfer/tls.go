@@ -19,7 +19,7 @@ const (
 	redialEvery   = 100 * time.Millisecond
 	// greeting is the listener's first word, which the other side repeats. In TLS 1.3, only that tells it that its key was accepted.
 	// Its number is that of the messages' format.
-	greeting = "local-path transfer 2\n"
+	greeting = "local-path transfer 3\n"
 )
 
 // Endpoint is one end of a connection over mutual TLS. It has a key of its own, and accepts only its peer's.

@@ -27,6 +27,13 @@ type visitor interface {
 	file(f *entry) error
 }
 
+// skipper is a visitor that can be done with a file by its stat alone, which saves opening it.
+type skipper interface {
+	maySkip() bool
+	// skip is given an entry that has no descriptor.
+	skip(f *entry) (bool, error)
+}
+
 // entry is anything but a directory.
 type entry struct {
 	dir  *fstree.Dir
@@ -56,6 +63,14 @@ func walk(dir *fstree.Dir, depth int, v visitor) error {
 }
 
 func visit(e *entry, depth int, v visitor) (err error) {
+	if s, ok := v.(skipper); ok && s.maySkip() {
+		if e.stat, err = e.dir.Lstat(e.name); err != nil {
+			return unlessVanished(err)
+		}
+		if done, err := s.skip(e); done || err != nil {
+			return e.dir.Fail("copy", e.name, err)
+		}
+	}
 	if e.fd, err = e.dir.OpenEntry(e.name, unix.O_PATH); err != nil {
 		return unlessVanished(err)
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/changes"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/quota"
 )
@@ -74,8 +75,19 @@ func (b *base) describe(hostRoot string) (err error) {
 	b.report.FreeBytes = int64(disk.Bavail) * int64(disk.Frsize)  //nolint:unconvert // The width differs between architectures.
 	b.report.SizeLimits = quota.Obstacle(dir)
 	b.report.Compresses = dir.Compresses()
+	b.report.Changes = detectionOf(changes.Expect(dir))
 	b.report.Filesystem, err = filesystemOf(dir)
 	return err
+}
+
+func detectionOf(signs changes.Signs) wire.Detection {
+	switch {
+	case signs.Extents:
+		return wire.ByExtents
+	case signs.Times:
+		return wire.ByTimes
+	}
+	return wire.ByContent
 }
 
 // FreeBytes returns the free space of a directory's disk, or nil if that is unknown.

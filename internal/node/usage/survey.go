@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/quota"
 	"local-path-provisioner/internal/node/volumedir"
@@ -41,7 +42,7 @@ func Survey(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Repor
 				late := make(chan struct{})
 				defer context.AfterFunc(ctx, func() { time.AfterFunc(stopWithin, func() { close(late) }) })()
 				sizes, _ := unlessHung("walk "+w.Path, late, func() volumeSizes { return b.measure(ctx) })
-				report.Bases[i].Used, report.Bases[i].Apparent = sizes.used, sizes.apparent
+				report.Bases[i].Used, report.Bases[i].Apparent, report.Bases[i].AsideBytes = sizes.used, sizes.apparent, sizes.aside
 			}
 		})
 	}
@@ -50,7 +51,10 @@ func Survey(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Repor
 }
 
 // volumeSizes are the figures of wire.BaseReport that take a walk.
-type volumeSizes struct{ used, apparent map[string]int64 }
+type volumeSizes struct {
+	used, apparent map[string]int64
+	aside          int64
+}
 
 func (b *base) measure(ctx context.Context) volumeSizes {
 	sizes := volumeSizes{used: map[string]int64{}, apparent: map[string]int64{}}
@@ -77,6 +81,9 @@ func (b *base) measure(ctx context.Context) volumeSizes {
 				return
 			}
 			b.withVolume(name, func(_, dir *fstree.Dir) { sizes.walk(ctx, name, dir) })
+		}
+		if len(b.Volumes) > 0 {
+			sizes.aside = aside.Bytes(ctx, b.local)
 		}
 	})
 	return sizes

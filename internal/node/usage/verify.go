@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/quota"
 	"local-path-provisioner/internal/node/volumedir"
@@ -25,6 +26,7 @@ func Verify(ctx context.Context, hostRoot string, wanted []wire.Base, search *wi
 		}
 		if search != nil && b.readable() {
 			b.fail(b.findCopies(ctx, *search))
+			b.report.Untidy = aside.HasAbandoned(b.local)
 		} else if b.readable() {
 			b.identifyVolumes(ctx)
 		}

@@ -59,6 +59,7 @@ surveyInterval: 12m
 allowQuotas: true
 allowRecreate: true
 allowMove: true
+allowPause: true
 watchPods: true
 capacityScheduling: true
 workerThreads: 7

@@ -28,6 +28,7 @@
   "ALLOW_QUOTAS" (.Values.allowQuotas | default nil)
   "ALLOW_RECREATE" (.Values.allowRecreate | default nil)
   "ALLOW_MOVE" (.Values.allowMove | default nil)
+  "ALLOW_PAUSE" (.Values.allowPause | default nil)
   "WATCH_PODS" (.Values.watchPods | default nil)
   "CAPACITY_PROVISIONER_NAME" (ternary (include "local-path.driver" .) nil (not (not .Values.capacityScheduling)))
   "LOG_FORMAT" .Values.logFormat }}

@@ -54,6 +54,12 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
   {{- end }}
+  {{- if .Values.allowPause }}
+  # For the pods that a clone pauses.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  {{- end }}
   {{- if .Values.watchPods }}
   # For pods with spec.nodeName or several claims.
   - apiGroups: [""]

@@ -33,6 +33,8 @@ type Input struct {
 	// Header is nil for a tar that is no export.
 	Header *wire.ExportHeader
 	file   *os.File
+	// changed is by a claim's name.
+	changed map[string]bool
 }
 
 // Open waits for the start of the tar, and refuses what is none.

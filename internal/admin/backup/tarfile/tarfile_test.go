@@ -81,8 +81,8 @@ func TestAFailedExportLeavesTheOldFileAndSpoilsAPipe(t *testing.T) {
 }
 
 func TestWhatIsNoTarIsRefusedAtOnce(t *testing.T) {
-	later := bytes.Replace(export(t), []byte("export 1 "), []byte("export 2 "), 1)
-	for want, input := range map[string][]byte{"is empty": nil, "no tar": []byte("hello"), "zstd or gzip": bytes.Repeat([]byte("\xfd7zXZ"), 500), `version "2"`: later} {
+	later := bytes.Replace(export(t), []byte("export 1 "), []byte("export 3 "), 1)
+	for want, input := range map[string][]byte{"is empty": nil, "no tar": []byte("hello"), "zstd or gzip": bytes.Repeat([]byte("\xfd7zXZ"), 500), `version "3"`: later} {
 		if _, _, err := read(t, input); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}

@@ -22,6 +22,14 @@ import (
 	tt "local-path-provisioner/internal/node/fstree/treetest"
 )
 
+func copyOnce(source, target *fstree.Dir, count *Counters) error {
+	mirror, err := NewMirror(Tree{Dir: source, AtRest: true}, target, fstree.Size{}, nil, count)
+	if err == nil {
+		_, err = mirror.Pass()
+	}
+	return err
+}
+
 func copyPaths(t *testing.T, from, to string) (int64, error) {
 	t.Helper()
 	source, err := fstree.Open(from)
@@ -31,7 +39,7 @@ func copyPaths(t *testing.T, from, to string) (int64, error) {
 	tt.Must(t, err)
 	defer target.Close()
 	var progress Counters
-	err = Copy(source, target, fstree.Size{}, &progress)
+	err = copyOnce(source, target, &progress)
 	return progress.Read.Load(), err
 }
 

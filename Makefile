@@ -3,11 +3,13 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 IMAGE   ?= $(NAME):dev
 CLASS   ?= local-path
 MODES   ?= pod resident
+FILESYSTEMS ?= ext4 xfs btrfs
+export COPIES
 LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
 TOOLS   := test/cluster/tools
-TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench
+TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench,instant
 # A few tests that cross every part once.
 SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns|TestCapacityRaceIsRescheduledToTheRightNode)$$$$
 # The tests of 'make test'.
@@ -15,7 +17,7 @@ FEATURES = ^($(shell grep ^Test test/e2e/features.txt | paste -sd'|'))$$$$
 # The tests of provisioning, deletion, scripts and crashes, which run in both helper modes.
 BOTH_MODES = ^($(shell cd test/e2e && sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' provision_test.go deletion_test.go scripts_test.go crash_test.go missing_disk_test.go | paste -sd'|'))$$$$
 # The soak's other faults take minutes each, and aim at moves, which run in pods in either mode.
-QUICK_FAULTS := helpers,leader,config,power,apiserver,lease,frozen-leader,frozen-node
+QUICK_FAULTS := helpers,leader,config,power,apiserver,lease,frozen-leader,frozen-node,pause
 SCRIPTS  = $(shell git grep --untracked -lE '^(.!.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.md' ':!*.go' ':!*.yaml' ':!*.tpl')
 # Tests on the cluster depend on more than Go's cache can see.
 ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 120m
@@ -24,7 +26,7 @@ ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 120m
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
-.PHONY: help build bin/release image release push generate demo test test-all test-unit test-quota test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-upgrade soak lint bench bench-move scale cluster-up cluster-down
+.PHONY: help build bin/release image release push generate demo test test-all test-unit test-quota test-instant test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-upgrade soak lint bench bench-move bench-instant scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -62,11 +64,11 @@ test: ## Run the unit tests, and one pass over each feature on the cluster
 	$(MAKE) test-e2e RUN='$(FEATURES)'; status=$$?; \
 	wait $$unit && exit $$status
 
-# The guest needs no cluster, so it runs beside the first tests there, which take turns and mostly wait.
+# The guest and the copies need no cluster, so they run beside the first tests there, which take turns and mostly wait.
 test-all: ## Run the tests that 'test' leaves out, in both helper modes
-	$(MAKE) test-quota & quota=$$!; \
+	$(MAKE) --keep-going test-quota test-instant & beside=$$!; \
 	$(CLUSTER) with $(MAKE) --keep-going test-e2e test-upgrade soak test-resident SKIP='$(FEATURES)'; status=$$?; \
-	wait $$quota && exit $$status
+	wait $$beside && exit $$status
 	$(MAKE) test-smoke
 
 # The race detector needs a C compiler, so it is left out where there is none.
@@ -77,6 +79,11 @@ test-unit: ## Run the unit tests; needs only Go
 
 test-quota: ## Test XFS and ext4 size limits in an emulated guest
 	go test -count=1 -v -tags quotavm ./test/quotavm -run LimitsInAGuest
+
+test-instant: ## Copy busy databases COPIES (3) times on each of FILESYSTEMS, and recover each copy; needs root or sudo
+	bin=$$($(TOOLS) instant) && for filesystem in $(FILESYSTEMS); do \
+		PATH="$$bin:$$PATH" go test -count=1 -timeout 120m -exec "$(CURDIR)/test/instant/on $$filesystem 4G" -tags instant \
+			./internal/node/changes ./internal/node/instant ./test/instant -run '$(RUN)' $(TESTFLAGS) || status=1; done; exit $${status:-0}
 
 test-arm: ## Run the node's tests, limits included, in emulated arm64 and 32-bit arm guests
 	go test -count=1 -v -timeout 120m -tags quotavm ./test/quotavm -run 'OnArm/$(RUN)'
@@ -120,11 +127,16 @@ bench: image
 	go build -o dist/bench ./test/bench
 	$(CLUSTER) with $(CLUSTER) run sh -c 'for mode in $(MODES); do \
 		test/demo/install $$mode && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS) || status=1; done; exit $${status:-0}'
-	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move)
+	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move bench-instant)
 endif
 
-bench-move: ## Time the copy between nodes against rsync, and a move's downtime; 'bench' ends with this
+bench-move: ## Time the copy between nodes against rsync, and a move's downtime; 'bench' runs this too
 	tools=$$($(TOOLS) debian rsync socat) && $(ON_CLUSTER) -tags movebench ./test/movebench -v -run '$(RUN)' -tools "$$tools/.bin"
+
+bench-instant: ## Time pauses, and passes over unchanged files, on each of FILESYSTEMS; 'bench' runs this too
+	bin=$$($(TOOLS) instant) && for filesystem in $(FILESYSTEMS); do \
+		PATH="$$bin:$$PATH" go test -timeout 120m -exec "$(CURDIR)/test/instant/on $$filesystem 32G" -tags instant ./test/instant \
+			-run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x -v $(TESTFLAGS) || status=1; done; exit $${status:-0}
 
 # Simulated nodes send no heartbeats, so this cluster does not miss them.
 scale: export CLUSTER_NAME := local-path-scale

@@ -63,11 +63,11 @@ type helper struct {
 	key, peerFile string
 }
 
-// writeRequest returns a folder with the request of a move's last pass.
-func writeRequest(e *kit.Env, dir string) (work string) {
+// writeRequest returns a folder with the request of a move's transfer.
+func writeRequest(e *kit.Env, dir string, kind wire.TransferKind) (work string) {
 	const name = "bench"
 	request := wire.Request{
-		Base: filepath.Dir(dir), Path: dir, Owner: name, Move: name, Transfer: &wire.Transfer{Kind: wire.LastPass},
+		Base: filepath.Dir(dir), Path: dir, Owner: name, Move: name, Transfer: &wire.Transfer{Kind: kind},
 		Metadata: &wire.Metadata{PV: name, UnfinishedCopy: true, Standing: wire.Standing{Role: wire.Incoming, Move: name}},
 	}
 	work = e.T.TempDir()
@@ -77,13 +77,13 @@ func writeRequest(e *kit.Env, dir string) (work string) {
 
 // prepareTarget makes the directory, with the metadata file that a receiver asks for.
 func prepareTarget(e *kit.Env, dir string) {
-	work := writeRequest(e, dir)
+	work := writeRequest(e, dir, wire.PreCopy)
 	e.Must(os.MkdirAll(dir, 0o755))
 	e.Run(kit.Binary(), "volume", string(wire.Prepare), "--request", work+"/request", "--message-file", work+"/message")
 }
 
-func startHelper(e *kit.Env, node string, verb wire.Verb, dir string) helper {
-	work := writeRequest(e, dir)
+func startHelper(e *kit.Env, node string, verb wire.Verb, dir string, kind wire.TransferKind) helper {
+	work := writeRequest(e, dir, kind)
 	h := helper{peerFile: work + "/peer", Cmd: inNetwork(e, node, kit.Binary(), "volume", string(verb),
 		"--request", work+"/request", "--message-file", work+"/message", "--peer-file", work+"/peer", "--node-proc", e.NodePath(node, "/proc"))}
 	out, err := h.StdoutPipe()
@@ -97,10 +97,10 @@ func startHelper(e *kit.Env, node string, verb wire.Verb, dir string) helper {
 	return h
 }
 
-// ours returns the time of one synced pass, and the larger of the two helpers' peak memory.
-func ours(e *kit.Env, from, to string) (took time.Duration, peakBytes uint64) {
+// ours returns the time of one synced transfer, and the larger of the two helpers' peak memory.
+func ours(e *kit.Env, from, to string, kind wire.TransferKind) (took time.Duration, peakBytes uint64) {
 	start := time.Now()
-	sender, receiver := startHelper(e, kit.Node2, wire.Send, from), startHelper(e, kit.Node1, wire.Receive, to)
+	sender, receiver := startHelper(e, kit.Node2, wire.Send, from, kind), startHelper(e, kit.Node1, wire.Receive, to, kind)
 	e.Must(os.WriteFile(sender.peerFile, []byte(kit.JSON(wire.Peer{Key: receiver.key})), 0o600))
 	e.Must(os.WriteFile(receiver.peerFile, []byte(kit.JSON(wire.Peer{Key: sender.key, Address: fmt.Sprint(sourceAddress, ":", wire.TransferPort)})), 0o600))
 	// What the kernel reports at a process's end includes the memory of the parent that forked it.
@@ -153,7 +153,7 @@ func TestCopyIsAsFastAsRsync(t *testing.T) {
 			from, to := kit.DiskPath(kit.Node2, e.Base), kit.DiskPath(kit.Node1, e.Dir)
 			fill(e, from, c.files, 1000, c.size)
 			prepareTarget(e, to+"/ours")
-			took, _ := ours(e, from, to+"/ours")
+			took, _ := ours(e, from, to+"/ours", wire.PreCopy)
 			theirs := rsync(e, from, to+"/rsync")
 			if t.Logf("ours: %.1f s, rsync: %.1f s", took.Seconds(), theirs.Seconds()); took > theirs {
 				t.Error("the target is to be at least as fast")
@@ -165,7 +165,7 @@ func TestCopyIsAsFastAsRsync(t *testing.T) {
 	}
 }
 
-// One directory is the worst case, since its names are sorted in memory. The second pass has the target's names too.
+// One directory is the worst case, since its names are sorted in memory. The last pass goes by the manifest, and a second one by the target's listing.
 func TestMemoryAtAMillionFiles(t *testing.T) {
 	const files = 1_000_000
 	for _, c := range []struct {
@@ -181,9 +181,9 @@ func TestMemoryAtAMillionFiles(t *testing.T) {
 				e.Run("cp", "--recursive", "--link", from+"/0", from+"/again")
 			}
 			prepareTarget(e, to)
-			for pass := 1; pass <= 2; pass++ {
-				took, peak := ours(e, from, to)
-				if t.Logf("pass %d: %.1f s, at most %d MiB resident", pass, took.Seconds(), peak>>20); peak > c.targetMiB<<20 {
+			for _, kind := range []wire.TransferKind{wire.PreCopy, wire.LastPass, wire.LastPass} {
+				took, peak := ours(e, from, to, kind)
+				if t.Logf("%s: %.1f s, at most %d MiB resident", kind, took.Seconds(), peak>>20); peak > c.targetMiB<<20 {
 					t.Errorf("the target is %d MiB", c.targetMiB)
 				}
 			}

@@ -44,6 +44,7 @@ var faultKinds = []fault{
 	{"lease", 2, unchecked(killLeader)},
 	{"frozen-leader", 2, unchecked(freezeLeader)},
 	{"frozen-node", 2, unchecked(freezeNode)},
+	{"pause", 3, (*soak).breakPause},
 	{"etcd", 1, (*soak).restoreEtcd},
 	{"missing-disk", 1, (*soak).bootWithoutDisk},
 	{"lost-disk", 1, (*soak).loseDisk},

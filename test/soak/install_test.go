@@ -98,7 +98,7 @@ func (s *soak) install() {
 	for _, l := range s.lives {
 		needed = append(needed, l.class, l.cloneClass(), l.restoreClass())
 	}
-	for _, p := range slices.Concat(etcdParts, missingDiskParts, lossParts) {
+	for _, p := range slices.Concat(etcdParts, missingDiskParts, lossParts, pausedParts) {
 		needed = append(needed, p.class)
 	}
 	for _, c := range needed {
@@ -106,7 +106,7 @@ func (s *soak) install() {
 			s.classes[c] = s.createClass(c)
 		}
 	}
-	s.InstallWithMoves(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
+	s.InstallWithPauses(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
 		kit.WithEnv("NODE_GONE_GRACE", "5s"), kit.WithReplicas(replicas), kit.ControllerOn(""), kit.Edit(spreadOverNodes))
 	s.setup = s.ConfigData()["setup"]
 }

@@ -14,8 +14,8 @@ import (
 )
 
 // startPod runs a script on a volume, in a pod that is named after its PV, until that pod has come to a phase.
-func (s *soak) startPod(ctx context.Context, v volume, script string, restart corev1.RestartPolicy, phase corev1.PodPhase) error {
-	pods, pod := s.Client.CoreV1().Pods(s.Namespace), s.NewPod(v.pv, v.claim, script)
+func (s *soak) startPod(ctx context.Context, v volume, script string, restart corev1.RestartPolicy, phase corev1.PodPhase, options ...kit.PodOption) error {
+	pods, pod := s.Client.CoreV1().Pods(s.Namespace), s.NewPod(v.pv, v.claim, script, options...)
 	pod.Spec.RestartPolicy = restart
 	return persist(ctx, "running a pod", func() error {
 		current, err := pods.Get(ctx, pod.Name, metav1.GetOptions{})

@@ -80,7 +80,7 @@ test-unit: ## Run the unit tests; needs only Go
 test-quota: ## Test XFS and ext4 size limits in an emulated guest
 	go test -count=1 -v -tags quotavm ./test/quotavm -run LimitsInAGuest
 
-test-instant: ## Copy busy databases COPIES (3) times on each of FILESYSTEMS, and recover each copy; needs root or sudo
+test-instant: ## Copy busy databases COPIES (4) times on each of FILESYSTEMS, and recover each copy; needs root or sudo
 	bin=$$($(TOOLS) instant) && for filesystem in $(FILESYSTEMS); do \
 		PATH="$$bin:$$PATH" go test -count=1 -timeout 120m -exec "$(CURDIR)/test/instant/on $$filesystem 4G" -tags instant \
 			./internal/node/changes ./internal/node/instant ./test/instant -run '$(RUN)' $(TESTFLAGS) || status=1; done; exit $${status:-0}

@@ -30,8 +30,11 @@ spec:
               image: restic/restic:0.18.1
               imagePullPolicy: IfNotPresent
               env:
-                # The claims to save, as namespace/name.
-                - {name: CLAIMS, value: "default/db"}
+                # What to save: namespace/kind/name for all claims of a workload, or namespace/name for one claim.
+                # A database that spans several claims recovers only if they are saved together, by its workload.
+                - {name: CLAIMS, value: "default/statefulset/journal default/db"}
+                # A copy that a database may not recover from is not saved, and fails the job. Empty this to save it all the same.
+                - {name: EXPORT_FLAGS, value: "--require-consistent"}
                 - {name: KEEP, value: "--keep-daily 7 --keep-weekly 4 --keep-monthly 6"}
                 # restic counts the copies to keep by host, so this must not be the pod's name.
                 - {name: RESTIC_HOST, value: cluster}
@@ -45,10 +48,10 @@ spec:
                 - |
                   status=0
                   for claim in $CLAIMS; do
-                    namespace=${claim%/*} name=${claim#*/}
+                    namespace=${claim%%/*} name=${claim#*/}
                     # Unlike a pipe, this saves nothing if the export fails.
-                    restic backup --stdin-filename "${namespace}_$name.tar" --stdin-from-command -- \
-                      /tmp/local-path-provisioner export "$name" --namespace "$namespace" --file - || status=1
+                    restic backup --stdin-filename "${claim//\//_}.tar" --stdin-from-command -- \
+                      /tmp/local-path-provisioner export "$name" $EXPORT_FLAGS --namespace "$namespace" --file - || status=1
                   done
                   # This clears only the locks of a run that was killed.
                   restic unlock && restic forget --host "$RESTIC_HOST" $KEEP --prune || status=1

@@ -14,7 +14,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list]}
-  # By these an export records which claims are used together, so that they are imported to one node. It works without them.
+  # By these an export finds a workload's claims, the pods to pause, and how long they may be paused.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list]}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list]}

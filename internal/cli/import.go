@@ -97,7 +97,10 @@ func (o importOptions) run(ctx context.Context, s *session, in *tarfile.Input) e
 		return fmt.Errorf("claim %s was not imported: %w", plans[0].For(), interrupted(err))
 	}
 	s.noteFlaws(destinations)
-	// One that fails does not keep the others from their data.
+	// Neither an interrupt nor a claim that fails keeps the others from their data, since a workload would get empty volumes in their place.
+	if len(plans) > 1 {
+		ctx = context.WithoutCancel(ctx)
+	}
 	var failures []error
 	for _, plan := range plans {
 		if err := plan.Bind(ctx, s.Session); err != nil {

@@ -6,64 +6,98 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/moving"
 )
 
 type promoteOptions struct {
-	node, path           string
+	node                 string
+	paths                []string
 	yes, noEvict, dryRun bool
 }
 
 func (c *connection) promoteCommand() *cobra.Command {
 	var o promoteOptions
 	cmd := &cobra.Command{
-		Use:   "promote CLAIM --node NODE",
+		Use:   "promote CLAIM... --node NODE",
 		Short: "Point a claim at one of its copies, and keep the other",
 		Long: `Point a claim at one of the copies that "copies" lists, even an older one. The copy that the claim has now is retired, and
-kept until you remove it. The claim's pods are evicted. If the node changes, their other claims are promoted on it too.`,
+kept until you remove it. The claim's pods are evicted. If the node changes, their other claims are promoted on it too.
+Several claims switch together, as those of one database must. Give each a --path, in the same order.`,
 		Example: `  local-path-provisioner promote data-db-0 -n shop --node worker-2`,
-		Args:    cobra.ExactArgs(1),
+		Args:    cobra.MinimumNArgs(1),
 	}
 	c.namespaceFlag(cmd, "the claim's namespace")
 	cmd.Flags().StringVar(&o.node, "node", "", "the node that has the copy")
-	cmd.Flags().StringVar(&o.path, "path", "", "the copy's path or its base path, if the node has several")
+	cmd.Flags().StringArrayVar(&o.paths, "path", nil, "the copy's path or its base path, if the node has several; repeat it for each claim")
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&o.noEvict, "no-evict", false, "wait for the pods to end, and evict none")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would be promoted, and change nothing")
 	_ = cmd.MarkFlagRequired("node") // It fails only for a flag that cmd lacks.
-	return c.attach(cmd, func(ctx context.Context, s *session, args []string) error { return o.run(ctx, s, args[0]) })
+	return c.attach(cmd, func(ctx context.Context, s *session, args []string) error { return o.run(ctx, s, args) })
 }
 
-func (o promoteOptions) run(ctx context.Context, s *session, name string) error {
-	if o.path != "" && !path.IsAbs(o.path) {
-		return fmt.Errorf("--path %q is not a directory's full path, as `copies` prints it", o.path)
+func (o promoteOptions) check(names []string) error {
+	if onePathEach := len(o.paths) == len(names); !onePathEach && (len(names) > 1 || len(o.paths) > 1) {
+		return errors.New("give one --path for each claim, in the same order")
+	}
+	for _, where := range o.paths {
+		if !path.IsAbs(where) {
+			return fmt.Errorf("--path %q is not a directory's full path, as `copies` prints it", where)
+		}
+	}
+	return nil
+}
+
+// request returns the claims' PVs, and what to ask of the first.
+func (o promoteOptions) request(s *session, p *moving.Planner, names []string) (pvs []string, request move.Request, err error) {
+	for _, name := range names {
+		claim, ok := p.Cache.Claims.Get(s.Namespace + "/" + name)
+		if !ok || claim.Spec.VolumeName == "" {
+			return nil, request, fmt.Errorf("there is no claim %q with a volume in namespace %s; `undelete` and `restore` make a claim for a copy", name, s.Namespace)
+		}
+		if _, isMoving := p.Cache.MoveOf(claim.Spec.VolumeName); isMoving {
+			return nil, request, fmt.Errorf("claim %s is being moved; end that with `move %[1]s -n %s --cancel` first", name, s.Namespace)
+		}
+		if slices.Contains(pvs, claim.Spec.VolumeName) {
+			return nil, request, fmt.Errorf("claim %s is named twice", name)
+		}
+		pvs = append(pvs, claim.Spec.VolumeName)
+	}
+	request = move.Request{Node: o.node, Promote: true, NoEvict: o.noEvict, With: map[string]string{}}
+	for i, where := range o.paths {
+		if i == 0 {
+			request.Path = where
+		} else {
+			request.With[pvs[i]] = where
+		}
+	}
+	return pvs, request, nil
+}
+
+func (o promoteOptions) run(ctx context.Context, s *session, names []string) error {
+	if err := o.check(names); err != nil {
+		return err
 	}
 	p, err := s.newMovePlanner(ctx)
 	if err != nil {
 		return err
 	}
-	claim, ok := p.Cache.Claims.Get(s.Namespace + "/" + name)
-	if !ok || claim.Spec.VolumeName == "" {
-		return fmt.Errorf("there is no claim %q with a volume in namespace %s; `undelete` and `restore` make a claim for a copy", name, s.Namespace)
-	}
-	if _, moving := p.Cache.MoveOf(claim.Spec.VolumeName); moving {
-		return fmt.Errorf("claim %s is being moved; end that with `move %[1]s -n %s --cancel` first", name, s.Namespace)
+	pvs, request, err := o.request(s, p, names)
+	if err != nil {
+		return err
 	}
 	done := s.Busy(func() string { return "looking at nodes" })
-	plan, err := p.Plan(ctx, claim.Spec.VolumeName, move.Request{Node: o.node, Path: o.path, Promote: true, NoEvict: o.noEvict})
+	plan, err := p.Plan(ctx, pvs[0], request)
 	done()
 	if err != nil {
 		return err
 	}
-	for _, v := range plan.Volumes {
-		s.say("Claim %s will use %s on %s: %s.", v.Source.Claim, printable(cmp.Or(v.Archived, v.Target.Path)), plan.Node, v.Chosen)
-		if v.Outranked != nil {
-			s.say("The copy at %s will be retired, and kept.", printable(v.Outranked.Where()))
-		}
-	}
+	s.describePromotion(p, plan)
 	obstacles, err := s.obstacles(ctx, p, []move.Move{plan})
 	if err != nil {
 		return err
@@ -78,4 +112,18 @@ func (o promoteOptions) run(ctx context.Context, s *session, name string) error 
 		return errors.New("nothing was promoted")
 	}
 	return s.carryOut(ctx, nil, []move.Move{plan}, 1, true)
+}
+
+func (s *session) describePromotion(p *moving.Planner, plan move.Move) {
+	var pvs []string
+	for _, v := range plan.Volumes {
+		pvs = append(pvs, v.Source.PV)
+		s.say("Claim %s will use %s on %s: %s.", v.Source.Claim, printable(cmp.Or(v.Archived, v.Target.Path)), plan.Node, v.Chosen)
+		if v.Outranked != nil {
+			s.say("The copy at %s will be retired, and kept.", printable(v.Outranked.Where()))
+		}
+	}
+	for _, other := range p.LeftOut(pvs) {
+		s.Note("Warning: claim %s is used by the same pods, and keeps its data. If a database spans them, name it too, with its --path.", other.Claim)
+	}
 }

@@ -44,10 +44,14 @@ func (o importOptions) runReplace(ctx context.Context, s *session, in *tarfile.I
 		backup.Discard(ctx, s.Session, destinations)
 		return fmt.Errorf("nothing was replaced: %w", interrupted(err))
 	}
-	if err := s.carryOut(ctx, nil, promotions, len(promotions), true); err != nil {
-		return fmt.Errorf("%w; the imported data is kept: `copies` lists it, `promote` switches to it, and `orphans remove` removes it", err)
+	switch err := s.carryOut(ctx, nil, promotions, len(promotions), true); {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return errors.New("interrupted; each switch that has begun goes on, which `volumes` shows; the imported data of any other is kept, and `copies` lists it")
+	default:
+		return fmt.Errorf("%w; the imported data is kept: `copies` lists it, `promote` with all of a pod's claims switches to it, and `orphans remove` removes it", err)
 	}
-	return nil
 }
 
 // planPromotions looks at the cluster again, since filling may have taken hours.
@@ -57,6 +61,9 @@ func (o importOptions) planPromotions(ctx context.Context, s *session, plans []b
 		return nil, err
 	}
 	for _, plan := range plans {
+		if err := plan.CheckCompanions(p); err != nil {
+			return nil, err
+		}
 		pv, request := plan.Promotion()
 		request.NoEvict = o.noEvict
 		promotion, err := p.Plan(ctx, pv, request)

@@ -32,13 +32,17 @@ type Space struct {
 	DataBytes int64
 	// With are other volumes, by PV and Bytes, that must fit beside it.
 	With []volume.Volume
+	// MustFit refuses a disk without that space, whatever the class says.
+	MustFit bool
 }
 
 // Place chooses among the sites, and returns the volume as it is to be made.
 // Unless it fails, call done once the placer's allocations show the volume, or never will. Other volumes wait for that.
 func (r Request) Place(ctx context.Context, placer *placement.Placer, sites []placement.Site, space Space) (v volume.Volume, done func(), err error) {
+	choices := r.Class.Choices
+	choices.RequireRoom = choices.RequireRoom || space.MustFit
 	choice, err := placer.Place(ctx, placement.Request{
-		Sites: sites, Shared: r.Shared(), PV: r.PV, Choices: r.Class.Choices,
+		Sites: sites, Shared: r.Shared(), PV: r.PV, Choices: choices,
 		Bytes: max(r.PVOptions.Capacity.Value(), space.DataBytes), With: space.With,
 	})
 	if err != nil {

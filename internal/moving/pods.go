@@ -147,3 +147,13 @@ func repels(pod, other *corev1.Pod, own, theirs *corev1.Node) bool {
 		return labelled && theirs.Labels[term.TopologyKey] == domain && inScope && err == nil && selector.Matches(labels.Set(other.Labels))
 	})
 }
+
+// LeftOut returns the volumes that are used together with those of some PVs, and are not among them.
+func (p *Planner) LeftOut(pvs []string) (others []volume.Volume) {
+	for _, name := range p.Together(pvs) {
+		if pv, ok := p.Cache.Volumes.Get(name); ok && !slices.Contains(pvs, name) {
+			others = append(others, volume.FromPV(pv))
+		}
+	}
+	return others
+}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"os"
 	"time"
 
 	"local-path-provisioner/internal/node/aside"
@@ -12,7 +13,11 @@ import (
 // endsWithin is how long a helper whose pod has been deleted may go on.
 const endsWithin = 5 * time.Second
 
-func (s step) freezer() freezer.Node { return freezer.Node{Cgroups: s.cgroups, Run: s.runDir} }
+func (s step) freezer() freezer.Node {
+	// The containers of a pod have one hostname. Helpers that cannot tell theirs only count as one.
+	pod, _ := os.Hostname()
+	return freezer.Node{Cgroups: s.cgroups, Run: s.runDir, Helper: pod}
+}
 
 // thawAbandoned never fails a step, whose own work matters too.
 func (s step) thawAbandoned() {

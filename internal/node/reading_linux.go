@@ -32,12 +32,12 @@ func (s step) sweep(base string) {
 	}
 }
 
-// snapshotOf returns nil unless the request is for one subvolume, and a snapshot of that can be made.
+// snapshotOf returns nil unless the request is for subvolumes, and snapshots of those can be made.
 func (s step) snapshotOf(volumes ...*instant.Volume) *instant.View {
-	if !s.Snapshot || len(volumes) > 1 {
+	if !s.Snapshot {
 		return nil
 	}
-	view, err := instant.Snapshot(volumes[0])
+	view, err := instant.Snapshot(volumes, s.pauser())
 	if err != nil {
 		// A disk that is full or has gone read-only is the one whose data is most wanted elsewhere.
 		s.say("reading without a snapshot: %v", err)

@@ -154,7 +154,11 @@ func (t *transferStep) preCopy(place volumedir.Place, dir *fstree.Dir, source *t
 	t.sweep(place.Base())
 	folder, err := t.recall(place, source)
 	if err == nil {
-		err = t.passUntilLittleChanges(t.watched(dir, folder, source.Manifest), source)
+		err = t.passUntilLittleChanges(t.watched(place.Base(), dir, folder, source.Manifest), source)
+	}
+	// Other moves from this disk may have counted on the same space meanwhile.
+	if err == nil && source.Manifest != nil && spareForPins(place.Base(), folder) < 0 {
+		err = source.Manifest.Pins.Drop()
 	}
 	left := false
 	if err == nil {
@@ -170,7 +174,7 @@ func (t *transferStep) preCopy(place volumedir.Place, dir *fstree.Dir, source *t
 }
 
 // watched tests a volume's filesystem, and gives the manifest, if there is one, the pins that this allows.
-func (t *transferStep) watched(dir *fstree.Dir, folder *aside.Folder, manifest *transfer.Manifest) transfer.Tree {
+func (t *transferStep) watched(base string, dir *fstree.Dir, folder *aside.Folder, manifest *transfer.Manifest) transfer.Tree {
 	tree := transfer.Tree{Dir: dir}
 	if manifest == nil {
 		return tree
@@ -180,11 +184,15 @@ func (t *transferStep) watched(dir *fstree.Dir, folder *aside.Folder, manifest *
 		_ = dir.SyncFilesystem()
 	}
 	if tree.Signs.Extents && t.Transfer.Pin {
-		// Nobody watches the disk once this helper has ended, so there must be space for all that the pins could come to take.
-		earlier, _ := fstree.Measure(context.Background(), folder.Dir)
-		manifest.Pins = transfer.NewPins(folder.Dir, aside.SpaceOf(folder.Dir).Spare()-earlier.Bytes)
+		manifest.Pins = transfer.NewPins(folder.Dir, spareForPins(base, folder))
 	}
 	return tree
+}
+
+// spareForPins is what would be left if every file that a copy of the base has put aside were rewritten. Nobody watches the disk
+// between the helpers of a move, so its pins must fit in that.
+func spareForPins(base string, folder *aside.Folder) int64 {
+	return aside.SpaceOf(folder.Dir).Spare() - aside.Bytes(context.Background(), base)
 }
 
 func (t *transferStep) passUntilLittleChanges(tree transfer.Tree, source *transfer.Source) error {

@@ -21,6 +21,9 @@ var (
 		wire.Record:   func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.Refresh) },
 		wire.Promote:  step.promote,
 		wire.Adopt:    func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.RestoreOrphan) },
+		wire.MarkChanged: func(_ step, p volumedir.Place) error {
+			return volumedir.Update(p, func(m *wire.Metadata) { m.Copy = wire.Changed })
+		},
 	}
 	onArchivesToo = map[wire.Verb]func(step, volumedir.Place) error{
 		wire.Check: step.check, wire.Unlimit: step.unlimit, wire.Move: step.move, wire.Remove: step.remove,

@@ -34,7 +34,7 @@ func runBackupExample(x exampleRun) {
 		return x.Run("env", append([]string{"RESTIC_PASSWORD=secret", "restic", "--no-cache", "--repo", repository}, args...)...)
 	}
 	restic("init")
-	own := strings.NewReplacer("local-path-backup", name, "restic/restic:0.18.1", resticImage(x.Env), "default/db", x.Namespace+"/db",
+	own := strings.NewReplacer("local-path-backup", name, "restic/restic:0.18.1", resticImage(x.Env), "default/", x.Namespace+"/",
 		// The cluster has other installs.
 		"--file -", "--file - --provisioner-name "+x.Provisioner)
 	objects := x.Decode(own.Replace(x.Localize(x.Read(filepath.Join(x.folder, "rbac.yaml")) + "---\n" + x.Read(filepath.Join(x.folder, "cronjob.yaml")))))
@@ -56,6 +56,12 @@ func runBackupExample(x exampleRun) {
 		return succeeded
 	}
 	file := kit.DirOf(x.Provision("db", kit.Node2, kit.Sized("30Mi"))) + "/state"
+	for _, claim := range []string{"data", "wal"} {
+		x.WriteFile(kit.Node2, kit.DirOf(x.Provision(claim, kit.Node2))+"/name", claim)
+	}
+	journal := x.NewStatefulSet(map[string]string{"app": "journal"}, x.NewPod("journal", "data", "sleep 86400", kit.Mount("wal", "/wal")))
+	journal.Spec.Replicas = new(int32(0))
+	x.Apply(journal)
 	for _, state := range []string{"yesterday", "morning", "evening"} {
 		if x.WriteFile(kit.Node2, file, state); !night(state) {
 			x.T.Fatal("the backup has failed")
@@ -69,7 +75,7 @@ func runBackupExample(x exampleRun) {
 		x.T.Error("a backup that saved nothing counts as a success")
 	}
 	var snapshots []struct{ ID string }
-	x.Must(json.Unmarshal([]byte(restic("snapshots", "--json")), &snapshots))
+	x.Must(json.Unmarshal([]byte(restic("snapshots", "--json", "--path", "/"+x.Namespace+"_db.tar")), &snapshots))
 	if len(snapshots) != 2 {
 		x.T.Fatalf("want one snapshot of yesterday and one of today, and got %d", len(snapshots))
 	}
@@ -78,4 +84,6 @@ func runBackupExample(x exampleRun) {
 	}
 	wantText(x.Env, "the restored state", x.RunPod("db", "cat /data/state"), "yesterday")
 	wantText(x.Env, "the claim's size", x.Claim("db").Status.Capacity.Storage().String(), "30Mi")
+	saved := "/" + x.Namespace + "_statefulset_journal.tar"
+	wantText(x.Env, "the workload's files", x.Try(restic("dump", "--path", saved, "latest", saved), "tar", "--extract", "--to-stdout", "data/name", "wal/name").Output(), "datawal")
 }

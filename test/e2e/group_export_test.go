@@ -110,6 +110,26 @@ func TestPostgreSQLOnTwoClaimsIsExportedUnderLoadAndPutBackInPlace(t *testing.T)
 		t.Fatalf("the copies are %+v, and the claim was %s", copies, uid)
 	}
 	wantFile(e, kit.Node2, copies[1].Path+"/after", "the export")
+
+	back := inNamespace(e, "promote", "data", "--node", kit.Node2, "--path", copies[1].Path)
+	adminWant(e, 0, append(back, "--dry-run"), "Warning: claim "+e.Namespace+"/wal is used by the same pods")
+	adminWant(e, 0, append(back, "wal", "--path", allCopies(e, "wal")[1].Path, "--yes"))
+	wantFile(e, kit.Node2, kit.DirOf(e.AwaitBound("data"))+"/after", "the export")
+	wantText(e, "the table that was dropped", awaitPostgres(e, bin, kit.Node2).run("psql", "-Atc", "select to_regclass('pgbench_accounts') is null"), "t")
+}
+
+func TestEachClaimOfAnInconsistentGroupIsMarkedWhenItReplacesAnother(t *testing.T) {
+	e, file := kit.Parallel(t).InstallWithMoves(), t.TempDir()+"/db.tar"
+	for _, claim := range []string{"data", "wal"} {
+		e.CreateClaim(claim, kit.On(kit.Node2))
+	}
+	e.CreatePod("db", "data", "trap exit TERM; while :; do echo >>/wal/log; usleep 1000; done", kit.Mount("wal", "/wal"))
+	e.AwaitRunning("db")
+	adminWant(e, 0, inNamespace(e, "export", "pod/db", "--file", file), "may be inconsistent")
+	adminWant(e, 0, []string{"import", "--file", file, "--replace", "--yes"}, "/data: Warning: this export may be inconsistent")
+	for _, claim := range []string{"data", "wal"} {
+		wantText(e, "the mark of "+claim, e.AwaitBound(claim).Annotations[volume.AnnCopy], string(wire.Changed))
+	}
 }
 
 func TestReplaceKeepsTheLimitAndWorksWithoutTheOldNode(t *testing.T) {

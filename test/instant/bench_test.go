@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -39,19 +40,38 @@ func newBench(b *testing.B, claims ...string) (r *rig, signs changes.Signs) {
 	return r, changes.Test(base)
 }
 
-// stage makes a generation, and keeps it for a time.
-func (r *rig) stage(keep time.Duration) (pause time.Duration) {
+// generation makes one as an export would, and drops it at once.
+func (r *rig) generation() (pause time.Duration) {
+	viewOf := instant.Stage
+	if r.subvolumes {
+		viewOf = instant.Snapshot
+	}
 	r.withVolumes(func(volumes []*instant.Volume) {
-		view, err := instant.Stage(volumes, r.pauser())
+		view, err := viewOf(volumes, r.pauser())
 		tt.Must(r, err)
 		if view.Moment.Consistency != wire.Paused {
 			r.Fatal("the copy " + view.Moment.Explain())
 		}
 		pause = view.Moment.PausedFor
-		time.Sleep(keep)
 		tt.Must(r, view.Close())
 	})
 	return pause
+}
+
+// extents counts those of the files of a database's tables.
+func (r *rig) extents() (count int) {
+	names, _ := filepath.Glob(r.root + "/data/pg/base/*/*")
+	for _, name := range names {
+		file, err := os.Open(name)
+		tt.Must(r, err)
+		for extents, more := changes.ExtentsOf(int(file.Fd()), changes.Range{Length: 1 << 40}, false), true; more; {
+			if _, more, _ = extents.Next(); more {
+				count++
+			}
+		}
+		tt.Must(r, file.Close())
+	}
+	return count
 }
 
 func median(times []time.Duration) time.Duration {
@@ -67,22 +87,29 @@ func report(b *testing.B, unit string, got, target time.Duration) {
 }
 
 func BenchmarkPauseOfPostgres(b *testing.B) {
+	const target, hopeless = 100 * time.Millisecond, time.Second
 	r, signs := newBench(b, "data", "wal")
 	if !signs.Extents {
 		b.Skip("it is for XFS and btrfs")
 	}
-	db := startPostgres(r, database{scale: *scale, transactionsPerSecond: 500})
-	r.await("the load", func() bool { return db.committed() > 1000 })
-	begun, before := time.Now(), db.committed()
+	// Without a log of the first load it is made sooner, and with few buffers its files are written to from the start.
+	settings := []string{"-c", "wal_level=minimal", "-c", "max_wal_senders=0", "-c", "shared_buffers=32MB", "-c", "maintenance_work_mem=1GB"}
+	db := startPostgres(r, database{scale: *scale, transactionsPerSecond: 500, settings: settings})
+	r.await("the load", func() bool { return db.committed() > 5000 })
+	begun, before, extents := time.Now(), db.committed(), r.extents()
 	var pauses []time.Duration
 	for range *generations {
-		// Only what is written while a generation exists splits the files' extents.
-		pauses = append(pauses, r.stage(time.Second))
+		pause := r.generation().Round(time.Millisecond)
+		// On XFS each generation makes the next one slower, so a target that is missed by this much stays missed.
+		if pauses = append(pauses, pause); pause > hopeless {
+			break
+		}
 	}
-	b.Logf("%s of data, and %.0f transactions a second; the pauses: %v", r.run("du", "-sh", "data"), float64(db.committed()-before)/time.Since(begun).Seconds(), pauses)
-	some := min(9, len(pauses))
-	report(b, "ms-at-first", median(pauses[:some]), 100*time.Millisecond)
-	report(b, "ms-at-last", median(pauses[len(pauses)-some:]), 100*time.Millisecond)
+	b.Logf("%s, and %.0f transactions a second for %s", db.query(r.root, "select pg_size_pretty(pg_database_size('postgres'))"), float64(db.committed()-before)/time.Since(begun).Seconds(), time.Since(begun).Round(time.Second))
+	b.Logf("the files went from %d to %d extents; the pauses: %v", extents, r.extents(), pauses)
+	some := min(5, len(pauses))
+	report(b, "ms-at-first", median(pauses[:some]), target)
+	report(b, "ms-at-last", median(pauses[len(pauses)-some:]), target)
 }
 
 func BenchmarkPauseForEachChangedGibibyte(b *testing.B) {
@@ -102,7 +129,7 @@ func BenchmarkPauseForEachChangedGibibyte(b *testing.B) {
 		dd if=/dev/urandom of=$file bs=8K count=1 seek=$((RANDOM * 4)) conv=notrunc status=none; done; sleep 0.02; done`))
 	var pauses []time.Duration
 	for range 3 {
-		pauses = append(pauses, r.stage(0)/files)
+		pauses = append(pauses, r.generation()/files)
 	}
 	b.Logf("the pauses for each GiB: %v", pauses)
 	report(b, "ms/GiB", median(pauses), 250*time.Millisecond)

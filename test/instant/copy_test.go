@@ -23,6 +23,7 @@ import (
 	"local-path-provisioner/internal/node/fstree"
 	tt "local-path-provisioner/internal/node/fstree/treetest"
 	"local-path-provisioner/internal/node/instant"
+	"local-path-provisioner/internal/node/quota"
 	"local-path-provisioner/internal/node/transfer"
 	"local-path-provisioner/internal/node/volumedir"
 )
@@ -36,6 +37,8 @@ type rig struct {
 	root, base string
 	claims     []string
 	limit      time.Duration
+	// subvolumes says that the volumes are those of btrfs.
+	subvolumes bool
 }
 
 func newRig(t testing.TB, layout freezertest.Layout, claims ...string) *rig {
@@ -45,7 +48,12 @@ func newRig(t testing.TB, layout freezertest.Layout, claims ...string) *rig {
 	t.Cleanup(func() { tt.Must(t, os.RemoveAll(root)) })
 	r := &rig{TB: t, node: freezertest.New(t, layout), root: root, base: root + "/base", claims: claims, limit: storageclass.DefaultMaxPause}
 	for _, claim := range claims {
-		tt.Add(t, root, "base/"+claim+"/", claim+"/")
+		tt.Add(t, root, "base/", claim+"/")
+		place, err := volumedir.At(r.base, r.base+"/"+claim)
+		tt.Must(t, err)
+		if r.subvolumes = quota.MakeSubvolume(place) == nil; !r.subvolumes {
+			tt.Add(t, r.base, claim+"/")
+		}
 		tt.Must(t, errors.Join(os.Chmod(r.base+"/"+claim, 0o777), unix.Mount(r.base+"/"+claim, root+"/"+claim, "", unix.MS_BIND, "")))
 		t.Cleanup(func() { tt.Must(t, unix.Unmount(root+"/"+claim, unix.MNT_DETACH)) })
 	}
@@ -106,10 +114,27 @@ type way struct {
 	copy func(r *rig, volumes []*instant.Volume, to string) wire.Moment
 }
 
-var ways = []way{{"an export", (*rig).export}, {"a clone on the node", (*rig).cloneHere}, {"a clone over a connection", (*rig).cloneAway}}
+func (r *rig) ways() []way {
+	ways := []way{
+		{"a staged export", func(r *rig, volumes []*instant.Volume, to string) wire.Moment {
+			return r.export(instant.Stage, volumes, to)
+		}},
+		{"a clone on the node", (*rig).cloneHere},
+		{"a clone over a connection", (*rig).cloneAway},
+	}
+	if r.subvolumes {
+		ways = append(ways, way{"an export of snapshots", func(r *rig, volumes []*instant.Volume, to string) wire.Moment {
+			return r.export(instant.Snapshot, volumes, to)
+		}})
+	}
+	return ways
+}
 
-func (r *rig) export(volumes []*instant.Volume, to string) wire.Moment {
-	view, err := instant.Stage(volumes, r.pauser())
+// viewer is instant.Stage or instant.Snapshot.
+type viewer func([]*instant.Volume, instant.Pauser) (*instant.View, error)
+
+func (r *rig) export(viewOf viewer, volumes []*instant.Volume, to string) wire.Moment {
+	view, err := viewOf(volumes, r.pauser())
 	tt.Must(r, err)
 	defer view.Close()
 	for i, v := range volumes {

@@ -42,7 +42,7 @@ func (r *rig) await(what string, done func() bool) {
 }
 
 func TestEveryCopyOfABusyWorkloadRecovers(t *testing.T) {
-	copies, err := strconv.Atoi(cmp.Or(os.Getenv("COPIES"), "3"))
+	copies, err := strconv.Atoi(cmp.Or(os.Getenv("COPIES"), "4"))
 	tt.Must(t, err)
 	layouts := freezertest.Layouts()
 	for i, test := range []struct {
@@ -63,7 +63,7 @@ func TestEveryCopyOfABusyWorkloadRecovers(t *testing.T) {
 			for n, last := 0, int64(0); n < copies; n++ {
 				var before int64
 				r.await("the workload to go on", func() bool { before = load.committed(); return before > last })
-				way, to := ways[n%len(ways)], r.root+"/copy"
+				way, to := r.ways()[n%len(r.ways())], r.root+"/copy"
 				r.withVolumes(func(volumes []*instant.Volume) {
 					moment := way.copy(r, volumes, to)
 					if moment.Consistency == wire.Changed {

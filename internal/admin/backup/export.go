@@ -40,6 +40,8 @@ type Export struct {
 	groups []group
 	// several says that each claim gets a folder, even if there is only one.
 	several bool
+	// spanning, if set, has claims that cannot be read at one instant.
+	spanning *corev1.Pod
 }
 
 // Exported is what a node said at the end of one group.
@@ -85,6 +87,7 @@ func PlanExport(ctx context.Context, s *admin.Session, selection Selection) (Exp
 		members = append(members, member{Bound: bound, usedWith: usedWith(inv, pods, claim)})
 	}
 	plan := Export{groups: groupsOf(members, pods), several: !one}
+	plan.spanning = spanningPod(plan.groups, pods)
 	for _, g := range plan.groups {
 		g.warnIfSplit(s, pods)
 	}
@@ -93,6 +96,10 @@ func PlanExport(ctx context.Context, s *admin.Session, selection Selection) (Exp
 
 // Run writes the tar. Each group has a helper, and an instant, of its own.
 func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter Meter) (results []Exported, err error) {
+	if e.RequireConsistent && e.spanning != nil {
+		return nil, fmt.Errorf("%s has claims on a shared filesystem or on several nodes, which cannot be read at one instant; "+
+			"name only the claims of one node, or leave out --require-consistent", workload.Describe(e.spanning))
+	}
 	archive := tar.NewWriter(out)
 	if e.several {
 		if err := e.writeIndex(archive); err != nil {
@@ -172,10 +179,12 @@ func (e Export) taskFor(g group, stream wire.Stream) task.Task {
 		stream.UsedWith = g[0].usedWith
 		return task.ForExport(g[0].Volume, g[0].Metadata, stream)
 	}
+	var volumes []volume.Volume
 	for _, m := range g {
+		volumes = append(volumes, m.Volume)
 		stream.Group = append(stream.Group, wire.Member{Base: m.Root(), Path: m.Path, Proof: m.Proof(), Metadata: *m.Metadata, UsedWith: m.usedWith})
 	}
-	return task.ForGroupExport(g[0].Volume, stream)
+	return task.ForGroupExport(volumes, stream)
 }
 
 // pauseFor looks again, since the groups before this one may have taken hours. What it may not read costs only the pause.

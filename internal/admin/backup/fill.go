@@ -80,14 +80,25 @@ func Fill(ctx context.Context, s *admin.Session, in *tarfile.Input, destinations
 		}
 		return err
 	})
+	for _, d := range filled {
+		if err == nil && in.Changed(d.folder) {
+			err = d.markChanged(ctx, s)
+		}
+	}
 	if err != nil {
 		Discard(ctx, s, filled)
-		return err
 	}
-	for _, d := range filled {
-		if in.Changed(d.folder) {
-			d.Filled.Consistency = wire.Changed
-		}
+	return err
+}
+
+// markChanged is for the claims that had been filled before the end of their group said so. A promotion asks only the disk.
+func (d *Destination) markChanged(ctx context.Context, s *admin.Session) error {
+	if d.Filled.Consistency == wire.Changed {
+		return nil
+	}
+	d.Filled.Consistency = wire.Changed
+	if _, err := s.Run(ctx, task.On(task.Record, d.volume, wire.MarkChanged).Within(time.Minute), nil); err != nil {
+		return fmt.Errorf("claim %s: noting that its copy is inconsistent: %w", d.For(), err)
 	}
 	return nil
 }
@@ -139,8 +150,11 @@ func (d *Destination) remove(ctx context.Context, s *admin.Session, how wire.Ver
 		// Unlike a rollback this spares no data, and someone may have restored the directory by now.
 		guard = &task.Guard{Confirm: func(ctx context.Context) error { return checkUnnamed(ctx, s, d.volume) }}
 	}
-	if _, err := s.Run(context.WithoutCancel(ctx), remove, guard); err != nil {
+	switch result, err := s.Run(context.WithoutCancel(ctx), remove, guard); {
+	case err != nil:
 		s.Note("A part may be left at %s, which `orphans` would list: %v", copies.Quote(d.Where()), err)
+	case result.Kept != "":
+		s.Note("%s has data, and is left as it is; `orphans` lists it.", copies.Quote(d.Where()))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/task"
@@ -84,6 +85,28 @@ func (g group) warnIfSplit(console admin.Console, pods []corev1.Pod) {
 	console.Note("Warning: %s uses %s together with %s, which this copy does not have from the same instant. A database that spans them may not "+
 		"recover from it. To copy a node's claims together, name them all, or their workload.",
 		workload.Describe(user), ClaimWords(g.claims()), strings.Join(slices.Compact(others), ", "))
+}
+
+// spanningPod returns a pod that has claims in two of the groups, or nil.
+func spanningPod(groups []group, pods []corev1.Pod) *corev1.Pod {
+	groupOf := map[string]int{}
+	for i, g := range groups {
+		for _, m := range g {
+			groupOf[m.Claim.String()] = i
+		}
+	}
+	for i := range pods {
+		spanned := sets.New[int]()
+		for _, key := range kube.ClaimsOf(&pods[i]) {
+			if g, exported := groupOf[key]; exported {
+				spanned.Insert(g)
+			}
+		}
+		if spanned.Len() > 1 {
+			return &pods[i]
+		}
+	}
+	return nil
 }
 
 func (g group) guard(s *admin.Session) *task.Guard {

@@ -87,7 +87,7 @@ func PlanImport(ctx context.Context, s *admin.Session, o ImportOptions, header *
 			s.Note("Warning: claim %s was exported together with %.600q. A database that spans them needs them all.", group[0].name, strings.Join(others, " "))
 		}
 	}
-	if len(plans) > 1 {
+	if header != nil && len(header.Groups) > 0 {
 		var names []string
 		for _, plan := range plans {
 			names = append(names, plan.For().Name)

@@ -40,9 +40,12 @@ func (p *placer) plan(ctx context.Context, group []draft, i int, named string) (
 	if err != nil {
 		return nil, err
 	}
-	v, err := p.place(ctx, d, group[i+1:], p.preferred(sites, group[i+1:]))
-	if _, full := errors.AsType[*placement.NoSpaceError](err); full {
-		v, err = p.place(ctx, d, group[i+1:], sites)
+	// The file does not yet say how much data there is, so a preferred node must have space for all that the claims request.
+	preferred := p.preferred(sites, group[i+1:])
+	narrowed := len(preferred) < len(sites)
+	v, err := p.place(ctx, d, group[i+1:], preferred, narrowed)
+	if err != nil && narrowed {
+		v, err = p.place(ctx, d, group[i+1:], sites, false)
 	}
 	if err != nil {
 		return nil, err
@@ -62,10 +65,10 @@ func (p *placer) plan(ctx context.Context, group []draft, i int, named string) (
 	return plan, checkUnused(ctx, p.session, v)
 }
 
-func (p *placer) place(ctx context.Context, d draft, rest []draft, sites []placement.Site) (volume.Volume, error) {
-	space := creating.Space{DataBytes: d.dataBytes()}
+func (p *placer) place(ctx context.Context, d draft, rest []draft, sites []placement.Site, mustFit bool) (volume.Volume, error) {
+	space := creating.Space{DataBytes: d.dataBytes(), MustFit: mustFit}
 	for _, other := range rest {
-		if d.Class.RequireRoom && other.Class.Name == d.Class.Name {
+		if (mustFit || d.Class.RequireRoom) && other.Class.Name == d.Class.Name {
 			space.With = append(space.With, volume.Volume{PV: other.PV, Bytes: other.recorded.Capacity.Value()})
 		}
 	}

@@ -62,6 +62,9 @@ func PlanReplace(ctx context.Context, s *admin.Session, p *moving.Planner, o Imp
 		plans = append(plans, plan)
 	}
 	for _, plan := range plans {
+		if err := plan.CheckCompanions(p); err != nil {
+			return nil, err
+		}
 		plan.warnIfOthersKeepTheirs(s, p, slices.Concat(plans...))
 	}
 	return plans, nil
@@ -105,12 +108,33 @@ func (o ImportOptions) replacement(ctx context.Context, s *admin.Session, p *mov
 	return r, nil
 }
 
+func (r Replacements) pvs() (names []string) {
+	for _, replacement := range r {
+		names = append(names, replacement.Old.PV)
+	}
+	return names
+}
+
+// CheckCompanions refuses a change of node that another claim would have to make too. A promotion would give that whatever old copy it has there.
+func (r Replacements) CheckCompanions(p *moving.Planner) error {
+	node := r[0].volume.Node.Name
+	if !slices.ContainsFunc(r.pvs(), func(pv string) bool { return p.NodeOf(pv) != node }) {
+		return nil
+	}
+	for _, other := range p.LeftOut(r.pvs()) {
+		if p.NodeOf(other.PV) != node {
+			return fmt.Errorf("claim %s is used together with %s, which would not get to %s with it; replace both from one export, or `move` them there first",
+				r[0].For(), other.Claim, node)
+		}
+	}
+	return nil
+}
+
 func (r Replacements) warnIfOthersKeepTheirs(console admin.Console, p *moving.Planner, all Replacements) {
 	var others []string
-	for _, name := range p.Together([]string{r[0].Old.PV}) {
-		pv, ok := p.Cache.Volumes.Get(name)
-		if ok && !slices.ContainsFunc(all, func(other *Replacement) bool { return other.Old.PV == name }) {
-			others = append(others, volume.FromPV(pv).Claim.String())
+	for _, other := range p.LeftOut(r.pvs()) {
+		if !slices.Contains(all.pvs(), other.PV) {
+			others = append(others, other.Claim.String())
 		}
 	}
 	if len(others) > 0 {

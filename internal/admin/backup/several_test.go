@@ -197,6 +197,34 @@ func TestAReplacementIsAnIncomingCopyBesideItsVolume(t *testing.T) {
 	if _, err = plan(ImportOptions{Claims: []string{"wal-pg-0"}}); err != nil || !strings.Contains(c.Notes(), "ns/data-pg-0, whose data is not replaced") {
 		t.Errorf("for a part of a group, the notes are %q: %v", c.Notes(), err)
 	}
+	_, err = plan(ImportOptions{Claims: []string{"wal-pg-0"}, Node: "n2"})
+	admintest.WantError(t, "a part of a group on another node", err, "ns/data-pg-0, which would not get to n2")
+	_, err = plan(ImportOptions{Claims: []string{"data-pg-0", "wal-pg-0"}, Node: "n2"})
+	admintest.WantError(t, "a group on another node", err, "")
 	_, err = plan(ImportOptions{Namespace: "other"})
 	admintest.WantError(t, "claims that do not exist", err, "import it without --replace")
+}
+
+func TestAPodWhoseClaimsAreOfTwoInstantsIsNotConsistent(t *testing.T) {
+	c := shop(t)
+	c.Add(admintest.Pod("split", "site", "data-pg-1"))
+	plan, err := PlanExport(t.Context(), c.Session, Selection{Names: []string{"pod/split"}})
+	admintest.WantError(t, "plan", err, "")
+	plan.RequireConsistent = true
+	_, err = plan.Run(t.Context(), c.Session, io.Discard, &fakeMeter{})
+	admintest.WantError(t, "export", err, "pod ns/split has claims on a shared filesystem or on several nodes")
+}
+
+func TestReplicasShareANodeIfTheOtherIsFull(t *testing.T) {
+	header := openFile(t, exportAll(t, shop(t))).Header
+	c := admintest.New(t)
+	c.Disks.Show("n1", wire.BaseReport{TotalBytes: 1 << 40, FreeBytes: 1 << 10})
+	c.Disks.Show("n2", wire.BaseReport{TotalBytes: 1 << 40, FreeBytes: 1 << 39})
+	plans, err := PlanImport(t.Context(), c.Session, ImportOptions{}, header)
+	admintest.WantError(t, "plan", err, "")
+	for _, plan := range plans {
+		if plan.Volume.Node.Name != "n2" {
+			t.Errorf("%s goes to %s", plan.For(), plan.Where())
+		}
+	}
 }

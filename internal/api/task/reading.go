@@ -20,11 +20,13 @@ func ForExport(v volume.Volume, metadata *wire.Metadata, stream wire.Stream) Tas
 	return t
 }
 
-// ForGroupExport returns the task that serves the stream's Group, of which first is the first volume.
-func ForGroupExport(first volume.Volume, stream wire.Stream) Task {
+// ForGroupExport returns the task that serves the stream's Group, which describes these volumes.
+func ForGroupExport(volumes []volume.Volume, stream wire.Stream) Task {
+	first := volumes[0]
 	first.RequireBase = true
 	t := On(Export, first, wire.ExportGroup)
-	t.Request.Stream, t.Request.Snapshot = &stream, first.IsSubvolume()
+	t.Request.Stream = &stream
+	t.Request.Snapshot = !slices.ContainsFunc(volumes, func(v volume.Volume) bool { return !v.IsSubvolume() })
 	return t
 }
 

@@ -74,6 +74,8 @@ const (
 	Watchdog Verb = "watchdog"
 	// Tidy removes from Base what no running copy has put aside, and all that a move of Owner has.
 	Tidy Verb = "tidy"
+	// MarkChanged has the metadata file of Path say that it is a copy whose files changed while they were read.
+	MarkChanged Verb = "mark-changed"
 	// Import makes Path hold the tar that this command sends, in at most Bytes. If it fails, it removes what it has.
 	Import Verb = "import"
 	// Promote makes Path the volume's current copy, with the Standing in Metadata, and syncs that.
@@ -128,7 +130,7 @@ type Request struct {
 	Stream   *Stream   `json:"stream,omitempty"`
 	// Pause is for a step that reads a volume in use.
 	Pause *Pause `json:"pause,omitempty"`
-	// Snapshot says that the volume to be read may be a btrfs subvolume.
+	// Snapshot says that each volume to be read may be a btrfs subvolume.
 	Snapshot bool `json:"snapshot,omitempty"`
 	// Subvolume says that Path's class asks for one.
 	Subvolume bool `json:"subvolume,omitempty"`

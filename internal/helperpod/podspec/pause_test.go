@@ -51,7 +51,7 @@ func TestEveryHelperCanThawAndNoScriptOfTheUsersCanFreeze(t *testing.T) {
 func TestAGroupsHelperMountsEachBaseOnce(t *testing.T) {
 	first := kubetest.Volume("a", "n1", "pvc-a")
 	stream := wire.Stream{Group: []wire.Member{{Base: first.Base}, {Base: "/ssd"}, {Base: "/ssd"}}}
-	pod := build(t, podspec.Install{OwnImage: "ours"}, nil, task.ForGroupExport(first, stream))
+	pod := build(t, podspec.Install{OwnImage: "ours"}, nil, task.ForGroupExport([]volume.Volume{first}, stream))
 	var mounted []string
 	for _, mount := range pod.Spec.Containers[0].VolumeMounts {
 		source := pod.Spec.Volumes[slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })].HostPath

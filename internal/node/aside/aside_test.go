@@ -75,3 +75,20 @@ func TestWhatIsPutAsideLeavesTheReserveFree(t *testing.T) {
 		}
 	})
 }
+
+func TestADiskThatLacksItsReserveKeepsHalfOfTheRest(t *testing.T) {
+	tt.WithMounts(t, func(t *testing.T) {
+		base := t.TempDir()
+		tt.Disk(t, base, "8m")
+		dir, err := fstree.Open(base)
+		tt.Must(t, err)
+		defer dir.Close()
+		tt.Must(t, os.WriteFile(base+"/data", make([]byte, 8<<20-200<<10), 0o600))
+		space := SpaceOf(dir).OrHalfOfTheRest()
+		tt.Must(t, space.Check(90<<10))
+		tt.Must(t, os.WriteFile(base+"/more", make([]byte, 120<<10), 0o600))
+		if spare := space.Spare(); spare >= 0 {
+			t.Errorf("%d bytes are still spare", spare)
+		}
+	})
+}

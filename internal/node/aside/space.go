@@ -30,14 +30,24 @@ var ErrNoSpace = errors.New("the disk has too little free space")
 type Space struct {
 	dir     *fstree.Dir
 	percent uint64
+	// lent is the part of the reserve that may be used all the same.
+	lent int64
 }
 
 // SpaceOf returns that of a directory's disk, for as long as the directory is open.
 func SpaceOf(dir *fstree.Dir) Space {
 	if onKubeletsDisk(dir) {
-		return Space{dir, kubeletPercent}
+		return Space{dir: dir, percent: kubeletPercent}
 	}
-	return Space{dir, reservedPercent}
+	return Space{dir: dir, percent: reservedPercent}
+}
+
+// OrHalfOfTheRest returns, for a disk that has less than its reserve already, a space whose reserve is half of what is free now.
+func (s Space) OrHalfOfTheRest() Space {
+	if spare := s.Spare(); spare < 0 {
+		s.lent = Space{dir: s.dir}.Spare()/2 - spare
+	}
+	return s
 }
 
 // onKubeletsDisk goes by the file for a container's termination message, which the kubelet keeps in its own directory.
@@ -61,7 +71,7 @@ func (s Space) Spare() int64 {
 	if disk.Ffree < disk.Files/100*reservedPercent {
 		return -1
 	}
-	return (int64(disk.Bavail) - int64(disk.Blocks/100*s.percent)) * int64(disk.Frsize) //nolint:unconvert // It is narrower on some architectures.
+	return s.lent + (int64(disk.Bavail)-int64(disk.Blocks/100*s.percent))*int64(disk.Frsize) //nolint:unconvert // It is narrower on some architectures.
 }
 
 // Check fails with ErrNoSpace unless so many more bytes can be put aside.

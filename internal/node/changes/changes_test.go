@@ -77,12 +77,12 @@ func TestAStepOfTheClockAndARebootAreNoticed(t *testing.T) {
 }
 
 func TestDifferingMissesNoByteAndNamesFew(t *testing.T) {
-	const size, block = 4 << 20, 4 << 10
+	const size, block = 80 << 20, 4 << 10
 	dir := open(t, t.TempDir())
 	if !Test(dir).Extents {
 		t.Skip("this filesystem shares no blocks; `make test-instant` runs this on XFS and btrfs")
 	}
-	for seed := range uint64(20) {
+	for seed := range uint64(4) {
 		random, noise := rand.New(rand.NewPCG(seed, 0)), rand.NewChaCha8([32]byte{byte(seed)})
 		file, errFile := dir.TempFile()
 		clone, errClone := dir.TempFile()
@@ -91,8 +91,7 @@ func TestDifferingMissesNoByteAndNamesFew(t *testing.T) {
 		tt.Must(t, errors.Join(err, file.Truncate(size), unix.Fallocate(int(file.Fd()), 0, size/2, size/4), unix.IoctlFileClone(int(clone.Fd()), int(file.Fd()))))
 		mapped, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 		tt.Must(t, err)
-		changes := 1 + random.IntN(100)
-		for range changes {
+		for range 1 + random.IntN(300) {
 			switch at := random.Int64N(size - block); random.IntN(3) {
 			case 0:
 				mapped[at]++
@@ -112,8 +111,8 @@ func TestDifferingMissesNoByteAndNamesFew(t *testing.T) {
 		if !bytes.Equal(patched, mapped) {
 			t.Errorf("seed %d: a change lies outside of %v", seed, ranges)
 		}
-		if changes < 5 && named == size {
-			t.Errorf("seed %d: all of the file is named for %d changes", seed, changes)
+		if named > size*3/4 {
+			t.Errorf("seed %d: %d of its %d bytes are named", seed, named, size)
 		}
 		tt.Must(t, errors.Join(unix.Munmap(mapped), file.Close(), clone.Close()))
 	}

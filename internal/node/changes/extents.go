@@ -5,8 +5,11 @@ package changes
 import (
 	"math"
 	"os"
+	"runtime"
+	"slices"
 	"unsafe"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -141,10 +144,29 @@ func (l *layout) at(offset int64) (place, until int64, err error) {
 
 // Differing returns, in order, the ranges below size in which two files of one filesystem may differ. Everywhere else they have
 // the same blocks, or none. That holds however they came about, since a block that is shared is never written in place.
-func Differing(a, b *os.File, size int64) (ranges []Range, err error) {
-	first := layout{extents: ExtentsOf(int(a.Fd()), Range{0, size}, true)}
-	second := layout{extents: ExtentsOf(int(b.Fd()), Range{0, size}, true)}
-	for offset := int64(0); offset < size; {
+func Differing(a, b *os.File, size int64) ([]Range, error) {
+	// The kernel takes microseconds for each extent, and a database's file can have a million. So each core takes a part.
+	const smallestPart = 32 << 20
+	partBytes := (size/int64(runtime.GOMAXPROCS(0))/smallestPart + 1) * smallestPart
+	parts := make([][]Range, (size+partBytes-1)/partBytes)
+	var group errgroup.Group
+	for i := range parts {
+		group.Go(func() (err error) {
+			start := int64(i) * partBytes
+			parts[i], err = differingWithin(a, b, Range{start, min(partBytes, size-start)})
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.Concat(parts...), nil
+}
+
+func differingWithin(a, b *os.File, within Range) (ranges []Range, err error) {
+	first := layout{extents: ExtentsOf(int(a.Fd()), within, true)}
+	second := layout{extents: ExtentsOf(int(b.Fd()), within, true)}
+	for offset := within.Offset; offset < within.End(); {
 		here, untilHere, err := first.at(offset)
 		if err != nil {
 			return nil, err
@@ -153,7 +175,7 @@ func Differing(a, b *os.File, size int64) (ranges []Range, err error) {
 		if err != nil {
 			return nil, err
 		}
-		end := min(untilHere, untilThere, size)
+		end := min(untilHere, untilThere, within.End())
 		switch last := len(ranges) - 1; {
 		case here == there && here != unknown:
 		case last >= 0 && ranges[last].End() == offset:

@@ -18,6 +18,8 @@ import (
 type Node struct {
 	// Cgroups is the node's /sys/fs/cgroup, and Run a folder in its memory that all helpers share.
 	Cgroups, Run string
+	// Helper names the helper pod, so that its copy and its watchdog know each other.
+	Helper string
 }
 
 // Reasons why a pause did not begin, or did not hold.
@@ -51,8 +53,12 @@ func (n Node) Freeze(pods []string, limit time.Duration) (*Pause, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The lock may have taken long.
+	if !n.isWatched() {
+		return nil, errors.Join(errUnwatched, record.Close())
+	}
 	p := &Pause{hierarchy: hierarchyIn(n.Cgroups), record: record}
-	if err := p.prepare(pods, limit); err != nil {
+	if err := p.prepare(n.Helper, pods, limit); err != nil {
 		return nil, errors.Join(err, record.Close())
 	}
 	p.begun = time.Now()
@@ -65,7 +71,7 @@ func (n Node) Freeze(pods []string, limit time.Duration) (*Pause, error) {
 	return p, nil
 }
 
-func (p *Pause) prepare(pods []string, limit time.Duration) error {
+func (p *Pause) prepare(helper string, pods []string, limit time.Duration) error {
 	if err := p.record.thaw(p.hierarchy); err != nil {
 		return err
 	}
@@ -81,7 +87,7 @@ func (p *Pause) prepare(pods []string, limit time.Duration) error {
 	}
 	// A pod that someone else has frozen is theirs to thaw.
 	p.cgroups = slices.DeleteFunc(found, p.isStopped)
-	return p.record.write(p.cgroups, limit)
+	return p.record.write(entry{Cgroups: p.cgroups, Until: sinceBoot() + limit, Helper: helper})
 }
 
 func (p *Pause) freeze() error {

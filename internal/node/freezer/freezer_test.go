@@ -166,6 +166,25 @@ func TestTheWatchdogThawsForAHelperThatIsKilledOrHangs(t *testing.T) {
 	})
 }
 
+func TestAWatchdogThatIsToldToEndThawsOnlyForItsOwnHelper(t *testing.T) {
+	onEachLayout(t, func(t *testing.T, node *freezertest.Node, pod counter) {
+		ctx, end := context.WithCancel(t.Context())
+		ended := make(chan error, 1)
+		go func() { ended <- node.Watch(ctx, func([]string, error) {}) }()
+		helper := hangInPause(t, node, "1h")
+
+		other := node.Node
+		other.Helper = "another"
+		if _, pending, err := other.ThawIfEnding(); !pending || err != nil || !pod.Frozen() {
+			t.Errorf("another helper's end has ended the pause: %v", err)
+		}
+		end()
+		pod.awaitProgress(t)
+		kill(t, helper)
+		tt.Must(t, <-ended)
+	})
+}
+
 func TestTheNextHelperThawsWhenAllOfAPodIsLost(t *testing.T) {
 	onEachLayout(t, func(t *testing.T, node *freezertest.Node, pod counter) {
 		// A watchdog that looks at other cgroups is one that never gets to act.

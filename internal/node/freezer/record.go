@@ -29,6 +29,8 @@ type entry struct {
 	Cgroups []string `json:"cgroups"`
 	// Until is the end of the pause, as the time since the node's boot.
 	Until time.Duration `json:"until"`
+	// Helper is that of the Node which froze them.
+	Helper string `json:"helper,omitempty"`
 }
 
 func sinceBoot() time.Duration {
@@ -66,8 +68,8 @@ func (r *record) read() (e entry) {
 	return e
 }
 
-func (r *record) write(cgroups []string, limit time.Duration) error {
-	text, _ := json.Marshal(entry{Cgroups: cgroups, Until: sinceBoot() + limit}) // It has only plain fields.
+func (r *record) write(e entry) error {
+	text, _ := json.Marshal(e) // It has only plain fields.
 	if _, err := r.WriteAt(text, 0); err != nil {
 		return fmt.Errorf("the node's record of pauses cannot be written: %w", err)
 	}

@@ -165,7 +165,7 @@ func pauseOnce(copies []Copy, pauser Pauser) (moment wire.Moment, hopeless bool,
 		return spoilt(notCaptured.Error()), true, nil
 	case errors.Is(notHeld, freezer.ErrTooLong):
 		return spoilt(fmt.Sprintf("the last changes took %s to copy, and the workload may be paused for only %s; raise the annotation %s on the claim or its class, "+
-			"or keep the volume where `kubectl local-path doctor` finds instant copies", needed.Round(time.Millisecond), pauser.Limit, wire.AnnMaxPause)), needed > 2*pauser.Limit, nil
+			"or keep the data in btrfs subvolumes, whose pause does not grow with it", needed.Round(time.Millisecond), pauser.Limit, wire.AnnMaxPause)), needed > 2*pauser.Limit, nil
 	case notHeld != nil:
 		return spoilt(notHeld.Error() + "; try again"), false, nil
 	case !held:

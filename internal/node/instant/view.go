@@ -13,12 +13,10 @@ import (
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/aside"
-	"local-path-provisioner/internal/node/fstree"
-	"local-path-provisioner/internal/node/quota"
 	"local-path-provisioner/internal/node/transfer"
 )
 
-// View is a tree for each of some volumes, to be read once. Those are a snapshot, staged copies, or the volumes themselves.
+// View is a tree for each of some volumes, to be read once. Those are snapshots, staged copies, or the volumes themselves.
 type View struct {
 	Trees []transfer.Tree
 	// Moment has no Consistency if only Conclude can tell that. It then has the Cause that a change would be given.
@@ -30,27 +28,6 @@ type View struct {
 	// spaces are those of the disks on which the view takes more and more space, as the volumes are rewritten.
 	spaces   []aside.Space
 	removals []func() error
-}
-
-// Snapshot returns the view of one btrfs subvolume, which takes no pause.
-func Snapshot(v *Volume) (*View, error) {
-	space := aside.SpaceOf(v.base)
-	hadSpace := space.Spare() >= 0
-	folder, err := aside.Make(v.Place.Base(), v.PV, func(parent *fstree.Dir, name string) error {
-		if !quota.CanSnapshot(v.Dir, parent) {
-			return errors.New("the volume is no btrfs subvolume, or has subvolumes in it")
-		}
-		return quota.Snapshot(v.Dir, parent, name)
-	})
-	if err != nil {
-		return nil, err
-	}
-	view := &View{Trees: []transfer.Tree{{Dir: folder.Dir, AtRest: true}}, Moment: wire.Moment{Consistency: wire.FromSnapshot}, removals: []func() error{folder.Remove}}
-	// A disk that is nearly full already is the one whose data is most wanted elsewhere.
-	if hadSpace {
-		view.spaces = []aside.Space{space}
-	}
-	return view, nil
 }
 
 // ErrNotStaged says that the disks could not take the copies. Nothing of them is left.

@@ -4,6 +4,7 @@ package transfer
 
 import (
 	"math"
+	"os"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
@@ -35,10 +36,7 @@ func (p *patch) compare(listed *message) error {
 	}
 	if old != nil {
 		defer old.Close()
-		if ranges, err := changes.Differing(c.data.File, old, p.stat.Size); err == nil {
-			c.suspect = ranges
-			c.prefetch()
-		}
+		c.narrow(old)
 	}
 	p.recording.add(listed)
 	if err := c.data.extents(chunkBytes, c.extent); err != nil {
@@ -48,6 +46,18 @@ func (p *patch) compare(listed *message) error {
 		return err
 	}
 	return c.freeHole(p.stat.Size)
+}
+
+// narrow suspects only what the file no longer shares with its pin. If that cannot be told, all of it stays suspect.
+func (c *comparison) narrow(pin *os.File) {
+	// Differing flushes too, but btrfs takes two flushes to give its new place to data that it compresses.
+	if changes.Flush(c.data.File) != nil {
+		return
+	}
+	if ranges, err := changes.Differing(c.data.File, pin, c.stat.Size); err == nil {
+		c.suspect = ranges
+		c.prefetch()
+	}
 }
 
 // prefetch has the disk work on many scattered blocks at once, and on no others. It is only a hint.

@@ -116,12 +116,17 @@ func (p *patch) shareBlocks() (bool, error) {
 	if err := p.ensureOpen(); err != nil {
 		return false, err
 	}
-	shared, err := p.mirror.share(p.writer, p.from)
-	if !shared || err != nil {
+	// A witness that goes by content must see the file before it is cloned, or it would miss a write between the two.
+	seen := p.witness.content
+	if err := p.from.readThrough(p.buffer); err != nil {
 		return false, err
 	}
-	// A witness that goes by content has yet to see this file's.
-	return true, p.from.readThrough(p.buffer)
+	shared, err := p.mirror.share(p.writer, p.from)
+	if !shared {
+		// It sees the file again as that is compared.
+		p.witness.content = seen
+	}
+	return shared, err
 }
 
 func (p *patch) openTarget(how op) error {

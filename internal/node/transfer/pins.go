@@ -3,9 +3,11 @@
 package transfer
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -26,10 +28,29 @@ type Pins struct {
 // NewPins keeps them in a folder on the source's filesystem. Even if every pinned file is rewritten, new ones take at most spare bytes.
 func NewPins(folder *fstree.Dir, spare int64) *Pins { return &Pins{folder: folder, spare: spare} }
 
+// Drop removes all pins, so that the next pass reads each file that has changed. It takes nil.
+func (p *Pins) Drop() error {
+	if p == nil {
+		return nil
+	}
+	names, err := p.folder.Sorted()
+	if err != nil {
+		return err
+	}
+	for name := range names {
+		if strings.HasPrefix(name, pinPrefix) {
+			err = errors.Join(err, p.folder.Unlink(name))
+		}
+	}
+	return err
+}
+
+const pinPrefix = "pin-"
+
 // pinID names a pin. It is 0 for none.
 type pinID uint64
 
-func (id pinID) name() string { return "pin-" + strconv.FormatUint(uint64(id), 16) }
+func (id pinID) name() string { return pinPrefix + strconv.FormatUint(uint64(id), 16) }
 
 // take opens a pin and removes its name, so that it goes when it is closed. It returns nil if there is none.
 func (p *Pins) take(id pinID) *os.File {

@@ -101,7 +101,7 @@ func (w *Witness) Holds() (bool, error) {
 	case w.tree.Signs.Times:
 		return !w.clock.Stepped(), nil
 	}
-	again, err := reread(w.tree)
+	again, err := Observe(w.tree)
 	return err == nil && again.content == w.content, err
 }
 
@@ -116,24 +116,32 @@ func (w *Witness) SettlesIn() time.Duration {
 // ChangedAfter reports whether the pass came to a file that was changed after that time.
 func (w *Witness) ChangedAfter(t time.Time) bool { return w.newest.After(t) }
 
-// rereader visits a tree, and only reads it.
-type rereader struct {
+// observer visits a tree only for its witness.
+type observer struct {
 	*Witness
 	linked hardLinks
 	buffer []byte
 }
 
-func reread(tree Tree) (*Witness, error) {
-	r := &rereader{Witness: &Witness{tree: tree}, buffer: make([]byte, chunkBytes)}
-	return r.Witness, walk(tree.Dir, 0, r)
+// Observe is a pass that copies nothing. Where times show changes it opens no file, and its caller must have them flushed afterwards.
+func Observe(tree Tree) (*Witness, error) {
+	witness, err := newWitness(tree)
+	if err != nil {
+		return nil, err
+	}
+	return witness, walk(tree.Dir, 0, &observer{Witness: witness, buffer: make([]byte, chunkBytes)})
 }
 
-func (*rereader) enter(*fstree.Dir) error { return nil }
+func (o *observer) enter(dir *fstree.Dir) error { return o.noteDirectory(dir) }
 
-func (*rereader) leave(*fstree.Dir) error { return nil }
+func (*observer) leave(*fstree.Dir) error { return nil }
 
-func (r *rereader) file(e *entry) error {
-	if _, again := r.linked.earlierName(r.tree.Dir, e); again || e.kind() != unix.S_IFREG || e.stat.Size == 0 {
+func (o *observer) file(e *entry) error {
+	o.note(&e.stat)
+	if o.tree.Signs.Times || e.kind() != unix.S_IFREG || e.stat.Size == 0 {
+		return nil
+	}
+	if _, again := o.linked.earlierName(o.tree.Dir, e); again {
 		return nil
 	}
 	from, err := e.open(0)
@@ -141,8 +149,8 @@ func (r *rereader) file(e *entry) error {
 		return err
 	}
 	defer from.Close()
-	if err := r.watch(from, e.stat.Ino); err != nil {
+	if err := o.watch(from, e.stat.Ino); err != nil {
 		return err
 	}
-	return from.readThrough(r.buffer)
+	return from.readThrough(o.buffer)
 }

@@ -32,7 +32,7 @@ type Request struct {
 	PV     string
 	Bytes  int64
 	volume.Choices
-	// With are the volumes, by PV and Bytes, that the same pod is still to get. It is for a request with one site, and RequireRoom.
+	// With are the volumes, by PV and Bytes, that the same pod is still to get. It counts only with RequireRoom.
 	With []volume.Volume
 }
 

@@ -54,7 +54,7 @@ func Open(ctx context.Context, name string, stdin io.Reader) (*Input, error) {
 	}
 	// A read from a pipe cannot be called off.
 	opened := make(chan error, 1)
-	go func() { opened <- in.start(from, name) }()
+	go func() { opened <- in.start(interruptible{from, ctx.Err}, name) }()
 	select {
 	case err = <-opened:
 	case <-ctx.Done():
@@ -88,6 +88,19 @@ func unreadable(name string, err error) error {
 		return fmt.Errorf("%s is cut short", name)
 	}
 	return fmt.Errorf("reading %s: %w", name, err)
+}
+
+// interruptible ends the reading of a part that nobody takes, which can be long.
+type interruptible struct {
+	io.Reader
+	stopped func() error
+}
+
+func (r interruptible) Read(buffer []byte) (int, error) {
+	if err := r.stopped(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(buffer)
 }
 
 type namedReader struct {

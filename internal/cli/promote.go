@@ -38,10 +38,10 @@ Several claims switch together, as those of one database must. Give each a --pat
 	cmd.Flags().BoolVar(&o.noEvict, "no-evict", false, "wait for the pods to end, and evict none")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would be promoted, and change nothing")
 	_ = cmd.MarkFlagRequired("node") // It fails only for a flag that cmd lacks.
-	return c.attach(cmd, func(ctx context.Context, s *session, args []string) error { return o.run(ctx, s, args) })
+	return c.attach(cmd, o.run)
 }
 
-func (o promoteOptions) check(names []string) error {
+func (o *promoteOptions) check(names []string) error {
 	if onePathEach := len(o.paths) == len(names); !onePathEach && (len(names) > 1 || len(o.paths) > 1) {
 		return errors.New("give one --path for each claim, in the same order")
 	}
@@ -54,7 +54,7 @@ func (o promoteOptions) check(names []string) error {
 }
 
 // request returns the claims' PVs, and what to ask of the first.
-func (o promoteOptions) request(s *session, p *moving.Planner, names []string) (pvs []string, request move.Request, err error) {
+func (o *promoteOptions) request(s *session, p *moving.Planner, names []string) (pvs []string, request move.Request, err error) {
 	for _, name := range names {
 		claim, ok := p.Cache.Claims.Get(s.Namespace + "/" + name)
 		if !ok || claim.Spec.VolumeName == "" {
@@ -79,7 +79,7 @@ func (o promoteOptions) request(s *session, p *moving.Planner, names []string) (
 	return pvs, request, nil
 }
 
-func (o promoteOptions) run(ctx context.Context, s *session, names []string) error {
+func (o *promoteOptions) run(ctx context.Context, s *session, names []string) error {
 	if err := o.check(names); err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func (b builder) addFreezer(spec *corev1.PodSpec) error {
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i, c := range containers {
 			if b.canThaw(spec, c) {
-				containers[i].VolumeMounts = append(c.VolumeMounts, freezerMounts()...)
+				containers[i].VolumeMounts = slices.Concat(c.VolumeMounts, freezerMounts())
 			}
 		}
 	}

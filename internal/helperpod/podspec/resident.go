@@ -114,7 +114,8 @@ func (in Install) PlanResident(version *config.Version) ResidentPlan {
 	spec.Volumes = []corev1.Volume{files, hostPath(dataVolume, "/", corev1.HostPathDirectory)}
 	if in.AllowPause {
 		// It is the next helper on its node, so it thaws what a lost one has frozen.
-		spec.Containers[0].VolumeMounts, spec.Volumes = append(container.VolumeMounts, freezerMounts()...), append(spec.Volumes, freezerVolumes()...)
+		spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, freezerMounts()...)
+		spec.Volumes = append(spec.Volumes, freezerVolumes()...)
 	}
 	plan.Digest = digest(encode(plan.model) + encode(in) + strconv.Itoa(wire.ResidentProtocol))
 	return plan

@@ -33,7 +33,7 @@ func (n Node) ThawAbandoned() (thawed []string, pending bool, err error) {
 // thawAbandoned also ends the pause of this helper, if that is ending.
 func (n Node) thawAbandoned(ending bool) (thawed []string, pending bool, err error) {
 	if info, err := os.Stat(path.Join(n.Run, recordFile)); err != nil || info.Size() == 0 {
-		return nil, false, nil //nolint:nilerr // Then this helper knows of no pause.
+		return nil, false, nil // Then this helper knows of no pause.
 	}
 	r, err := n.openRecord()
 	if err != nil {

@@ -119,19 +119,28 @@ func TestEveryChangeIsFoundThatAFullHashFinds(t *testing.T) {
 					time.Sleep(time.Duration(random.IntN(2)) * 2 * settles)
 					witness, err := pass()
 					tt.Must(t, err)
-					before := describe(t, root)
-					wantTree(t, base+"/copy", before)
-					if holds, err := witness.Holds(); !holds {
-						t.Fatalf("nothing has changed, and the witness does not hold: %v", err)
-					}
-					for range 1 + random.IntN(8) {
-						change(random, root, mapped)
-					}
-					if holds, _ := witness.Holds(); holds && witness.SettlesIn() == 0 && v.Signs.Times && describe(t, root) != before {
-						t.Fatalf("the witness holds, though\n%s\nhas become\n%s", before, describe(t, root))
-					}
+					checkPass(t, v, witness, base, func() {
+						for range 1 + random.IntN(8) {
+							change(random, root, mapped)
+						}
+					})
 				}
 			})
 		}
+	}
+}
+
+// checkPass compares a volume with its copy, and asks the witness both before and after more changes.
+func checkPass(t *testing.T, v *Volume, witness *transfer.Witness, base string, changeMore func()) {
+	t.Helper()
+	root := base + "/volume"
+	before := describe(t, root)
+	wantTree(t, base+"/copy", before)
+	if holds, err := witness.Holds(); !holds {
+		t.Fatalf("nothing has changed, and the witness does not hold: %v", err)
+	}
+	changeMore()
+	if holds, _ := witness.Holds(); holds && witness.SettlesIn() == 0 && v.Signs.Times && describe(t, root) != before {
+		t.Fatalf("the witness holds, though\n%s\nhas become\n%s", before, describe(t, root))
 	}
 }

@@ -146,7 +146,7 @@ func pauseOnce(copies []Copy, pauser Pauser) (moment wire.Moment, hopeless bool,
 	if errors.Is(err, freezer.ErrTooLong) {
 		return spoilt(fmt.Sprintf("the pods did not stop within %s, so one of their processes may hang on a disk; raise the annotation %s", pauser.Limit, wire.AnnMaxPause)), false, nil
 	} else if err != nil {
-		return spoilt(err.Error() + "; try again, or stop the workload first"), true, nil
+		return spoilt(fmt.Sprintf("%v; try again, or stop the workload first", err)), true, nil
 	}
 	begun := time.Now()
 	held, notCaptured := capture(copies)
@@ -167,7 +167,7 @@ func pauseOnce(copies []Copy, pauser Pauser) (moment wire.Moment, hopeless bool,
 		return spoilt(fmt.Sprintf("the last changes took %s to copy, and the workload may be paused for only %s; raise the annotation %s on the claim or its class, "+
 			"or keep the data in btrfs subvolumes, whose pause does not grow with it", needed.Round(time.Millisecond), pauser.Limit, wire.AnnMaxPause)), needed > 2*pauser.Limit, nil
 	case notHeld != nil:
-		return spoilt(notHeld.Error() + "; try again"), false, nil
+		return spoilt(fmt.Sprintf("%v; try again", notHeld)), false, nil
 	case !held:
 		return spoilt("files changed although the volume's pods were paused, as when a pod has started since the copy began, or something on the node writes there; try again"), false, nil
 	}

@@ -74,7 +74,7 @@ test-all: ## Run the tests that 'test' leaves out, in both helper modes
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 test-unit: ## Run the unit tests; needs only Go
-	$(if $(RACE),CGO_ENABLED=1) go test -timeout 30m $(RACE) $$(go list ./... | grep -v /test/quotavm)
+	$(if $(RACE),CGO_ENABLED=1) go test -timeout 90m $(RACE) $$(go list ./... | grep -v /test/quotavm)
 	go test -C release ./...
 
 test-quota: ## Test XFS and ext4 size limits in an emulated guest

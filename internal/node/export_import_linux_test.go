@@ -109,9 +109,19 @@ func TestAnExportDescribesItsClaimAndComesBackEqual(t *testing.T) {
 	}
 }
 
+// changeWhatHasBeenRead takes the export's first file. A change to one that is read a second later would leave the copy of one instant.
+func changeWhatHasBeenRead(dir string) error {
+	file, err := os.OpenFile(dir+"/bulk", os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString("changed")
+	return errors.Join(err, file.Close())
+}
+
 func TestAnExportThatChangedWhileItWasReadSaysSoAlsoToItsImport(t *testing.T) {
 	from, to := baseToExport(t, beyondBuffers), t.TempDir()
-	e := exportVolume(t, from, wire.Stream{}, func() { writeRandom(t, from+"/v/data", 1) })
+	e := exportVolume(t, from, wire.Stream{}, func() { tt.Must(t, changeWhatHasBeenRead(from+"/v")) })
 	tt.Must(t, errors.Join(e.read, e.helperErr))
 	tt.Must(t, importWhole(t, prepareImport(t, to), wire.Stream{}, e.tar))
 	if m := fileAt(t, to, "v"); e.consistency != wire.Changed || m.Copy != wire.Changed {
@@ -124,7 +134,7 @@ func TestAnExportThatIsNoBackupNeverEndsProperly(t *testing.T) {
 		stream    wire.Stream
 		meanwhile func(dir string) error
 	}{
-		"changed, and required to be consistent": {wire.Stream{RequireConsistent: true}, func(dir string) error { return os.Truncate(dir+"/data", 0) }},
+		"changed, and required to be consistent": {wire.Stream{RequireConsistent: true}, changeWhatHasBeenRead},
 		"removed":                                {wire.Stream{}, os.RemoveAll},
 		"replaced":                               {wire.Stream{}, func(dir string) error { return errors.Join(os.Rename(dir, dir+".old"), os.Mkdir(dir, 0o777)) }},
 	} {

@@ -84,6 +84,10 @@ func TestCopyIsKeptWhenItsSourceDiskIsUnmounted(t *testing.T) {
 	liftBudget(e)
 	for _, claim := range []string{"absent", "emptied", "unrecorded"} {
 		e.Part(claim, func() {
+			// Each move is tried five times, and the three take turns.
+			e.AwaitWithin(10*time.Minute, "the move to fail", func() error {
+				return kit.Expect(strings.Contains(fmt.Sprint(e.Events(claim)), "MoveFailed"), "no event says so")
+			})
 			advice := awaitCopyKept(e, claim, dirs[claim])
 			wantNoEvent(e, claim, "Moved")
 			promoteAsAdvised(e, advice)

@@ -62,6 +62,9 @@ func OfMove(base, pv string) (*Folder, error) {
 	})
 }
 
+// IsOfMove reports whether a folder's name is one that OfMove gives. Such a folder is wanted also while no helper has it.
+func IsOfMove(name string) bool { return strings.HasSuffix(name, moveSuffix) }
+
 var errTaken = errors.New("another helper has it")
 
 // lock holds the parent's lock for the moment between making a folder and locking that.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/quota"
 	"local-path-provisioner/internal/node/volumedir"
@@ -154,8 +155,8 @@ func (b *base) describeFound(ctx context.Context, parent *fstree.Dir, found wire
 	if found.Identity, err = volumedir.Identity(dir); err != nil {
 		return err
 	}
-	if path.Dir(found.Dir) == wire.SnapshotDir && !dir.TryLock() {
-		return nil // A helper is reading it.
+	if path.Dir(found.Dir) == wire.SnapshotDir && (aside.IsOfMove(path.Base(found.Dir)) || !dir.TryLock()) {
+		return nil // A helper is reading it, or will.
 	}
 	size, err := fstree.Measure(ctx, dir)
 	if err != nil {

@@ -48,6 +48,7 @@ type Findings struct {
 	// identities holds, by PV name, those of the volumes' directories, if there was no search.
 	identities map[string]string
 	// Untidy are the base paths in which a killed helper has left something aside, each as a volume with only a node and a base.
+	// It also has a PV if a move of that has left something, which stays needed only while that move goes on.
 	Untidy []volume.Volume
 	// Unanswered says, by name, why a node has told nothing, or not everything.
 	Unanswered map[string]error
@@ -207,6 +208,9 @@ func (f *Findings) add(node string, volumes []volume.Volume, answers []answer) (
 				found.Role = wire.Retired
 			}
 			f.Copies = append(f.Copies, Copy{FoundCopy: found, Node: node, Base: a.Path, Path: path.Join(a.Path, found.Dir)})
+		}
+		for _, pv := range a.AwaitingLastPass {
+			f.Untidy = append(f.Untidy, volume.Volume{PV: pv, Node: volume.Node{Name: node}, Base: a.Path})
 		}
 		if a.Untidy {
 			f.Untidy = append(f.Untidy, volume.Volume{Node: volume.Node{Name: node}, Base: a.Path})

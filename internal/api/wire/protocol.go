@@ -235,6 +235,8 @@ type BaseReport struct {
 	AsideBytes int64 `json:"asideBytes,omitempty"`
 	// Untidy is Verify's word that a killed helper has left something aside.
 	Untidy bool `json:"untidy,omitempty"`
+	// AwaitingLastPass names the PVs for which a move has left something aside.
+	AwaitingLastPass []string `json:"awaitingLastPass,omitempty"`
 	// Apparent maps Volume.Dir to what its data would take uncompressed, where the filesystem compresses.
 	Apparent map[string]int64 `json:"apparent,omitempty"`
 	// Refusals and, without a Search, Identities are what Verify found, by Volume.Dir.

@@ -192,9 +192,17 @@ func (v *Verifier) round(ctx context.Context, nodes []string) {
 			v.schedule(vol.Node.Name, recheckAfter)
 		}
 	}
-	for _, base := range found.Untidy {
+	v.tidy(ctx, found.Untidy)
+}
+
+// tidy also covers a move that ended while its source's node or disk was away.
+func (v *Verifier) tidy(ctx context.Context, untidy []volume.Volume) {
+	for _, base := range untidy {
+		if _, moving := v.Cache.MoveOf(base.PV); moving {
+			continue
+		}
 		if _, err := v.Runner.Run(ctx, task.ForTidy(base, base.Node.Name), nil); err != nil && ctx.Err() == nil {
-			v.Log.WithError(err).WithField("node", base.Node.Name).Warn("Could not remove what a killed copy has put aside")
+			v.Log.WithError(err).WithField("node", base.Node.Name).Warn("Could not remove what a copy has put aside")
 		}
 	}
 }

@@ -36,6 +36,9 @@ func TestASweepTakesOnlyWhatNoCopyCanNeed(t *testing.T) {
 		}
 		tt.Must(t, Clear(base, "pv", 0))
 		tt.Want(t, base, inUse, folder+"other.move/manifest")
+		if pvs := Moves(base); len(pvs) != 1 || pvs[0] != "other" {
+			t.Errorf("the folders are for moves of %q", pvs)
+		}
 
 		// Once the disk is short of space, a move's folder goes too.
 		tt.Must(t, os.WriteFile(base+"/data", make([]byte, 4<<20-100<<10), 0o600))

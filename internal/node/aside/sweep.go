@@ -49,6 +49,22 @@ func HasAbandoned(base string) bool {
 	return len(abandoned) > 0
 }
 
+// Moves returns the PVs that have a move's folder in a base. Only the controller knows whether such a move goes on.
+func Moves(base string) (pvs []string) {
+	parent, err := fstree.Open(path.Join(base, wire.SnapshotDir))
+	if err != nil {
+		return nil
+	}
+	defer parent.Close()
+	_, names, _ := parent.Entries()
+	for _, name := range names {
+		if pv, ok := strings.CutSuffix(name, moveSuffix); ok {
+			pvs = append(pvs, pv)
+		}
+	}
+	return pvs
+}
+
 func lockAbandoned(base, done string) (abandoned []*Folder, busy bool) {
 	parent, err := fstree.Open(path.Join(base, wire.SnapshotDir))
 	if err != nil {
@@ -84,7 +100,7 @@ func lockAbandoned(base, done string) (abandoned []*Folder, busy bool) {
 
 func awaitsLastPass(dir *fstree.Dir) bool {
 	stat, err := dir.Stat()
-	if err != nil || !strings.HasSuffix(dir.Name(), moveSuffix) {
+	if err != nil || !IsOfMove(dir.Name()) {
 		return false
 	}
 	return changes.Now().Sub(time.Unix(stat.Mtim.Unix())).Abs() < keptFor && SpaceOf(dir).Spare() > 0

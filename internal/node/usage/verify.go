@@ -26,7 +26,7 @@ func Verify(ctx context.Context, hostRoot string, wanted []wire.Base, search *wi
 		}
 		if search != nil && b.readable() {
 			b.fail(b.findCopies(ctx, *search))
-			b.report.Untidy = aside.HasAbandoned(b.local)
+			b.report.Untidy, b.report.AwaitingLastPass = aside.HasAbandoned(b.local), aside.Moves(b.local)
 		} else if b.readable() {
 			b.identifyVolumes(ctx)
 		}

@@ -157,7 +157,7 @@ func (t *transferStep) preCopy(place volumedir.Place, dir *fstree.Dir, source *t
 		err = t.passUntilLittleChanges(t.watched(place.Base(), dir, folder, source.Manifest), source)
 	}
 	// Other moves from this disk may have counted on the same space meanwhile.
-	if err == nil && source.Manifest != nil && spareForPins(place.Base(), folder) < 0 {
+	if err == nil && source.Manifest != nil && source.Manifest.Pins != nil && spareForPins(place.Base(), folder) < 0 {
 		err = source.Manifest.Pins.Drop()
 	}
 	left := false

@@ -62,13 +62,20 @@ func TestAMovesFolderHasOneHelperAtATime(t *testing.T) {
 	tt.Want(t, base)
 }
 
+// smallDisk mounts and opens one of 8 MiB.
+func smallDisk(t *testing.T) (string, *fstree.Dir) {
+	t.Helper()
+	base := t.TempDir()
+	tt.Disk(t, base, "8m")
+	dir, err := fstree.Open(base)
+	tt.Must(t, err)
+	t.Cleanup(dir.Close)
+	return base, dir
+}
+
 func TestWhatIsPutAsideLeavesTheReserveFree(t *testing.T) {
 	tt.WithMounts(t, func(t *testing.T) {
-		base := t.TempDir()
-		tt.Disk(t, base, "8m")
-		dir, err := fstree.Open(base)
-		tt.Must(t, err)
-		defer dir.Close()
+		_, dir := smallDisk(t)
 		file, err := dir.TempFile()
 		tt.Must(t, err)
 		defer file.Close()
@@ -81,11 +88,7 @@ func TestWhatIsPutAsideLeavesTheReserveFree(t *testing.T) {
 
 func TestADiskThatLacksItsReserveKeepsHalfOfTheRest(t *testing.T) {
 	tt.WithMounts(t, func(t *testing.T) {
-		base := t.TempDir()
-		tt.Disk(t, base, "8m")
-		dir, err := fstree.Open(base)
-		tt.Must(t, err)
-		defer dir.Close()
+		base, dir := smallDisk(t)
 		tt.Must(t, os.WriteFile(base+"/data", make([]byte, 8<<20-200<<10), 0o600))
 		space := SpaceOf(dir).OrHalfOfTheRest()
 		tt.Must(t, space.Check(90<<10))

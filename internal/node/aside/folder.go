@@ -33,8 +33,13 @@ type Folder struct {
 	place volumedir.Place
 }
 
-// prefix begins the name of each folder of a volume.
-func prefix(pv string) string { return fmt.Sprintf("%.200s.", strings.ReplaceAll(pv, "/", "_")) }
+// stem begins the name of each folder of a volume, and prefix adds the dot that follows it.
+func stem(pv string) string   { return fmt.Sprintf("%.200s", strings.ReplaceAll(pv, "/", "_")) }
+func prefix(pv string) string { return stem(pv) + "." }
+
+func openParent(base string) (*fstree.Dir, error) {
+	return fstree.Open(path.Join(base, wire.SnapshotDir))
+}
 
 func placeOf(base, name string) (volumedir.Place, error) {
 	return volumedir.At(base, path.Join(base, wire.SnapshotDir, name))
@@ -54,7 +59,7 @@ func Make(base, pv string, create func(parent *fstree.Dir, name string) error) (
 
 // OfMove returns the folder that a volume's moves have in common, as the last one's helper has left it, or else empty.
 func OfMove(base, pv string) (*Folder, error) {
-	return lock(base, strings.TrimSuffix(prefix(pv), ".")+moveSuffix, func(parent *fstree.Dir, name string) error {
+	return lock(base, stem(pv)+moveSuffix, func(parent *fstree.Dir, name string) error {
 		if err := mkdir(parent, name); !errors.Is(err, unix.EEXIST) {
 			return err
 		}

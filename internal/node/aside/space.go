@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -85,7 +84,7 @@ func (s Space) Check(bytes int64) error {
 
 // Bytes returns what the folders of a base take, as far as that can be seen. Blocks that they share with a volume count too.
 func Bytes(ctx context.Context, base string) int64 {
-	dir, err := fstree.Open(path.Join(base, wire.SnapshotDir))
+	dir, err := openParent(base)
 	if err != nil {
 		return 0
 	}

@@ -4,13 +4,11 @@ package aside
 
 import (
 	"errors"
-	"path"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/changes"
 	"local-path-provisioner/internal/node/fstree"
 )
@@ -51,7 +49,7 @@ func HasAbandoned(base string) bool {
 
 // Moves returns the PVs that have a move's folder in a base. Only the controller knows whether such a move goes on.
 func Moves(base string) (pvs []string) {
-	parent, err := fstree.Open(path.Join(base, wire.SnapshotDir))
+	parent, err := openParent(base)
 	if err != nil {
 		return nil
 	}
@@ -66,7 +64,7 @@ func Moves(base string) (pvs []string) {
 }
 
 func lockAbandoned(base, done string) (abandoned []*Folder, busy bool) {
-	parent, err := fstree.Open(path.Join(base, wire.SnapshotDir))
+	parent, err := openParent(base)
 	if err != nil {
 		return nil, false
 	}

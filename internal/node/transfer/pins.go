@@ -28,11 +28,8 @@ type Pins struct {
 // NewPins keeps them in a folder on the source's filesystem. Even if every pinned file is rewritten, new ones take at most spare bytes.
 func NewPins(folder *fstree.Dir, spare int64) *Pins { return &Pins{folder: folder, spare: spare} }
 
-// Drop removes all pins, so that the next pass reads each file that has changed. It takes nil.
+// Drop removes all pins, so that the next pass reads each file that has changed.
 func (p *Pins) Drop() error {
-	if p == nil {
-		return nil
-	}
 	names, err := p.folder.Sorted()
 	if err != nil {
 		return err

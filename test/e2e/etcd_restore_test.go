@@ -32,9 +32,9 @@ func TestEtcdRestoreDestroysNothingThatWasMovedSince(t *testing.T) {
 		e.WriteFile(kit.Node1, dirs[claim]+"/f", "newest")
 	}
 	e.RestoreEtcd()
+	// A kubelet makes an empty directory where the volume was. The pod that is back may not start, if its last container is still known.
+	e.RunPod("waiting-hostpath", "test ! -e /data/f")
 	liftBudget(e)
-	// The pod is back too, and its kubelet makes an empty directory where the volume was.
-	awaitFile(e, dirs["waiting-hostpath"])
 	e.Kubectl("delete", "pod", "fenced")
 
 	advice := map[string]string{}

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -66,8 +67,12 @@ func TestSavedRecordOfAMoveThatIsOverGoes(t *testing.T) {
 		}
 	}
 	applyAgain(kit.Node1)
-	// Now the record is right again about where the volume is.
-	e.AwaitRemoved(kit.Node2, dir)
+	// Now the record is right again about where the volume is. The old path is free once no PV stands for it.
+	e.Await("the old directory to be given up", func() error {
+		held := slices.ContainsFunc(e.PVs(), func(pv corev1.PersistentVolume) bool { return kit.NodeOf(&pv) == kit.Node2 && kit.DirOf(&pv) == dir })
+		return kit.Expect(!held, "a PV has it")
+	})
+	e.AwaitNoHelpers()
 	adminWant(e, 0, moveArgs(e, "db", "--to-node", kit.Node2, "--yes"))
 	applyAgain(kit.Node2)
 	deleteVolume(e, kit.Node2, e.AwaitBound("db"))

@@ -132,6 +132,9 @@ func runController(ctx context.Context, flags options.Start, log logrus.FieldLog
 func lead(ctx context.Context, process *controller.Process) {
 	cache := kube.NewCache(process.Client, process.Log, process.Flags.ProvisionerName)
 	cache.CapacityProvisioner = process.Flags.CapacityProvisioner
+	if process.Snapshots != nil {
+		cache.Snapshots = kube.NewSnapshots(process.Snapshots, process.Log)
+	}
 	c := controller.New(process, cache, newHelperPods(process, cache))
 	janitor := newJanitor(c)
 	c.Run(ctx, provisioner{c, janitor}, janitor.run)

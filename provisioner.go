@@ -86,7 +86,7 @@ func (p provisioner) create(ctx context.Context, req provision.Request, version 
 	create := task.ForCreate(res.Volume, req.Owner).WithMetadata(version, res.Metadata(req.PVOptions, req.Claim.ObjectMeta))
 	create.Config, create.Touched, create.About = version, res.Phase != volume.Reserved, res.Claim.Ref()
 	if res.IsClone() {
-		pause, err := p.Reserver.PauseForClone(ctx, res.Making.Source, p.Flags.AllowPause)
+		pause, err := p.Reserver.PauseForClone(ctx, res.Making.Source, p.Flags.PausesAllowed())
 		if err != nil {
 			p.Reserver.Failed(req, res, task.Result{})
 			return volume.Volume{}, err

@@ -31,8 +31,12 @@ func installFiles(s source, deploy string) ([]file, error) {
 			}
 		}
 	}
+	crds, err := output(nil, filepath.Join(deploy, "snapshot-crds"))
+	if err != nil {
+		return nil, err
+	}
 	chart, err := packageChart(s, filepath.Join(deploy, "chart", product))
-	return append(files, chart), err
+	return append(files, text("snapshot-crds.yaml", []byte(crds+"\n")), chart), err
 }
 
 // packageChart does what `helm package` does, but with the commit's date on every file.

@@ -73,6 +73,7 @@ func TestInstallsNameTheReleasedImage(t *testing.T) {
 	for name, want := range map[string]string{
 		"local-path-storage.yaml":      "image: registry.example.com/team/local-path-provisioner:v1.2.3-rc.1\n",
 		"local-path-storage-kind.yaml": "image: registry.example.com/team/local-path-provisioner:v1.2.3-rc.1\n",
+		"snapshot-crds.yaml":           "name: volumesnapshotcontents.snapshot.storage.k8s.io\n",
 		product + "/values.yaml":       "\nimage:\n  repository: registry.example.com/team/local-path-provisioner\n",
 		product + "/Chart.yaml":        "\nversion: 1.2.3-rc.1\nappVersion: v1.2.3-rc.1\nkubeVersion: ",
 	} {

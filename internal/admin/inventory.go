@@ -75,6 +75,26 @@ func (s *Session) ListHolders(ctx context.Context) (*Inventory, error) {
 	return inv, nil
 }
 
+// ListSnapshots is ListVolumes with the claims, the classes and the objects of snapshots.
+func (s *Session) ListSnapshots(ctx context.Context) (*Inventory, error) {
+	inv := s.newInventory()
+	if err := s.AddSnapshots(ctx, inv.Cache); err != nil {
+		return nil, err
+	}
+	if err := inv.Cache.ListClaims(ctx, s.Client); err != nil {
+		return nil, err
+	}
+	return inv, s.addVolumes(ctx, inv)
+}
+
+// AddSnapshots gives a cache the objects of snapshots.
+func (s *Session) AddSnapshots(ctx context.Context, cache *kube.Cache) error {
+	if s.Snapshots == nil {
+		return kube.ErrSnapshotsOff
+	}
+	return cache.ListSnapshots(ctx, s.Snapshots)
+}
+
 func (s *Session) newInventory() *Inventory {
 	cache := kube.NewCache(s.Client, logrus.StandardLogger(), s.Provisioner)
 	cache.CapacityProvisioner = s.CapacityProvisioner

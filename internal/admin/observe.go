@@ -21,6 +21,8 @@ type Observation struct {
 	Doing string
 	// Sites has, for each site, the lists of bases that one helper each gets.
 	Sites map[string][][]wire.Base
+	// Snapshots is for wire.ListSnapshots.
+	Snapshots wire.SnapshotSearch
 }
 
 // Observe returns the reports by site. If some sites or bases fail, it returns the rest along with the error.
@@ -50,7 +52,9 @@ func (s *Session) observeSite(ctx context.Context, inv *Inventory, o Observation
 	var bases []wire.BaseReport
 	var failures []error
 	for _, listing := range o.Sites[site] {
-		result, err := s.Run(ctx, task.Observe(o.Action, o.Verb, site, listing, 0), nil)
+		look := task.Observe(o.Action, o.Verb, site, listing, 0)
+		look.Request.SnapshotSearch = o.Snapshots
+		result, err := s.Run(ctx, look, nil)
 		if err != nil {
 			return bases, err
 		}

@@ -39,6 +39,8 @@ type Console interface {
 type Session struct {
 	Console
 	Client kubernetes.Interface
+	// Snapshots is nil if the install has them switched off.
+	Snapshots kube.SnapshotClient
 	// Namespace is that of -n, or else of the context.
 	Namespace string
 

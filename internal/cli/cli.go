@@ -22,6 +22,7 @@ import (
 	"local-path-provisioner/internal/cli/install"
 	"local-path-provisioner/internal/helperpod"
 	"local-path-provisioner/internal/helperpod/podspec"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -30,7 +31,7 @@ type NewRunner func(ctx context.Context, client kubernetes.Interface, access *re
 
 // Commands returns the admin's commands.
 func Commands(newRunner NewRunner) []*cobra.Command {
-	c := &connection{newRunner: newRunner, newClient: newClient}
+	c := &connection{newRunner: newRunner, newClient: newClient, newSnapshots: newSnapshotClient}
 	return c.commands()
 }
 
@@ -38,6 +39,8 @@ func Commands(newRunner NewRunner) []*cobra.Command {
 type connection struct {
 	newRunner NewRunner
 	newClient func(clientcmd.ClientConfig) (kubernetes.Interface, error)
+	// newSnapshots is called only for an install that serves them.
+	newSnapshots func(clientcmd.ClientConfig) (kube.SnapshotClient, error)
 
 	kubeconfig  string
 	overrides   clientcmd.ConfigOverrides
@@ -48,6 +51,7 @@ func (c *connection) commands() []*cobra.Command {
 	return []*cobra.Command{
 		c.volumesCommand(), c.disksCommand(), c.doctorCommand(), c.orphansCommand(), c.moveCommand(), c.evacuateCommand(),
 		c.copiesCommand(), c.promoteCommand(), c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
+		c.snapshotCommand(), c.snapshotsCommand(), c.rollbackCommand(),
 	}
 }
 
@@ -90,6 +94,9 @@ func (c *connection) clientConfig() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides)
 }
 
+// These are kubectl's.
+const clientQPS, clientBurst = 50, 300
+
 func newClient(clientConfig clientcmd.ClientConfig) (kubernetes.Interface, error) {
 	access, err := clientConfig.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
@@ -97,8 +104,17 @@ func newClient(clientConfig clientcmd.ClientConfig) (kubernetes.Interface, error
 	} else if err != nil {
 		return nil, err
 	}
-	access.QPS, access.Burst = 50, 300 // As kubectl.
+	access.QPS, access.Burst = clientQPS, clientBurst
 	return kubernetes.NewForConfig(access)
+}
+
+func newSnapshotClient(clientConfig clientcmd.ClientConfig) (kube.SnapshotClient, error) {
+	access, err := clientConfig.ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	access.QPS, access.Burst = clientQPS, clientBurst
+	return kube.NewSnapshotClient(access)
 }
 
 // annWorksUninstalled marks a command that has something to show although the provisioner has been uninstalled.
@@ -138,6 +154,11 @@ func (c *connection) open(ctx, running context.Context, cmd *cobra.Command) (*se
 		return nil, err
 	}
 	s := newSession(cmd, client, namespace, in)
+	if in.Flags.Snapshots {
+		if s.Snapshots, err = c.newSnapshots(clientConfig); err != nil {
+			return nil, err
+		}
+	}
 	s.Version = sync.OnceValues(func() (*config.Version, error) { return in.Source.Load(ctx) })
 	s.Runner = sync.OnceValues(func() (task.Runner, error) {
 		version, err := s.Version()

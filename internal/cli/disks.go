@@ -15,6 +15,7 @@ import (
 
 	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/admin/orphans"
+	"local-path-provisioner/internal/admin/snapshots"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -32,12 +33,14 @@ type diskRow struct {
 	SizeBytes int64 `json:"sizeBytes"`
 	UsedBytes int64 `json:"usedBytes"`
 	FreeBytes int64 `json:"freeBytes"`
-	// AllocatedBytes is the sum of the volumes' sizes. The four after it say what the used bytes are.
+	// AllocatedBytes is the sum of the volumes' sizes. The five after it say what the used bytes are.
 	AllocatedBytes int64 `json:"allocatedBytes"`
 	VolumeBytes    int64 `json:"volumeBytes"`
 	ArchiveBytes   int64 `json:"archiveBytes"`
 	OrphanBytes    int64 `json:"orphanBytes"`
-	OtherBytes     int64 `json:"otherBytes"`
+	// SnapshotBytes leaves out the blocks that snapshots share with their volumes.
+	SnapshotBytes int64 `json:"snapshotBytes,omitempty"`
+	OtherBytes    int64 `json:"otherBytes"`
 	// AsideBytes is what copies have put aside just now. Those of its blocks that no volume shares are among the other bytes.
 	AsideBytes int64 `json:"asideBytes,omitempty"`
 	// Volumes has the largest first.
@@ -57,7 +60,7 @@ func (c *connection) disksCommand() *cobra.Command {
 		Use:   "disks",
 		Short: "Show how full each node's disks are, and what fills them",
 		Long: `Show each filesystem that holds a base path: its size, its used, free and allocated bytes, what volumes, archives,
-orphans and other files take, and its largest volumes. It only reads, with helper pods on each node.`,
+orphans, snapshots and other files take, and its largest volumes. It only reads, with helper pods on each node.`,
 		Example: `  local-path-provisioner disks
   local-path-provisioner disks --node worker-1 -o json`,
 		Args: cobra.NoArgs,
@@ -69,7 +72,7 @@ orphans and other files take, and its largest volumes. It only reads, with helpe
 		if len(rows) == 0 && incomplete != nil {
 			return incomplete
 		}
-		return errors.Join(list(s.console, output, rows, diskColumns(slices.ContainsFunc(rows, func(r *diskRow) bool { return r.AsideBytes > 0 })), "No node has a base path."), incomplete)
+		return errors.Join(list(s.console, output, rows, diskColumns(rows), "No node has a base path."), incomplete)
 	})
 }
 
@@ -101,6 +104,7 @@ func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
 		}
 	}
 	reports, unmeasured := s.Observe(ctx, inv, survey)
+	unlisted := s.measureSnapshots(ctx, inv, reports)
 	found, unscanned := orphans.Scan(ctx, s.Session, orphans.Scope{Node: node})
 	found = orphans.NotInUse(found)
 	var rows []*diskRow
@@ -112,7 +116,29 @@ func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
 			rows = append(rows, &diskRow{Node: site, Paths: []string{base}, Missing: true, Volumes: []diskVolume{}})
 		}
 	}
-	return rows, cmp.Or(unmeasured, unscanned)
+	return rows, cmp.Or(unmeasured, unlisted, unscanned)
+}
+
+// measureSnapshots fills in the SnapshotBytes of the bases that have any.
+func (s *session) measureSnapshots(ctx context.Context, inv *admin.Inventory, reports map[string][]wire.BaseReport) error {
+	scope := snapshots.Scope{Measure: true}
+	for site, bases := range reports {
+		if slices.ContainsFunc(bases, func(base wire.BaseReport) bool { return base.HasSnapshots }) {
+			scope.Sites = append(scope.Sites, site)
+		}
+	}
+	if scope.Sites == nil {
+		return nil
+	}
+	survey, incomplete := snapshots.Find(ctx, s.Session, inv, scope)
+	for site, measured := range survey.Reports {
+		for _, base := range measured {
+			if i := slices.IndexFunc(reports[site], func(other wire.BaseReport) bool { return other.Path == base.Path }); i >= 0 {
+				reports[site][i].SnapshotBytes = base.SnapshotBytes
+			}
+		}
+	}
+	return incomplete
 }
 
 // missingBases returns the base paths that should have Bound volumes, and have none of them.
@@ -150,6 +176,7 @@ func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, fo
 		if byBase[base.Path] == nil {
 			byBase[base.Path], row.Paths = row, append(row.Paths, base.Path)
 		}
+		row.SnapshotBytes += base.SnapshotBytes
 		aside[base.Path] = max(aside[base.Path], base.AsideBytes)
 		for dir, bytes := range base.Used {
 			used[path.Join(base.Path, dir)] = bytes
@@ -175,7 +202,7 @@ func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, fo
 		for _, base := range row.Paths {
 			row.AsideBytes += aside[base]
 		}
-		row.OtherBytes = max(0, row.UsedBytes-row.VolumeBytes-row.ArchiveBytes-row.OrphanBytes)
+		row.OtherBytes = max(0, row.UsedBytes-row.VolumeBytes-row.ArchiveBytes-row.OrphanBytes-row.SnapshotBytes)
 		slices.SortFunc(row.Volumes, func(a, b diskVolume) int {
 			return cmp.Or(cmp.Compare(b.UsedBytes, a.UsedBytes), cmp.Compare(a.Path, b.Path))
 		})
@@ -205,7 +232,9 @@ func (r *diskRow) largest() string {
 	return strings.Join(names, ",")
 }
 
-func diskColumns(anyAside bool) []column[*diskRow] {
+func diskColumns(rows []*diskRow) []column[*diskRow] {
+	anyAside := slices.ContainsFunc(rows, func(r *diskRow) bool { return r.AsideBytes > 0 })
+	anySnapshots := slices.ContainsFunc(rows, func(r *diskRow) bool { return r.SnapshotBytes > 0 })
 	return []column[*diskRow]{
 		{"NODE", true, func(r *diskRow) string { return admin.SiteName(r.Node) }},
 		{"PATHS", true, func(r *diskRow) string { return strings.Join(r.Paths, ",") }},
@@ -217,6 +246,7 @@ func diskColumns(anyAside bool) []column[*diskRow] {
 		{"VOLUMES", true, func(r *diskRow) string { return size(r.VolumeBytes) }},
 		{"ARCHIVES", true, func(r *diskRow) string { return size(r.ArchiveBytes) }},
 		{"ORPHANS", true, func(r *diskRow) string { return size(r.OrphanBytes) }},
+		{"SNAPSHOTS", anySnapshots, func(r *diskRow) string { return size(r.SnapshotBytes) }},
 		{"OTHER", true, func(r *diskRow) string { return size(r.OtherBytes) }},
 		{"ASIDE", anyAside, func(r *diskRow) string { return size(r.AsideBytes) }},
 		{"LARGEST", true, (*diskRow).largest},

@@ -29,6 +29,7 @@ a small volume on each node. Each failure comes with its fix. The exit status is
 	cmd.Flags().DurationVar(&exam.Timeout, "timeout", 2*time.Minute, "how long each step on a node may take")
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
 		exam.Client, exam.Install, exam.Version, exam.Runner = s.Client, s.install, s.Version, s
+		exam.Snapshots = s.Snapshots
 		return examine(ctx, s, exam, output)
 	})
 }

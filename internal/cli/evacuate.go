@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,7 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"local-path-provisioner/internal/admin/snapshots"
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/moving"
@@ -116,6 +119,7 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 		e.plans = append(e.plans, m)
 	}
 	done()
+	e.left = append(e.left, s.snapshotsOn(ctx, p.Cache, node.Name)...)
 	for _, text := range e.left {
 		s.say("Left behind: %s.", text)
 	}
@@ -129,6 +133,23 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 		return e, false, err
 	}
 	return e, proceed, nil
+}
+
+// snapshotsOn names the snapshots that a node has, by claim. They do not follow their volumes.
+func (s *session) snapshotsOn(ctx context.Context, cache *kube.Cache, node string) (left []string) {
+	if err := s.AddSnapshots(ctx, cache); err != nil && !unserved(err) {
+		s.Note("Warning: any snapshots on %s stay there, and could not be listed: %v", node, err)
+	}
+	names := map[string][]string{}
+	for _, one := range snapshots.Known(cache) {
+		if one.Node.Name == node && snapshot.Taken(one.Content) {
+			names[one.Claim.String()] = append(names[one.Claim.String()], one.Name())
+		}
+	}
+	for _, claim := range slices.Sorted(maps.Keys(names)) {
+		left = append(left, printable(fmt.Sprintf("the snapshots of claim %s, which can be used for as long as the node is there: %s", claim, strings.Join(names[claim], ", "))))
+	}
+	return left
 }
 
 func nameClaims(claims []string) string {

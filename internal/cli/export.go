@@ -8,13 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/admin/backup"
 	"local-path-provisioner/internal/admin/backup/tarfile"
 )
 
 type exportOptions struct {
-	backup.Selection
-	file              string
+	admin.Selection
+	file, snapshot    string
+	paths             []string
 	requireConsistent bool
 }
 
@@ -30,18 +32,16 @@ which the install must allow. The output says which consistency each copy got.
 One claim's name gives a tar of that volume's files. Anything else gives a tar with a folder for each claim.`,
 		Example: `  local-path-provisioner export data-db-0 -n shop --file db.tar.zst
   local-path-provisioner export statefulset/db -n shop --file db.tar.zst --require-consistent
+  local-path-provisioner export data-db-0 -n shop --snapshot before --path conf/app.ini --file - | tar -x
   restic backup --stdin-filename shop.tar --stdin-from-command -- local-path-provisioner export --all -n shop --file -`,
 	}
 	c.namespaceFlag(cmd, "the claims' namespace")
 	fileFlag(cmd, &o.file, "the file to write, or - for standard output; a name that ends in .zst or .gz is compressed")
-	cmd.Flags().StringVarP(&o.Selector, "selector", "l", "", "export the claims that have these labels")
-	cmd.Flags().BoolVar(&o.All, "all", false, "export every claim of the namespace")
+	selectionFlags(cmd, &o.Selection, "export")
 	cmd.Flags().BoolVar(&o.requireConsistent, "require-consistent", false, "fail unless each pod's claims are from one instant")
-	cmd.MarkFlagsMutuallyExclusive("selector", "all")
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		o.Names = args
-		return o.Check()
-	}
+	cmd.Flags().StringVar(&o.snapshot, "snapshot", "", "read from the snapshot of this name; without claims, all that have it")
+	cmd.Flags().StringArrayVar(&o.paths, "path", nil, "take only this file or directory out of one claim's snapshot; it may be repeated")
+	cmd.Args = func(_ *cobra.Command, args []string) error { return o.check(args) }
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
 		err := interrupted(o.run(ctx, s))
 		if name, one := o.One(); err != nil && one {
@@ -53,8 +53,27 @@ One claim's name gives a tar of that volume's files. Anything else gives a tar w
 	})
 }
 
-func (o exportOptions) run(ctx context.Context, s *session) error {
-	export, err := backup.PlanExport(ctx, s.Session, o.Selection)
+func (o *exportOptions) check(names []string) (err error) {
+	o.Names = names
+	if o.snapshot == "" && len(o.paths) > 0 {
+		return errors.New("--path goes only with --snapshot; `kubectl cp` takes files out of a volume in use")
+	}
+	if o.paths, err = backup.CleanPaths(o.paths); err != nil {
+		return err
+	}
+	o.All = o.All || o.snapshot != "" && len(names) == 0 && o.Selector == ""
+	return o.Check()
+}
+
+func (o *exportOptions) plan(ctx context.Context, s *session) (backup.Export, error) {
+	if o.snapshot != "" {
+		return backup.PlanSnapshotExport(ctx, s.Session, o.Selection, o.snapshot, o.paths)
+	}
+	return backup.PlanExport(ctx, s.Session, o.Selection)
+}
+
+func (o *exportOptions) run(ctx context.Context, s *session) error {
+	export, err := o.plan(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -77,7 +96,7 @@ func (o exportOptions) run(ctx context.Context, s *session) error {
 		if result.Dropped != "" {
 			s.Note("After an import, %s.", result.Dropped)
 		}
-		s.Note("Exported %s: %s in %s. The copy %s.", backup.ClaimWords(result.Claims), size(result.Sent), result.Took.Round(time.Second), result.Explain())
+		s.Note("Exported %s: %s in %s. The copy %s.", admin.ClaimWords(result.Claims), size(result.Sent), result.Took.Round(time.Second), result.Explain())
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/admin/binding"
 	"local-path-provisioner/internal/admin/orphans"
 )
@@ -23,6 +24,13 @@ func scopeFlags(cmd *cobra.Command, where *orphans.Scope, nodeUsage string) {
 	cmd.Flags().StringArrayVar(&where.Bases, "base", nil, "also look in this base path, which has left the config")
 	cmd.Flags().BoolVar(&where.Shared, "shared", false, "that base path is on a shared filesystem")
 	cmd.MarkFlagsMutuallyExclusive("node", "shared")
+}
+
+// selectionFlags defines the flags that choose claims in place of their names. verb is what the command does to them.
+func selectionFlags(cmd *cobra.Command, selection *admin.Selection, verb string) {
+	cmd.Flags().StringVarP(&selection.Selector, "selector", "l", "", verb+" the claims that have these labels")
+	cmd.Flags().BoolVar(&selection.All, "all", false, verb+" every claim of the namespace")
+	cmd.MarkFlagsMutuallyExclusive("selector", "all")
 }
 
 func fileFlag(cmd *cobra.Command, file *string, usage string) {

@@ -96,6 +96,8 @@ func (s *session) changeOptions(ctx context.Context, moves []*tracked, f moveFla
 			return err
 		case t.Options() == want.Options():
 			continue
+		case t.RollsBack() && want.Options() != (move.Options{NoEvict: want.NoEvict}):
+			return fmt.Errorf("%s: of the options, only --no-evict goes with a rollback", t.label())
 		case want.PurgeSource && (t.DataIsThere || t.Promote):
 			return fmt.Errorf("%s: --purge-source goes only with a move that copies the data", t.label())
 		case want.Verify && (t.DataIsThere || t.Promote):

@@ -145,15 +145,27 @@ var phaseNames = map[move.Phase]string{
 	move.Undoing:   "undoing the move",
 }
 
+// doing words the present phase.
+func (t *tracked) doing() string {
+	switch {
+	case t.RollsBack() && t.Phase == move.Copying:
+		return "filling it from the snapshot while the workload runs"
+	case !t.HasLastPass() && t.Phase == move.LastPass:
+		return "the workload has stopped"
+	}
+	return phaseNames[t.Phase]
+}
+
 func (t *tracked) update(s *session, m move.Move) {
 	t.claims = claimsOfMove(m)
-	if m.Phase != t.Phase {
-		s.Note("%s: %s", t.label(), phaseNames[m.Phase])
+	was := t.Move
+	t.Move, t.begun = m, true
+	if m.Phase != was.Phase {
+		s.Note("%s: %s", t.label(), t.doing())
 	}
-	if m.Message != t.Message && m.Message != "" {
+	if m.Message != was.Message && m.Message != "" {
 		s.Note("%s: %s", t.label(), printable(m.Message))
 	}
-	t.Move, t.begun = m, true
 	if p := m.Progress(); t.pass.phase != m.Phase || t.pass.number != p.Pass || p.Done < t.pass.done {
 		t.pass.phase, t.pass.number, t.pass.done, t.pass.at = m.Phase, p.Pass, p.Done, time.Now()
 	}
@@ -165,7 +177,7 @@ func (t *tracked) status() string {
 	case p.Waiting != "":
 		return t.label() + ": still in use on its node"
 	case t.Phase != move.Copying && t.Phase != move.LastPass || p.Pass == 0:
-		return t.label() + ": " + phaseNames[t.Phase]
+		return t.label() + ": " + t.doing()
 	case p.MostlyFiles():
 		return fmt.Sprintf("%s: pass %d %s %d/%d files", t.label(), p.Pass, bar(p.Files, p.TotalFiles), p.Files, p.TotalFiles)
 	}
@@ -205,7 +217,11 @@ func (s *session) carryOut(ctx context.Context, running []*tracked, plans []move
 func (s *session) sayMoved(t *tracked) {
 	s.say("%s: %s", t.claims[0], printable(t.result.Message))
 	for _, v := range t.Volumes[min(1, len(t.Volumes)):] {
-		s.say("%s: the volume is now at %s", v.Source.Claim, printable(v.Target.Where()))
+		if v.Snapshot != nil {
+			s.say("%s: the volume is back at %s, in %s", v.Source.Claim, v.Chosen, printable(v.Target.Where()))
+		} else {
+			s.say("%s: the volume is now at %s", v.Source.Claim, printable(v.Target.Where()))
+		}
 	}
 }
 

@@ -69,6 +69,11 @@ func items[T any](rows []T) map[string]any {
 	return map[string]any{"items": append([]T{}, rows...)}
 }
 
+// objectList is what kubectl can apply.
+func objectList(objects []any) map[string]any {
+	return map[string]any{"apiVersion": "v1", "kind": "List", "items": objects}
+}
+
 type column[T any] struct {
 	title string
 	shown bool

@@ -68,14 +68,8 @@ func (o *promoteOptions) request(s *session, p *moving.Planner, names []string) 
 		}
 		pvs = append(pvs, claim.Spec.VolumeName)
 	}
-	request = move.Request{Node: o.node, Promote: true, NoEvict: o.noEvict, With: map[string]string{}}
-	for i, where := range o.paths {
-		if i == 0 {
-			request.Path = where
-		} else {
-			request.With[pvs[i]] = where
-		}
-	}
+	request = move.Promotion(o.node, pvs, o.paths)
+	request.NoEvict = o.noEvict
 	return pvs, request, nil
 }
 

@@ -24,27 +24,31 @@ type restoreOptions struct {
 
 func (c *connection) restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore (PATH... | --all)",
+		Use:   "restore (PATH... | --all | --snapshots)",
 		Short: "Bind an archive, or a directory that has no PV, to a new claim",
 		Long: `Bind an archive, or a directory that has no PV, to a new claim. The new PV has the policy Retain.
 The claim gets the name, namespace, labels, annotations, class, size and access modes in the directory's metadata file,
-unless flags say otherwise. Without that file, the directory's name tells the claim, and the rest is guessed.`,
+unless flags say otherwise. Without that file, the directory's name tells the claim, and the rest is guessed.
+
+--snapshots makes the VolumeSnapshots again of those that only a disk knows of. --all does that too.`,
 		Example: `  local-path-provisioner restore /opt/local-path-provisioner/old-data -n shop --claim db
   local-path-provisioner restore --all`,
 	}
 	o := restoreOptions{output: outputFlag(cmd, formatYAML, formatJSON), ifTaken: "give another name with --claim"}
-	var all bool
+	var all, onlySnapshots bool
 	flags := cmd.Flags()
 	c.namespaceFlag(cmd, "the new claim's namespace; with --all, restore only this namespace's volumes")
 	flags.BoolVar(&all, "all", false, "restore every orphan whose claim is known; not archives")
+	flags.BoolVar(&onlySnapshots, "snapshots", false, "restore only snapshots")
+	cmd.MarkFlagsMutuallyExclusive("all", "snapshots")
 	scopeFlags(cmd, &o.where, "look only at this node")
 	flags.StringVar(&o.Claim, "claim", "", "the new claim's name")
 	claimFlags(cmd, &o.Overrides, string(corev1.PersistentVolumeReclaimRetain))
 	flags.BoolVar(&o.DryRun, "dry-run", false, "print the PVs and claims, and change nothing")
 	cmd.Args = func(_ *cobra.Command, paths []string) error {
 		switch {
-		case all == (len(paths) > 0):
-			return errors.New("give either paths, as `orphans` prints them, or --all")
+		case (all || onlySnapshots) == (len(paths) > 0):
+			return errors.New("give either paths, as `orphans` prints them, or --all or --snapshots")
 		case o.Claim != "" && len(paths) != 1:
 			return errors.New("--claim goes with exactly one path")
 		}
@@ -54,6 +58,13 @@ unless flags say otherwise. Without that file, the directory's name tells the cl
 		o.Namespace = c.overrides.Context.Namespace
 		if all {
 			return o.restoreAll(ctx, s)
+		}
+		if onlySnapshots {
+			objects, err := o.restoreSnapshots(ctx, s)
+			if len(objects) == 0 && err == nil {
+				s.Note("No disk has a snapshot that lacks its objects.")
+			}
+			return errors.Join(err, o.print(s, objects))
 		}
 		picked, err := orphans.Pick(ctx, s.Session, o.where, paths)
 		if err != nil {
@@ -70,17 +81,33 @@ func (o restoreOptions) restoreAll(ctx context.Context, s *session) error {
 	for _, passed := range passedOver {
 		s.Note("Passing over %s: %s", passed.Orphan, passed.Why)
 	}
-	if len(chosen) == 0 && incomplete != nil {
-		return incomplete
+	objects, failures := o.restoreEach(ctx, s, chosen)
+	if s.Snapshots != nil {
+		more, err := o.restoreSnapshots(ctx, s)
+		if unserved(err) {
+			s.Note("No snapshots are restored, since %v.", err)
+		} else {
+			failures = errors.Join(failures, err)
+		}
+		objects = append(objects, more...)
 	}
-	if len(chosen) == 0 {
+	if len(chosen) == 0 && len(objects) == 0 && incomplete == nil && failures == nil {
 		return errors.New("found no orphan to restore")
 	}
-	return errors.Join(incomplete, o.restore(ctx, s, chosen))
+	return errors.Join(incomplete, failures, o.print(s, objects))
 }
 
 // restore restores what it can, and returns the reasons for the rest.
 func (o restoreOptions) restore(ctx context.Context, s *session, chosen []orphans.Orphan) error {
+	objects, failures := o.restoreEach(ctx, s, chosen)
+	return errors.Join(failures, o.print(s, objects))
+}
+
+// restoreEach returns the objects that it has made, or would.
+func (o restoreOptions) restoreEach(ctx context.Context, s *session, chosen []orphans.Orphan) (objects []any, err error) {
+	if len(chosen) == 0 {
+		return nil, nil
+	}
 	plans, refused := restoring.PlanAll(ctx, s.Session, o.Options, chosen)
 	failures := admin.InParallel(s, "restoring", plans, func(p restoring.Plan) error {
 		if err := o.carryOut(ctx, s, p); err != nil {
@@ -89,16 +116,19 @@ func (o restoreOptions) restore(ctx context.Context, s *session, chosen []orphan
 		o.report(s, p)
 		return nil
 	})
-	var objects []any
 	for i, p := range plans {
 		if failures[i] == nil {
 			objects = append(objects, p.PV, p.Claim)
 		}
 	}
-	if len(objects) > 0 && (o.DryRun || o.output.structured()) {
-		failures = append(failures, o.output.encode(s.out, map[string]any{"apiVersion": "v1", "kind": "List", "items": objects}))
+	return objects, errors.Join(refused, errors.Join(failures...))
+}
+
+func (o restoreOptions) print(s *session, objects []any) error {
+	if len(objects) == 0 || !o.DryRun && !o.output.structured() {
+		return nil
 	}
-	return errors.Join(refused, errors.Join(failures...))
+	return o.output.encode(s.out, objectList(objects))
 }
 
 func (o restoreOptions) carryOut(ctx context.Context, s *session, p restoring.Plan) error {
@@ -111,16 +141,22 @@ func (o restoreOptions) carryOut(ctx context.Context, s *session, p restoring.Pl
 	return p.Apply(ctx, s.Session)
 }
 
-// report keeps off standard output when the objects go there.
 func (o restoreOptions) report(s *session, p restoring.Plan) {
-	switch {
-	case o.DryRun && p.From.Archive:
+	if o.DryRun && p.From.Archive {
 		s.Note("Restoring also moves the archive to %s, so applying these objects is not enough.", p.Volume.Path)
+		return
+	}
+	o.tell(s, p.From.String(), p.Binding.String())
+}
+
+// tell keeps off standard output when the objects go there.
+func (o restoreOptions) tell(s *session, from, as string) {
+	switch {
 	case o.DryRun:
-		s.Note("%s would be restored as %s", p.From, p.Binding)
+		s.Note("%s would be restored as %s", from, as)
 	case o.output.structured():
-		s.Note("%s restored as %s", p.From, p.Binding)
+		s.Note("%s restored as %s", from, as)
 	default:
-		s.say("%s restored as %s", p.From, p.Binding)
+		s.say("%s restored as %s", from, as)
 	}
 }

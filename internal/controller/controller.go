@@ -4,11 +4,13 @@ import (
 	"context"
 	"sync"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"local-path-provisioner/internal/api/options"
+	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/controller/archive"
 	"local-path-provisioner/internal/controller/capacity"
@@ -22,6 +24,8 @@ import (
 	"local-path-provisioner/internal/controller/reservation"
 	"local-path-provisioner/internal/controller/resize"
 	"local-path-provisioner/internal/controller/rollback"
+	"local-path-provisioner/internal/controller/schedule"
+	"local-path-provisioner/internal/controller/snapshotter"
 	"local-path-provisioner/internal/controller/standin"
 	"local-path-provisioner/internal/controller/usage"
 	"local-path-provisioner/internal/controller/verify"
@@ -112,6 +116,10 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 		loops = append(loops, nodename.Selector{Env: c.env, Pods: c.Reserver.Pods}.Run)
 	}
 	collectors := []prometheus.Collector{backlog, moves, verifier}
+	if c.Cache.Snapshots != nil {
+		scheduler := &schedule.Scheduler{Env: c.env, PerClaim: c.Flags.SnapshotsPerClaim}
+		loops, collectors = append(loops, c.snapshotter().Run, scheduler.Run), append(collectors, scheduler)
+	}
 	if c.Flags.SurveyInterval > 0 {
 		loops, collectors = append(loops, surveyor.Run), append(collectors, surveyor)
 	}
@@ -132,6 +140,17 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 		running.Go(func() { run(ctx) })
 	}
 	running.Wait()
+}
+
+func (c *Controller) snapshotter() *snapshotter.Snapshotter {
+	// A claim may wait for a snapshot, and so may the delete of a volume.
+	c.Cache.Snapshots.OnChange(func(change kube.Change[*snapshotv1.VolumeSnapshot]) {
+		c.Dispatcher.Retry(snapshot.Cause(snapshot.Key(change.Object)))
+	})
+	return &snapshotter.Snapshotter{
+		Env: c.env, Limits: snapshotter.Limits{PerClaim: c.Flags.SnapshotsPerClaim, PauseGap: c.Flags.SnapshotPauseGap},
+		Absence: c.Deleter.Absence, DiskChanged: c.Reserver.Placer.Outdate,
+	}
 }
 
 func (c *Controller) countHelpers() (waiting, running int) {

@@ -27,11 +27,13 @@ import (
 
 // Process is what lasts as long as the controller runs, whether it leads or stands by.
 type Process struct {
-	Flags   options.Start
-	Log     logrus.FieldLogger
-	Client  kubernetes.Interface
-	Events  events.Recorder
-	Metrics *metrics.Metrics
+	Flags  options.Start
+	Log    logrus.FieldLogger
+	Client kubernetes.Interface
+	// Snapshots is nil where they are switched off.
+	Snapshots kube.SnapshotClient
+	Events    events.Recorder
+	Metrics   *metrics.Metrics
 	// Self is the pod that the controller runs in, or nil.
 	Self *corev1.Pod
 	// Config holds the last good config.
@@ -82,7 +84,10 @@ func (p *Process) connect(version string) (err error) {
 	gated.Wrap(p.gate.wrap)
 	gated.Wrap(p.noticeRefusals)
 	gated.Wrap(kube.RelistAfterOutage)
-	p.Client, err = kubernetes.NewForConfig(gated)
+	if p.Client, err = kubernetes.NewForConfig(gated); err != nil || !p.Flags.Snapshots {
+		return err
+	}
+	p.Snapshots, err = kube.NewSnapshotClient(gated)
 	return err
 }
 

@@ -132,7 +132,7 @@ func (c Copy) Describe() string {
 	case c.Partial:
 		return "it holds only a part of the volume"
 	case c.Role == wire.Incoming && c.ReadAt.IsZero():
-		return fmt.Sprintf("it was imported at %s, and is %s", age(c.Changed), c.ConsistencyWord())
+		return fmt.Sprintf("it was filled from an export or a snapshot at %s, and is %s", age(c.Changed), c.ConsistencyWord())
 	case c.Role == wire.Incoming:
 		return fmt.Sprintf("its data was read at %s, and the copy %s", age(c.ReadAt), c.Consistency.Describe())
 	case c.Role == wire.Retired && !c.RetiredAt.IsZero():

@@ -47,8 +47,8 @@ func (a *Attempt) checkWaiting(ctx context.Context, pod *pods.Helper, now *stage
 		return nil
 	}
 	now.checks++
-	if cause := a.obstacle(ctx, pod); cause != "" {
-		return a.giveUp(ctx, pod, pod.Info().CannotStart(helper.QuotingKubelet(errors.New(cause), cause)))
+	if cause := a.obstacle(ctx, pod); cause != nil {
+		return a.giveUp(ctx, pod, pod.Info().CannotStart(cause))
 	}
 	if now.age() >= 15*time.Second {
 		a.notify(a.events.Warn, events.HelperSlow, "helper pod %s/%s has not started %s on %s after %s: the node is busy, is pulling the image or has "+
@@ -57,8 +57,8 @@ func (a *Attempt) checkWaiting(ctx context.Context, pod *pods.Helper, now *stage
 	return nil
 }
 
-// obstacle returns a cause of not starting that the pod's status does not show, or "".
-func (a *Attempt) obstacle(ctx context.Context, pod *pods.Helper) string {
+// obstacle returns a cause of not starting that the pod's status does not show, or nil.
+func (a *Attempt) obstacle(ctx context.Context, pod *pods.Helper) error {
 	base := pod.Volume.Root()
 	complaint, err := a.pods.API.Complaint(ctx, pod.Pod)
 	missing := strings.Contains(complaint, "hostPath type check failed: "+base+" ")
@@ -67,9 +67,12 @@ func (a *Attempt) obstacle(ctx context.Context, pod *pods.Helper) string {
 		missing = a.baseIsMissing(ctx, pod)
 	}
 	if missing {
-		return task.MissingBase(base).Error()
+		return task.MissingBase(base)
 	}
-	return complaint
+	if complaint == "" {
+		return nil
+	}
+	return helper.QuotingKubelet(errors.New(complaint), complaint)
 }
 
 // withPressure explains why an image that was on the node may have to be pulled.

@@ -25,6 +25,8 @@ type Cache struct {
 	Classes Watched[*storagev1.StorageClass]
 	Volumes Volumes
 	Nodes   Nodes
+	// Snapshots is nil where they are switched off, or have not been listed.
+	Snapshots *Snapshots
 }
 
 // NewCache returns caches that Start will fill. They never resync: what needs a timer has its own.
@@ -40,13 +42,15 @@ func NewCache(client kubernetes.Interface, log logrus.FieldLogger, provisioner s
 
 // Start fills the caches, and any others, and keeps them current until ctx ends.
 func (c *Cache) Start(ctx context.Context, others ...cache.SharedIndexInformer) error {
+	if c.Snapshots != nil {
+		// A snapshot that is still to be taken keeps its volume from being deleted, so nothing is decided before they are known.
+		c.Snapshots.start(ctx)
+	}
 	return Start(ctx, append(others, c.Claims.Informer, c.Classes.Informer, c.Volumes.Informer, c.Nodes.Informer)...)
 }
 
 // Serves reports whether a class names this provisioner.
-func (c *Cache) Serves(sc *storagev1.StorageClass) bool {
-	return sc.Provisioner == c.Provisioner || c.CapacityProvisioner != "" && sc.Provisioner == c.CapacityProvisioner
-}
+func (c *Cache) Serves(sc *storagev1.StorageClass) bool { return c.ServesDriver(sc.Provisioner) }
 
 // ClassOf returns a claim's class, with its parameters unread, if that names this provisioner.
 func (c *Cache) ClassOf(claim *corev1.PersistentVolumeClaim) (storageclass.Class, bool) {

@@ -4,6 +4,7 @@ import (
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -13,8 +14,9 @@ import (
 )
 
 const (
-	indexVolume = "volume"
-	indexSource = "source"
+	indexVolume   = "volume"
+	indexSource   = "source"
+	indexSnapshot = "snapshot"
 )
 
 // Claims caches every claim.
@@ -30,16 +32,26 @@ func newClaims(client kubernetes.Interface, log logrus.FieldLogger) Claims {
 		indexSource: indexIf(func(claim *corev1.PersistentVolumeClaim) (string, bool) {
 			return volume.CloneSource(claim), claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
 		}),
+		indexSnapshot: indexIf(func(claim *corev1.PersistentVolumeClaim) (string, bool) {
+			return volume.SnapshotSource(claim), claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
+		}),
 	})
 	return Claims{watch(log, informer, func(claim *corev1.PersistentVolumeClaim) {
 		// The library writes an unbound claim back whole, so that one must keep all that it has.
 		if claim.Spec.VolumeName != "" {
-			request, asked := claim.Annotations[move.AnnRequest]
-			if claim.Annotations, claim.Labels, claim.OwnerReferences = nil, nil, nil; asked {
-				claim.Annotations = map[string]string{move.AnnRequest: request}
-			}
+			claim.Annotations, claim.Labels, claim.OwnerReferences = followed(claim.Annotations), nil, nil
 		}
 	})}
+}
+
+// followed returns those annotations of a bound claim whose changes the controller acts on, or nil.
+func followed(annotations map[string]string) (some map[string]string) {
+	for _, key := range []string{move.AnnRequest, volume.AnnSchedule} {
+		if value, ok := annotations[key]; ok {
+			some = labels.Merge(some, labels.Set{key: value})
+		}
+	}
+	return some
 }
 
 // Naming returns a claim whose volumeName is the volume's PV.
@@ -56,4 +68,9 @@ func (c Claims) Naming(v volume.Volume) (*corev1.PersistentVolumeClaim, bool) {
 // ClonesOf returns the claims that wait to be made as copies of a claim of this name.
 func (c Claims) ClonesOf(source volume.Claim) []*corev1.PersistentVolumeClaim {
 	return c.ByIndex(indexSource, source.String())
+}
+
+// RestoredFrom returns the claims that wait to be made from the VolumeSnapshot with this namespace/name.
+func (c Claims) RestoredFrom(snapshot string) []*corev1.PersistentVolumeClaim {
+	return c.ByIndex(indexSnapshot, snapshot)
 }

@@ -38,6 +38,18 @@ func MovePermissions() []Permission {
 	}
 }
 
+// SnapshotPermissions are what snapshots need besides.
+func SnapshotPermissions() []Permission {
+	return []Permission{
+		{Resource: "pods", Verbs: "list"},
+		{Resource: "volumesnapshotclasses.snapshot.storage.k8s.io", Verbs: "list watch"},
+		{Resource: "volumesnapshots.snapshot.storage.k8s.io", Verbs: "get list watch create patch delete"},
+		{Resource: "volumesnapshots.snapshot.storage.k8s.io/status", Verbs: "patch"},
+		{Resource: "volumesnapshotcontents.snapshot.storage.k8s.io", Verbs: "get list watch create patch delete"},
+		{Resource: "volumesnapshotcontents.snapshot.storage.k8s.io/status", Verbs: "patch"},
+	}
+}
+
 // PlanPermissions let a move's plan see workloads that have no pods, disruption budgets and Jobs. A move works without them.
 func PlanPermissions(namespace string) (permissions []Permission) {
 	for _, resource := range []string{

@@ -8,8 +8,11 @@ import (
 	"path"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 )
 
 // ErrNodeDown says that a node is gone, or not Ready.
@@ -22,6 +25,13 @@ func (p *Planner) Incoming(ctx context.Context, source volume.Volume, nodeName, 
 	if !ok || !p.Cache.Nodes.IsReady(nodeName) {
 		return source, fmt.Errorf("%.300q %w", nodeName, ErrNodeDown)
 	}
+	chosen, err := p.beside(ctx, source, node, id, func(wire.BaseReport) int64 { return bytes })
+	chosen.Epoch = source.Epoch
+	return chosen, err
+}
+
+// beside is Incoming for a directory at the volume's next epoch. takes returns the bytes that its data needs on a disk.
+func (p *Planner) beside(ctx context.Context, source volume.Volume, node *corev1.Node, id string, takes func(wire.BaseReport) int64) (volume.Volume, error) {
 	renamed := source
 	renamed.Path = path.Join(source.Base, volume.DefaultName(source.PV+"-"+id, source.Claim.Namespace, source.Claim.Name))
 	targets, err := p.places(renamed, node, "")
@@ -37,7 +47,7 @@ func (p *Planner) Incoming(ctx context.Context, source volume.Volume, nodeName, 
 	}
 	var refusals []error
 	targets = slices.DeleteFunc(targets, func(target volume.Volume) bool {
-		err := d.check(target, d.free(target), need(target, bytes))
+		err := d.check(target, d.free(target), need(target, takes(d.at[target.Path])))
 		refusals = append(refusals, err)
 		return err != nil
 	})
@@ -48,7 +58,6 @@ func (p *Planner) Incoming(ctx context.Context, source volume.Volume, nodeName, 
 	if i := slices.IndexFunc(targets, func(v volume.Volume) bool { return v.Base == source.Base && node.Name == source.Node.Name }); i >= 0 {
 		chosen = targets[i]
 	}
-	d.planned[d.filesystem(chosen)] += need(chosen, bytes)
-	chosen.Epoch = source.Epoch
+	d.planned[d.filesystem(chosen)] += need(chosen, takes(d.at[chosen.Path]))
 	return chosen, nil
 }

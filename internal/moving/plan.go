@@ -87,6 +87,7 @@ func (p *Planner) sources(pv string, request *move.Request) (sources []volume.Vo
 	}
 	node := cmp.Or(request.Node, first.Node.Name)
 	names := slices.AppendSeq([]string{pv}, maps.Keys(request.With))
+	names = slices.AppendSeq(names, maps.Keys(request.Snapshots))
 	changesNode := first.Node.Name != node || slices.ContainsFunc(names[1:], func(name string) bool { return p.NodeOf(name) != node })
 	if changesNode {
 		names = p.Together(names)
@@ -94,7 +95,7 @@ func (p *Planner) sources(pv string, request *move.Request) (sources []volume.Vo
 	slices.Sort(names)
 	sources = []volume.Volume{first}
 	for _, name := range slices.Compact(names) {
-		if name == pv || (changesNode || request.Promote) && p.staysOn(node, name, request.With[name]) {
+		if name == pv || (changesNode || request.Promote) && !request.RollsBack() && p.staysOn(node, name, request.With[name]) {
 			continue
 		}
 		source, err := p.Source(name, request.DataIsThere)
@@ -254,6 +255,9 @@ func (p *Planner) places(source volume.Volume, node *corev1.Node, base string) (
 
 // place chooses the target with the most free space. taken holds, by filesystem, what the move's other volumes need.
 func (p *Planner) place(ctx context.Context, request move.Request, source volume.Volume, node *corev1.Node, base string, taken map[string]int64) (move.Volume, error) {
+	if request.RollsBack() {
+		return p.rollBack(ctx, request, source, node)
+	}
 	if request.DataIsThere {
 		return p.adopt(ctx, request, source, node, base)
 	}
@@ -327,7 +331,8 @@ func need(target volume.Volume, used int64) int64 {
 // Accept has later plans count on this one's having been carried out.
 func (p *Planner) Accept(m move.Move) {
 	for _, v := range m.Volumes {
-		if d := p.disks[m.Node]; !m.DataIsThere {
+		// The plan of a rollback has counted itself.
+		if d := p.disks[m.Node]; m.HasLastPass() {
 			d.planned[d.filesystem(v.Target)] += need(v.Target, v.Used)
 		}
 	}

@@ -37,7 +37,7 @@ func Command() *cobra.Command {
 		wire.Check, wire.Prepare, wire.Limit, wire.Unlimit, wire.Subpaths, wire.Copy, wire.Send, wire.Receive,
 		wire.Rollback, wire.Move, wire.Remove, wire.Adopt, wire.Disown, wire.Survey, wire.Scan,
 		wire.Subvolume, wire.Relimit, wire.Export, wire.Import, wire.Record, wire.Promote, wire.Verify, wire.Mark,
-		wire.ExportGroup, wire.Thaw, wire.Watchdog, wire.Tidy, wire.MarkChanged,
+		wire.ExportGroup, wire.Thaw, wire.Watchdog, wire.Tidy, wire.MarkChanged, wire.TakeSnapshots, wire.RemoveSnapshot, wire.ListSnapshots,
 	} {
 		cmd.AddCommand(stepCommand(verb))
 	}

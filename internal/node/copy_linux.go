@@ -20,8 +20,20 @@ import (
 
 const progressInterval = 3 * time.Second
 
+func (s step) sourcePlace() (volumedir.Place, error) {
+	return volumedir.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
+}
+
+func (s step) holdSource() (release func(), err error) {
+	place, err := s.sourcePlace()
+	if err != nil {
+		return nil, err
+	}
+	return holdSnapshot(place)
+}
+
 func (s step) openSource() (volumedir.Place, *fstree.Dir, error) {
-	place, err := volumedir.At(s.sourceRoot, s.sourceRoot+"/"+s.Source)
+	place, err := s.sourcePlace()
 	if err != nil {
 		return place, nil, err
 	}
@@ -36,7 +48,7 @@ func (s step) openSource() (volumedir.Place, *fstree.Dir, error) {
 }
 
 func (s step) copy(place volumedir.Place) error {
-	if err := s.record(place, false); err != nil {
+	if err := s.admitCopy(place); err != nil {
 		return err
 	}
 	own, err := volumedir.Metadata(place)
@@ -46,6 +58,11 @@ func (s step) copy(place volumedir.Place) error {
 		s.result.Copied = wire.Copied{Moment: wire.Moment{Consistency: own.Copy}}
 		return err
 	}
+	release, err := s.holdSource()
+	if err != nil {
+		return err
+	}
+	defer release()
 	sourcePlace, source, err := s.openSource()
 	if err != nil {
 		return err
@@ -70,6 +87,14 @@ func (s step) copy(place volumedir.Place) error {
 		err = errors.Join(err, transfer.Discard(source, target))
 	}
 	return err
+}
+
+// admitCopy comes before a clone is made, or the target of a rollback is filled. That has been given its metadata file before.
+func (s step) admitCopy(place volumedir.Place) error {
+	if s.Move != "" {
+		return volumedir.CheckIncoming(place, s.Move)
+	}
+	return s.record(place, false)
 }
 
 func (s step) completeCopy(place volumedir.Place, result wire.Progress) error {

@@ -26,6 +26,11 @@ func (s step) export(place volumedir.Place) error {
 	if s.Stream == nil || s.Metadata == nil {
 		return errNoStream
 	}
+	release, err := holdSnapshot(place)
+	if err != nil {
+		return err
+	}
+	defer release()
 	dir, err := place.OpenOrMount()
 	if err != nil {
 		return err
@@ -42,15 +47,15 @@ func (s step) exportGroup() error {
 	var claims []exportedClaim
 	for _, member := range s.Stream.Group {
 		name := member.Metadata.Claim.Name
-		place, err := volumedir.At(member.Base, member.Path)
-		if err == nil {
-			err = volumedir.Prove(place.For(volumedir.Owner{PV: member.Proof.PV, Epoch: member.Proof.Epoch}), member.Proof)
-		}
-		if refusal, ok := errors.AsType[wire.RefusalError](err); ok {
-			return wire.Refuse(refusal.Kind, "claim %s at %q: %s", name, member.Path, refusal.Message)
-		} else if err != nil {
+		place, err := provedPlace(member.Base, member.Path, member.Proof, name)
+		if err != nil {
 			return withAdvice(err)
 		}
+		release, err := holdSnapshot(place)
+		if err != nil {
+			return err
+		}
+		defer release()
 		claims = append(claims, exportedClaim{place, member.Proof.PV, wire.ExportHeader{Claim: member.Metadata, UsedWith: member.UsedWith, Folder: name}})
 	}
 	return withAdvice(s.serveTar(claims, func(io.Writer) error { return nil }))
@@ -98,6 +103,11 @@ func (s step) serveTar(claims []exportedClaim, end func(io.Writer) error) error 
 
 func (s step) writeClaims(out io.Writer, claims []exportedClaim, view *instant.View) (result wire.Progress, err error) {
 	if err := s.checkConsistent(view.Moment); err != nil {
+		return result, err
+	}
+	if len(s.Stream.Paths) > 0 {
+		result, err = transfer.WriteTarOf(out, view.Trees[0], s.Stream.Paths)
+		result.Moment = view.Moment
 		return result, err
 	}
 	var witnesses []*transfer.Witness

@@ -32,8 +32,11 @@ func (s step) sweep(base string) {
 	}
 }
 
-// snapshotOf returns nil unless the request is for subvolumes, and snapshots of those can be made.
+// snapshotOf returns nil unless the volumes are the trees of snapshots, or are subvolumes of which snapshots can be made.
 func (s step) snapshotOf(volumes ...*instant.Volume) *instant.View {
+	if _, ok := snapshotAt(volumes[0].Place); ok {
+		return instant.OfSnapshots(volumes)
+	}
 	if !s.Snapshot {
 		return nil
 	}

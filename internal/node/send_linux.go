@@ -28,6 +28,11 @@ const (
 )
 
 func (t *transferStep) send(place volumedir.Place) error {
+	release, err := holdSnapshot(place)
+	if err != nil {
+		return err
+	}
+	defer release()
 	dir, err := place.OpenOrMount()
 	if err != nil {
 		return fmt.Errorf("source of the copy: %w", err)

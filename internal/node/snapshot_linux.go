@@ -1,42 +1,78 @@
 package node
 
 import (
-	"local-path-provisioner/internal/node/fstree"
-	"local-path-provisioner/internal/node/quota"
-	"local-path-provisioner/internal/node/transfer"
+	"errors"
+	"fmt"
+	"path"
+
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/aside"
+	"local-path-provisioner/internal/node/instant"
+	"local-path-provisioner/internal/node/snapshots"
 	"local-path-provisioner/internal/node/volumedir"
 )
 
-// snapshotsInPlace reports whether a clone can itself be a snapshot of its source. Only a class that asks for subvolumes gets one.
-func (s step) snapshotsInPlace(place volumedir.Place) bool {
-	if !s.Snapshot || s.Source == "" || !s.Subvolume && !s.Limited {
-		return false
+// This file has the steps that take and remove snapshots, and what a step needs that reads one.
+
+func (s step) takeSnapshots() error {
+	if len(s.Snapshots) == 0 {
+		return errors.New("the request describes no snapshot")
 	}
-	_, source, err := s.openSource()
-	if err != nil {
-		return false
+	taken, done, err := snapshots.TakenBefore(s.Snapshots)
+	if err == nil && !done {
+		taken, err = s.takeNewSnapshots()
 	}
-	defer source.Close()
-	parent, err := place.Nearest()
-	if err != nil {
-		return false
+	if errors.Is(err, aside.ErrNoSpace) {
+		return fmt.Errorf("%w; delete some snapshots, or free some space", err)
 	}
-	defer parent.Close()
-	return quota.CanSnapshot(source, parent)
+	s.result.TakenAt, s.result.Moment, s.result.Dropped = taken.At, taken.Moment, taken.Dropped
+	return withAdvice(err)
 }
 
-// replaceBySnapshot discards what the setup script or an earlier try has made.
-func replaceBySnapshot(place volumedir.Place, source, target *fstree.Dir) error {
-	parent, err := place.Parent()
+func (s step) takeNewSnapshots() (snapshots.Taken, error) {
+	var volumes []*instant.Volume
+	for _, source := range s.Snapshots {
+		place, err := provedPlace(source.Base, source.Path, source.Proof, source.Metadata.Volume.Claim.Name)
+		if err != nil {
+			return snapshots.Taken{}, err
+		}
+		v, err := s.openToRead(place, source.Proof.PV)
+		if err != nil {
+			return snapshots.Taken{}, err
+		}
+		defer v.Close()
+		volumes = append(volumes, v)
+	}
+	return snapshots.Take(volumes, s.Snapshots, s.Snapshot, s.pauser())
+}
+
+func (s step) removeSnapshot() error {
+	id, ok := wire.SnapshotAt(s.Path)
+	if !ok {
+		return fmt.Errorf("%q is not in a snapshot", s.Path)
+	}
+	// A helper that was to take this one may have been killed.
+	s.sweep(s.Base)
+	found, err := snapshots.Remove(s.Base, id)
+	s.result.NothingFound = !found
+	return withAdvice(err)
+}
+
+// holdSnapshot keeps the snapshot whose tree is at the place from being removed, until release is called. It fails if that is not whole.
+// For any other place it does nothing.
+func holdSnapshot(place volumedir.Place) (release func(), err error) {
+	id, ok := snapshotAt(place)
+	if !ok {
+		return func() {}, nil
+	}
+	held, err := snapshots.Open(place.Base(), id)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer parent.Close()
-	if err := transfer.Discard(source, target); err != nil {
-		return err
-	}
-	if err := parent.Rmdir(place.Name()); err != nil {
-		return err
-	}
-	return quota.Snapshot(source, parent, place.Name())
+	return held.Close, nil
+}
+
+func snapshotAt(place volumedir.Place) (id string, ok bool) {
+	id, ok = wire.SnapshotAt(place.String())
+	return id, ok && path.Dir(place.String()) == wire.SnapshotFolder(place.Base(), id)
 }

@@ -54,6 +54,12 @@ func (s step) do(verb wire.Verb) error {
 		return s.tidy()
 	case verb == wire.ExportGroup:
 		return s.exportGroup()
+	case verb == wire.TakeSnapshots:
+		return s.takeSnapshots()
+	case verb == wire.RemoveSnapshot:
+		return s.removeSnapshot()
+	case verb == wire.ListSnapshots:
+		return s.report(usage.ListSnapshots(s.ctx, s.hostRoot, s.Bases, s.SnapshotSearch))
 	case verb == wire.Send:
 		return s.transfer((*transferStep).send)
 	case verb == wire.Receive:
@@ -91,6 +97,18 @@ func prove(place volumedir.Place, proof *wire.Proof) error {
 		return nil
 	}
 	return volumedir.Prove(place, *proof)
+}
+
+// provedPlace is for one of the several claims that a step reads, and so names that in a refusal.
+func provedPlace(base, dir string, proof wire.Proof, claim string) (volumedir.Place, error) {
+	place, err := volumedir.At(base, dir)
+	if _, isSnapshot := wire.SnapshotAt(dir); err == nil && !isSnapshot {
+		err = volumedir.Prove(place.For(volumedir.Owner{PV: proof.PV, Epoch: proof.Epoch}), proof)
+	}
+	if refusal, ok := errors.AsType[wire.RefusalError](err); ok {
+		return place, wire.Refuse(refusal.Kind, "claim %s at %q: %s", claim, dir, refusal.Message)
+	}
+	return place, err
 }
 
 func (s step) promote(place volumedir.Place) error {

@@ -17,11 +17,11 @@ func (t *transferStep) checkTarget(place volumedir.Place) (done bool, err error)
 	if t.Transfer.Kind != wire.Clone {
 		return false, volumedir.CheckIncoming(place, t.Move)
 	}
-	if err := t.record(place, false); err != nil {
+	if err := t.admitCopy(place); err != nil {
 		return false, err
 	}
 	own, err := volumedir.Metadata(place)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && own.UnfinishedCopy && own.Role == "" {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && own.UnfinishedCopy && (own.Role == "" || t.Move != "") {
 		return false, nil
 	}
 	// A workload may have a finished clone by now, so a late helper does not start it over.
@@ -31,10 +31,10 @@ func (t *transferStep) checkTarget(place volumedir.Place) (done bool, err error)
 
 // beginFilling comes before the first write. It looks again, since the wait for the sender has no limit.
 func (t *transferStep) beginFilling(place volumedir.Place) error {
-	if t.Transfer.Kind == wire.Clone {
+	if t.Transfer.Kind == wire.Clone && t.Move == "" {
 		return nil
 	}
-	if err := volumedir.CheckIncoming(place, t.Move); err != nil {
+	if err := volumedir.CheckIncoming(place, t.Move); err != nil || t.Transfer.Kind == wire.Clone {
 		return err
 	}
 	return volumedir.Update(place, func(m *wire.Metadata) {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/kube"
@@ -84,6 +85,9 @@ func (s State) held(d Directory) *HeldError {
 		return heldBy(volume.PVName(clones[0]), "claim %s/%s waits to become a copy of %s, which stays until that claim is bound or deleted",
 			clones[0].Namespace, clones[0].Name, d.Where())
 	}
+	if key := s.waitingSnapshot(d); key != "" {
+		return heldBy(snapshot.Cause(key), "VolumeSnapshot %s is still to be taken of %s, which stays until that is ready or deleted", key, d.Where())
+	}
 	return heldByAnother(d, s.holders(d))
 }
 
@@ -153,6 +157,20 @@ func (s State) waitingClones(d Directory) (clones []*corev1.PersistentVolumeClai
 		}
 	}
 	return clones
+}
+
+// waitingSnapshot returns the namespace/name of a VolumeSnapshot that was asked for before the directory's claim was deleted, or "".
+func (s State) waitingSnapshot(d Directory) string {
+	pv, stored := s.Cache.Volumes.Get(d.PV)
+	if d.Orphan || !stored || s.Cache.Snapshots.Unavailable() != nil || s.wipeBegun(pv) {
+		return ""
+	}
+	for _, object := range s.Cache.Snapshots.Of(d.Claim.String()) {
+		if s.Cache.WaitsFor(object, pv) {
+			return snapshot.Key(object)
+		}
+	}
+	return ""
 }
 
 // wipeBegun reports whether the PV's directory may no longer be whole.

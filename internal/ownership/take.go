@@ -16,8 +16,9 @@ func (s State) MayTake(d Directory) (inUse bool, err error) {
 	if err := mayTake(d.Volume, holders); err != nil {
 		return false, err
 	}
-	if source := d.Making.Source.PV; source != "" && !s.mayCopy(d.Claim, source) {
-		return false, task.BlockedOn(source, "the source volume %s is being deleted", source)
+	// A snapshot is kept by the finalizer of its VolumeSnapshot.
+	if source := d.Making.Source.Volume(d.Node); d.IsClone() && !source.IsSnapshot() && !s.mayCopy(d.Claim, source.PV) {
+		return false, task.BlockedOn(source.PV, "the source volume %s is being deleted", source.PV)
 	}
 	return slices.ContainsFunc(holders, func(other holder) bool { return !other.making }), nil
 }

@@ -13,6 +13,7 @@ tests:
       - {series: 'local_path_volume_requested_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 100+0x30}
       - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 11+0x30}
       - {series: 'local_path_base_total_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 100+0x30}
+      - {series: 'local_path_snapshot_overdue_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 1800+0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -30,6 +31,7 @@ tests:
       - {series: 'local_path_volume_requested_bytes{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 100+0x30}
       - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 10+0x30}
       - {series: 'local_path_base_total_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 100+0x30}
+      - {series: 'local_path_snapshot_overdue_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 1801+0x30}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -38,6 +40,7 @@ tests:
           - {labels: '{alertname="LocalPathProvisioningStuck"}', value: 1}
           - {labels: '{alertname="LocalPathDeletionStuck"}', value: 1}
           - {labels: '{alertname="LocalPathConfigRejected"}', value: 1}
+          - {labels: '{alertname="LocalPathSnapshotScheduleBehind"}', value: 1}
           - {labels: '{alertname="LocalPathNoLeader"}', value: 1}
           - {labels: '{alertname="LocalPathVolumeMissing"}', value: 1}
           - {labels: '{alertname="LocalPathDisksAhead"}', value: 1}

@@ -127,6 +127,18 @@ allowMove: false
 # Lets a clone or an export freeze the pods of its source for a moment, so that the copy of a busy database is consistent.
 # Helpers then mount the node's cgroups, and the controller may list pods in every namespace.
 allowPause: false
+# Serves VolumeSnapshots and their schedules, and implies allowPause. It needs the VolumeSnapshot CRDs. A rollback also needs allowMove.
+snapshots: false
+# The default VolumeSnapshotClass, which is made if snapshots is true.
+snapshotClass:
+  create: true
+  # Empty: that of the StorageClass.
+  name: ""
+  deletionPolicy: Delete
+# How many snapshots a claim may have. Null: 64.
+snapshotsPerClaim: null
+# How long a snapshot waits after another has paused the same claim's pods. Null: 30s.
+snapshotPauseGap: null
 # Tells the scheduler each node's available space, for classes that are made from now on. A claim that fits nowhere stays Pending.
 capacityScheduling: false
 # Makes the volumes of pods that have a spec.nodeName, and finds room for all of a pod's claims at once.

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/admin/admintest"
 	"local-path-provisioner/internal/admin/backup/tarfile"
 	"local-path-provisioner/internal/admin/binding"
@@ -171,7 +172,7 @@ func TestExportCountsOnlyAWholeStream(t *testing.T) {
 	c.Outcome = func(work task.Task, _ *task.Guard) (task.Result, error) {
 		return task.Result{}, work.Stream.Use(oneWay(bytes.NewReader(stream), io.Discard))
 	}
-	export, err := PlanExport(t.Context(), c.Session, Selection{Names: []string{"db"}})
+	export, err := PlanExport(t.Context(), c.Session, admin.Selection{Names: []string{"db"}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,6 +39,8 @@ type Export struct {
 	groups []group
 	// several says that each claim gets a folder, even if there is only one.
 	several bool
+	// paths, if set, are the only files that are taken out of a snapshot.
+	paths []string
 	// spanning, if set, has claims that cannot be read at one instant.
 	spanning *corev1.Pod
 }
@@ -52,7 +53,7 @@ type Exported struct {
 }
 
 // PlanExport finds the claims' volumes, and which of them are used together. It warns of each that will not be of one instant with its companions.
-func PlanExport(ctx context.Context, s *admin.Session, selection Selection) (Export, error) {
+func PlanExport(ctx context.Context, s *admin.Session, selection admin.Selection) (Export, error) {
 	inv, err := s.ListVolumes(ctx)
 	if err != nil {
 		return Export{}, err
@@ -71,7 +72,7 @@ func PlanExport(ctx context.Context, s *admin.Session, selection Selection) (Exp
 	case err != nil:
 		return Export{}, fmt.Errorf("finding out which claims are used together: %w", err)
 	case !one:
-		if names, err = selection.resolve(ctx, s, inv); err != nil {
+		if names, err = selection.Resolve(ctx, s, inv); err != nil {
 			return Export{}, err
 		}
 	}
@@ -89,7 +90,7 @@ func PlanExport(ctx context.Context, s *admin.Session, selection Selection) (Exp
 	plan := Export{groups: groupsOf(members, pods), several: !one}
 	plan.spanning = spanningPod(plan.groups, pods)
 	for _, g := range plan.groups {
-		g.warnIfSplit(s, pods)
+		admin.WarnIfSplit(s, g.claims(), pods)
 	}
 	return plan, nil
 }
@@ -110,7 +111,7 @@ func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter 
 		begun := time.Now()
 		trailer, err := e.runGroup(ctx, s, g, out, meter)
 		if err != nil && e.several {
-			return nil, fmt.Errorf("%s: %w", ClaimWords(g.claims()), err)
+			return nil, fmt.Errorf("%s: %w", admin.ClaimWords(g.claims()), err)
 		} else if err != nil {
 			return nil, err
 		}
@@ -176,7 +177,7 @@ func (e Export) runGroup(ctx context.Context, s *admin.Session, g group, out io.
 
 func (e Export) taskFor(g group, stream wire.Stream) task.Task {
 	if !e.several {
-		stream.UsedWith = g[0].usedWith
+		stream.UsedWith, stream.Paths = g[0].usedWith, e.paths
 		return task.ForExport(g[0].Volume, g[0].Metadata, stream)
 	}
 	var volumes []volume.Volume
@@ -189,6 +190,9 @@ func (e Export) taskFor(g group, stream wire.Stream) task.Task {
 
 // pauseFor looks again, since the groups before this one may have taken hours. What it may not read costs only the pause.
 func pauseFor(ctx context.Context, s *admin.Session, g group) (*wire.Pause, error) {
+	if g[0].IsSnapshot() {
+		return &wire.Pause{}, nil
+	}
 	pods, err := kube.LivePods(ctx, s.Client, s.Namespace)
 	var classes []storagev1.StorageClass
 	if err == nil && s.AllowPause {
@@ -206,16 +210,4 @@ func pauseFor(ctx context.Context, s *admin.Session, g group) (*wire.Pause, erro
 		volumes = append(volumes, copied)
 	}
 	return workload.PauseFor(volumes, pods, s.AllowPause)
-}
-
-// ClaimWords names some claims for a message, as "claim a/b" or "claims a/b, a/c".
-func ClaimWords(claims []volume.Claim) string {
-	var names []string
-	for _, claim := range claims {
-		names = append(names, claim.String())
-	}
-	if len(names) == 1 {
-		return "claim " + names[0]
-	}
-	return "claims " + strings.Join(names, ", ")
 }

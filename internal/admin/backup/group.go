@@ -2,7 +2,6 @@ package backup
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,23 +34,9 @@ func usedWith(inv *admin.Inventory, pods []corev1.Pod, claim volume.Claim) (name
 	return names[:min(len(names), maxUsedWith)]
 }
 
-// groupsOf keeps the members' order. A volume on a shared filesystem is a group by itself, since its writers may be on any node.
 func groupsOf(members []member, pods []corev1.Pod) (groups []group) {
-	isShared := func(key string) bool {
-		return slices.ContainsFunc(members, func(m member) bool { return m.Shared && m.Claim.String() == key })
-	}
-	for left := members; len(left) > 0; {
-		first := left[0]
-		together := workload.Together([]string{first.Claim.String()}, pods, func(use workload.Use) bool { return !isShared(use.Claim) })
-		var g, rest group
-		for _, m := range left {
-			if together.Claims.Has(m.Claim.String()) && m.Node.Name == first.Node.Name {
-				g = append(g, m)
-			} else {
-				rest = append(rest, m)
-			}
-		}
-		groups, left = append(groups, g), rest
+	for _, g := range workload.Instants(members, func(m member) volume.Volume { return m.Volume }, pods) {
+		groups = append(groups, g)
 	}
 	return groups
 }
@@ -61,30 +46,6 @@ func (g group) claims() (claims []volume.Claim) {
 		claims = append(claims, m.Claim)
 	}
 	return claims
-}
-
-// warnIfSplit names the claims that the group's own pods have besides.
-func (g group) warnIfSplit(console admin.Console, pods []corev1.Pod) {
-	has := func(key string) bool {
-		return slices.ContainsFunc(g, func(m member) bool { return m.Claim.String() == key })
-	}
-	var others []string
-	var user *corev1.Pod
-	for i := range pods {
-		keys := kube.ClaimsOf(&pods[i])
-		if slices.ContainsFunc(keys, has) {
-			if keys = slices.DeleteFunc(keys, has); len(keys) > 0 {
-				others, user = append(others, keys...), &pods[i]
-			}
-		}
-	}
-	if user == nil {
-		return
-	}
-	slices.Sort(others)
-	console.Note("Warning: %s uses %s together with %s, which this copy does not have from the same instant. A database that spans them may not "+
-		"recover from it. To copy a node's claims together, name them all, or their workload.",
-		workload.Describe(user), ClaimWords(g.claims()), strings.Join(slices.Compact(others), ", "))
 }
 
 // spanningPod returns a pod that has claims in two of the groups, or nil.
@@ -112,6 +73,10 @@ func spanningPod(groups []group, pods []corev1.Pod) *corev1.Pod {
 func (g group) guard(s *admin.Session) *task.Guard {
 	return &task.Guard{Confirm: func(ctx context.Context) error {
 		for _, m := range g {
+			if m.IsSnapshot() {
+				// Its node refuses one that has been deleted.
+				continue
+			}
 			if err := m.Guard(s.Client).Confirm(ctx); err != nil {
 				return err
 			}

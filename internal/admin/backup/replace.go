@@ -32,11 +32,11 @@ type Replacements []*Replacement
 
 // Promotion returns the request that points the claims at their new directories, and the PV that it goes on.
 func (r Replacements) Promotion() (pv string, request move.Request) {
-	request = move.Request{Node: r[0].volume.Node.Name, Path: r[0].volume.Path, Promote: true, With: map[string]string{}}
-	for _, other := range r[1:] {
-		request.With[other.Old.PV] = other.volume.Path
+	var paths []string
+	for _, replacement := range r {
+		paths = append(paths, replacement.volume.Path)
 	}
-	return r[0].Old.PV, request
+	return r[0].Old.PV, move.Promotion(r[0].volume.Node.Name, r.pvs(), paths)
 }
 
 // PlanReplace changes nothing. It takes a nil header for a tar that is no export.

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/admin/admintest"
 	"local-path-provisioner/internal/admin/backup/tarfile"
 	"local-path-provisioner/internal/api/storageclass"
@@ -44,21 +45,21 @@ func shop(t *testing.T) *admintest.Cluster {
 
 func TestWhichClaimsAreExportedTogether(t *testing.T) {
 	const first, second = "[ns/data-pg-0 ns/wal-pg-0]", "[ns/data-pg-1 ns/wal-pg-1]"
-	names := func(names ...string) Selection { return Selection{Names: names} }
+	names := func(names ...string) admin.Selection { return admin.Selection{Names: names} }
 	for _, test := range []struct {
-		selection           Selection
+		selection           admin.Selection
 		groups, note, wrong string
 	}{
 		{selection: names("statefulset/pg"), groups: first + second},
 		{selection: names("StatefulSets.apps/pg", "pvc/site"), groups: first + second + "[ns/site]"},
 		{selection: names("pod/pg-0", "wal-pg-0"), groups: first},
-		{selection: Selection{All: true}, groups: first + second + "[ns/site]", note: "ns/unbound has no volume"},
-		{selection: Selection{Selector: "kind=wal"}, groups: "[ns/wal-pg-0][ns/wal-pg-1]", note: "the next pod of StatefulSet ns/pg uses claim ns/wal-pg-1 together with ns/data-pg-1"},
+		{selection: admin.Selection{All: true}, groups: first + second + "[ns/site]", note: "ns/unbound has no volume"},
+		{selection: admin.Selection{Selector: "kind=wal"}, groups: "[ns/wal-pg-0][ns/wal-pg-1]", note: "the next pod of StatefulSet ns/pg uses claim ns/wal-pg-1 together with ns/data-pg-1"},
 		{selection: names("data-pg-0"), groups: "[ns/data-pg-0]", note: "Warning: pod ns/pg-0 uses claim ns/data-pg-0 together with ns/wal-pg-0"},
 		{selection: names("site", "unbound"), wrong: "claim ns/unbound: it is not bound"},
 		{selection: names("deployment/pg"), wrong: `there is no "deployment/pg" in namespace ns`},
 		{selection: names("ns/site"), wrong: "neither a claim's name nor statefulset/NAME"},
-		{selection: Selection{Selector: "kind=none"}, wrong: "no such claim"},
+		{selection: admin.Selection{Selector: "kind=none"}, wrong: "no such claim"},
 	} {
 		c := shop(t)
 		plan, err := PlanExport(t.Context(), c.Session, test.selection)
@@ -91,7 +92,7 @@ func serveGroups(c *admintest.Cluster) {
 func exportAll(t *testing.T, c *admintest.Cluster) []byte {
 	t.Helper()
 	serveGroups(c)
-	plan, err := PlanExport(t.Context(), c.Session, Selection{All: true})
+	plan, err := PlanExport(t.Context(), c.Session, admin.Selection{All: true})
 	admintest.WantError(t, "plan", err, "")
 	var file bytes.Buffer
 	_, err = plan.Run(t.Context(), c.Session, &file, &fakeMeter{})
@@ -128,7 +129,7 @@ func TestOnlyAHelperThatWasKilledIsTidiedAfter(t *testing.T) {
 		c.Outcome = func(task.Task, *task.Guard) (task.Result, error) {
 			return task.Result{Started: true, Answered: answered}, errors.New("it ended")
 		}
-		plan, err := PlanExport(t.Context(), c.Session, Selection{Names: []string{"pod/pg-0"}})
+		plan, err := PlanExport(t.Context(), c.Session, admin.Selection{Names: []string{"pod/pg-0"}})
 		admintest.WantError(t, "plan", err, "")
 		_, err = plan.Run(t.Context(), c.Session, io.Discard, &fakeMeter{})
 		admintest.WantError(t, "export", err, "claims ns/data-pg-0, ns/wal-pg-0: it ended")
@@ -208,7 +209,7 @@ func TestAReplacementIsAnIncomingCopyBesideItsVolume(t *testing.T) {
 func TestAPodWhoseClaimsAreOfTwoInstantsIsNotConsistent(t *testing.T) {
 	c := shop(t)
 	c.Add(admintest.Pod("split", "site", "data-pg-1"))
-	plan, err := PlanExport(t.Context(), c.Session, Selection{Names: []string{"pod/split"}})
+	plan, err := PlanExport(t.Context(), c.Session, admin.Selection{Names: []string{"pod/split"}})
 	admintest.WantError(t, "plan", err, "")
 	plan.RequireConsistent = true
 	_, err = plan.Run(t.Context(), c.Session, io.Discard, &fakeMeter{})

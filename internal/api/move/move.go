@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 )
@@ -33,6 +34,8 @@ const (
 	AnnResult = volume.Prefix + "last-move"
 	// AnnSwitched holds the ID of the move that brought the PV to its directory.
 	AnnSwitched = volume.Prefix + "moved-by"
+	// AnnRolledBack is beside it if that was a rollback, and names the snapshot.
+	AnnRolledBack = volume.Prefix + "rolled-back-to"
 	// Finalizer keeps a record until its move has ended. Deleting a record is how a move is cancelled.
 	Finalizer = volume.Prefix + "move"
 )
@@ -50,6 +53,9 @@ type Request struct {
 	// With maps the other PVs that move at the same time to their Path.
 	With map[string]string `json:"with,omitempty"`
 
+	// Snapshots makes it a rollback. It maps each PV to the VolumeSnapshot, in its claim's namespace, that it goes back to.
+	Snapshots map[string]string `json:"snapshots,omitempty"`
+
 	NoEvict     bool `json:"noEvict,omitempty"`
 	DataIsThere bool `json:"dataIsThere,omitempty"`
 	// Promote is DataIsThere for a copy that the admin has chosen, which may be older than the one that the PV names.
@@ -62,6 +68,26 @@ type Request struct {
 	// Bandwidth, in bytes a second, bounds the pre-copy.
 	Bandwidth int64 `json:"bandwidth,omitempty"`
 }
+
+// Promotion returns the request, to go on the first PV, that points each at the copy which a node has at its path.
+// Without paths, the node must have only one copy of the first.
+func Promotion(node string, pvs, paths []string) Request {
+	request := Request{Node: node, Promote: true, With: map[string]string{}}
+	for i, where := range paths {
+		if i == 0 {
+			request.Path = where
+		} else {
+			request.With[pvs[i]] = where
+		}
+	}
+	return request
+}
+
+// RollsBack reports whether the new directories get the data of snapshots, and not that of the volumes.
+func (r Request) RollsBack() bool { return len(r.Snapshots) > 0 }
+
+// HasLastPass reports whether anything is copied once the pods have ended.
+func (r Request) HasLastPass() bool { return !r.DataIsThere && !r.RollsBack() }
 
 // Options are the parts of a request that a move can change on its way.
 type Options struct {
@@ -89,7 +115,9 @@ func ParseRequest(text string) (r Request, err error) {
 	case err != nil:
 	case !validID.MatchString(r.ID):
 		err = errors.New("id may have at most 12 lower-case letters and digits")
-	case r.Node == "" && r.Path == "":
+	case r.RollsBack() && (r.DataIsThere || r.Promote || r.Verify || r.PurgeSource || r.Bandwidth != 0):
+		err = errors.New("of the options, only noEvict goes with snapshots")
+	case r.Node == "" && r.Path == "" && !r.RollsBack():
 		err = errors.New("it has neither node nor path")
 	case r.Bandwidth < 0:
 		err = errors.New("bandwidth is negative")
@@ -177,7 +205,9 @@ type Volume struct {
 	Used int64 `json:"used"`
 	// Archived is where the copy that is to be promoted lies, if that is in the archive.
 	Archived string `json:"archived,omitempty"`
-	// Chosen says how old and how consistent a copy is that the admin has chosen.
+	// Snapshot is what the target of a rollback is filled from.
+	Snapshot *snapshot.Stored `json:"snapshot,omitempty"`
+	// Chosen says how old and how consistent a copy is that the admin has chosen, or names that snapshot.
 	Chosen string `json:"chosen,omitempty"`
 	// Outranked is the other copy, if the admin has chosen one to promote and that one is to be retired.
 	Outranked *volume.Volume `json:"outranked,omitempty"`

@@ -107,6 +107,9 @@ func (m Move) Switched(v Volume, source *corev1.PersistentVolume) *corev1.Persis
 	delete(pv.Annotations, volume.AnnEpoch)
 	maps.Copy(pv.Annotations, there.Annotations)
 	pv.Annotations[AnnSwitched] = m.ID
+	if delete(pv.Annotations, AnnRolledBack); m.RollsBack() {
+		pv.Annotations[AnnRolledBack] = m.Snapshots[v.Source.PV]
+	}
 	return pv
 }
 

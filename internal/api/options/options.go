@@ -34,6 +34,10 @@ type Start struct {
 	HelperMode HelperMode
 	HelperIdle time.Duration
 
+	Snapshots         bool
+	SnapshotsPerClaim int
+	SnapshotPauseGap  time.Duration
+
 	HealthPort int
 	LogFormat  string
 
@@ -87,6 +91,9 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.AllowRecreate, "allow-recreate", false, "let classes with onNodeLoss: recreate delete the claims of lost nodes")
 	flags.BoolVar(&o.AllowMove, "allow-move", false, "move volumes to other nodes and disks when an admin asks, and evict their pods for that")
 	flags.BoolVar(&o.AllowPause, "allow-pause", false, "let a clone or an export freeze the pods of its source for a moment; helpers then mount the node's cgroups")
+	flags.BoolVar(&o.Snapshots, "snapshots", false, "serve VolumeSnapshots and their schedules; implies --allow-pause")
+	flags.IntVar(&o.SnapshotsPerClaim, "snapshots-per-claim", 64, "how many snapshots a claim's volume may have")
+	flags.DurationVar(&o.SnapshotPauseGap, "snapshot-pause-gap", 30*time.Second, "how long a snapshot waits after another has paused the same claim's pods")
 	flags.DurationVar(&o.NodeGoneGrace, "node-gone-grace", 5*time.Minute, "how long a Node object must stay gone to count as lost")
 	flags.DurationVar(&o.SurveyInterval, "survey-interval", 0, "how often to measure volumes; 0 means never")
 
@@ -108,6 +115,9 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 		"allow-recreate":                   "ALLOW_RECREATE",
 		"allow-move":                       "ALLOW_MOVE",
 		"allow-pause":                      "ALLOW_PAUSE",
+		"snapshots":                        "SNAPSHOTS",
+		"snapshots-per-claim":              "SNAPSHOTS_PER_CLAIM",
+		"snapshot-pause-gap":               "SNAPSHOT_PAUSE_GAP",
 		"node-gone-grace":                  "NODE_GONE_GRACE",
 		"survey-interval":                  "SURVEY_INTERVAL",
 	} {
@@ -141,6 +151,9 @@ func (o *Start) ConfigSource(self *corev1.Pod, getenv func(string) string) confi
 	}
 }
 
+// PausesAllowed reports whether a copy may freeze the pods of its source.
+func (o *Start) PausesAllowed() bool { return o.AllowPause || o.Snapshots }
+
 // Validate lists every flag whose value cannot work.
 func (o *Start) Validate() (err error) {
 	check := func(ok bool, problem string) {
@@ -162,6 +175,8 @@ func (o *Start) Validate() (err error) {
 	check(o.Burst >= 0, "--kube-client-burst is negative")
 	check(o.HealthPort >= 0 && o.HealthPort <= 65535, "--health-port must be from 0 to 65535")
 	check(o.LogFormat == "text" || o.LogFormat == "json", "--log-format must be text or json")
+	check(o.SnapshotsPerClaim > 0, "--snapshots-per-claim must be at least 1")
+	check(o.SnapshotPauseGap >= 0, "--snapshot-pause-gap is negative")
 	check(o.NodeGoneGrace > 0, "--node-gone-grace must be more than 0")
 	check(o.SurveyInterval == 0 || o.SurveyInterval >= time.Second, "--survey-interval must be 0 or at least 1s")
 	return err

@@ -77,7 +77,7 @@ func confined(dir string) error {
 			return fmt.Errorf("holds %q, the name of the archive folder", name)
 		case strings.EqualFold(name, wire.MetadataDir):
 			return fmt.Errorf("holds %q, the name of the metadata folder", name)
-		case strings.EqualFold(name, wire.SnapshotDir):
+		case strings.EqualFold(name, wire.SnapshotDir), strings.EqualFold(name, wire.SnapshotStore):
 			return fmt.Errorf("holds %q, the name of the snapshot folder", name)
 		case len(name) > wire.MaxNameBytes:
 			return fmt.Errorf("holds a name of more than %d bytes", wire.MaxNameBytes)

@@ -40,6 +40,24 @@ func (f Filling) Transfer(bytes int64, transfer wire.Transfer) Task {
 	return t
 }
 
+// FromSnapshot returns the task that fills the target from the tree of a snapshot.
+func (f Filling) FromSnapshot(tree volume.Volume) Task {
+	target := f.incoming()
+	// By its PV the janitor knows a sender to be the move's.
+	tree.PV = f.Source.PV
+	if tree.Shared || tree.Node.Name == target.Node.Name {
+		target.Making.Source = volume.Source{PV: tree.PV, Base: tree.Base, Path: tree.Path, Shared: tree.Shared}
+		t := f.own(On(Move, target, wire.Copy))
+		t.Request.Move, t.Request.Source = f.Move, tree.Dir()
+		return t
+	}
+	t := f.own(On(Move, target, wire.Receive))
+	t.Request.Move = f.Move
+	t.receiveFrom(tree, wire.Transfer{Kind: wire.Clone})
+	t.Sender.About = t.About
+	return t
+}
+
 // Promote returns the task that makes the target the current copy, at the target's epoch.
 func (f Filling) Promote(metadata wire.Metadata, how wire.Promotion) Task {
 	metadata.Standing = wire.Standing{Role: wire.Current, Epoch: f.Target.Epoch, Move: f.Move}

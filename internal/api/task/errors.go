@@ -30,8 +30,11 @@ func (u UnwritableError) Unwrap() error { return u.error }
 
 // MissingBase is the failure of work that may not make its base path. where is the path, and may name its node.
 func MissingBase(where string) error {
-	return fmt.Errorf("base path %s does not exist, and requireBasePath forbids making it; is its disk mounted?", where)
+	return fmt.Errorf("base path %s %w", where, ErrMissingBase)
 }
+
+// ErrMissingBase is what MissingBase wraps.
+var ErrMissingBase = errors.New("does not exist, and requireBasePath forbids making it; is its disk mounted?")
 
 // BlockedError is likely to pass when a node or another volume changes.
 type BlockedError struct {

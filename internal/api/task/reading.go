@@ -16,7 +16,9 @@ func ForExport(v volume.Volume, metadata *wire.Metadata, stream wire.Stream) Tas
 	v.RequireBase = true
 	t := On(Export, v, wire.Export)
 	t.Request.Metadata, t.Request.Stream, t.Request.Snapshot = metadata, &stream, v.IsSubvolume()
-	t.Request.Proof = new(v.Proof())
+	if !v.IsSnapshot() {
+		t.Request.Proof = new(v.Proof())
+	}
 	return t
 }
 

@@ -56,6 +56,10 @@ const (
 	Verify Action = "verify"
 	// Tidy cleans up after a copy whose helper has died.
 	Tidy Action = "tidy"
+	// Snapshot takes some, FindSnapshot looks for one, and RemoveSnapshot removes one.
+	Snapshot       Action = "snapshot"
+	FindSnapshot   Action = "find-snapshot"
+	RemoveSnapshot Action = "remove-snapshot"
 	// Move is all work on a move's target, and Send the source's side of any transfer.
 	Move Action = "move"
 	Send Action = "send"
@@ -117,6 +121,9 @@ func (t Task) Walks() bool {
 }
 
 func (t Task) measures() bool {
+	if slices.Contains(t.Steps, Step{Verb: wire.ListSnapshots}) {
+		return t.Request.SnapshotSearch.Measure
+	}
 	if slices.Contains(t.Steps, Step{Verb: wire.Verify}) {
 		return t.Request.Search != nil && t.Request.Search.Measures()
 	}
@@ -182,8 +189,9 @@ type Result struct {
 	FreeBytes *int64
 	// Sent counts the bytes that a step wire.Receive got.
 	Sent int64
-	// Moment is that of a clone, and Skipped that of wire.Progress.
+	// Moment is that of a clone or of snapshots, and TakenAt the instant of those. Skipped is that of wire.Progress.
 	wire.Moment
+	TakenAt time.Time
 	Skipped int64
 	// Dropped is that of wire.Progress.
 	Dropped string

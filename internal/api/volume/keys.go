@@ -38,6 +38,8 @@ const (
 const (
 	AnnSubpaths   = Prefix + "subpaths"
 	AnnVolumeType = "volumeType"
+	// AnnSchedule may be on the claim's class instead.
+	AnnSchedule = Prefix + "snapshots"
 )
 
 // Keys of Kubernetes and of the provisioner library.

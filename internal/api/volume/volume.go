@@ -72,7 +72,7 @@ type Making struct {
 	Use   wire.Use `json:"use,omitempty"`
 }
 
-// Source is the volume that a clone copies.
+// Source is the volume that a clone copies. It may be the tree of a snapshot, whose ID then stands for the PV.
 type Source struct {
 	PV     string `json:"pv"`
 	Base   string `json:"base"`
@@ -162,6 +162,12 @@ func (v Volume) IsSubvolume() bool { return v.Subvolume || strings.HasPrefix(v.L
 
 // IsArchive reports whether the directory lies in its base's archive folder.
 func (v Volume) IsArchive() bool { return path.Base(path.Dir(v.Path)) == wire.ArchiveDir }
+
+// IsSnapshot reports whether the directory is the tree of a snapshot.
+func (v Volume) IsSnapshot() bool {
+	_, ok := wire.SnapshotAt(v.Path)
+	return ok
+}
 
 // Where names the directory for people.
 func (v Volume) Where() string {

@@ -76,6 +76,12 @@ const (
 	Tidy Verb = "tidy"
 	// MarkChanged has the metadata file of Path say that it is a copy whose files changed while they were read.
 	MarkChanged Verb = "mark-changed"
+	// TakeSnapshots makes each of Snapshots, all of one instant, or none. It succeeds if they are there already.
+	TakeSnapshots Verb = "take-snapshots"
+	// RemoveSnapshot removes the snapshot whose tree is Path, unless a helper is reading it.
+	RemoveSnapshot Verb = "remove-snapshot"
+	// ListSnapshots reports those of each of Bases that SnapshotSearch asks for.
+	ListSnapshots Verb = "list-snapshots"
 	// Import makes Path hold the tar that this command sends, in at most Bytes. If it fails, it removes what it has.
 	Import Verb = "import"
 	// Promote makes Path the volume's current copy, with the Standing in Metadata, and syncs that.
@@ -132,6 +138,8 @@ type Request struct {
 	Pause *Pause `json:"pause,omitempty"`
 	// Snapshot says that each volume to be read may be a btrfs subvolume.
 	Snapshot bool `json:"snapshot,omitempty"`
+	// Snapshots is for TakeSnapshots.
+	Snapshots []SnapshotSource `json:"snapshots,omitempty"`
 	// Subvolume says that Path's class asks for one.
 	Subvolume bool `json:"subvolume,omitempty"`
 	// Target lies below Base.
@@ -154,7 +162,7 @@ type Request struct {
 	Epoch int64 `json:"epoch,omitempty"`
 	// Spare says that Owner's PV names another copy than Path. Move then retires Path, where it is if need be.
 	Spare bool `json:"spare,omitempty"`
-	// Move is the ID of the move that Receive works for.
+	// Move is the ID of the move that Receive or Copy works for.
 	Move string `json:"move,omitempty"`
 	// Proof, if set, is what Path must show before any work begins. SourceProof is the same for Source.
 	Proof       *Proof     `json:"proof,omitempty"`
@@ -176,8 +184,9 @@ type Request struct {
 	// Others are paths that may be other names for Path, or for a directory in or around it.
 	Others []string `json:"others,omitempty"`
 
-	Bases  []Base  `json:"bases,omitempty"`
-	Search *Search `json:"search,omitempty"`
+	Bases          []Base         `json:"bases,omitempty"`
+	Search         *Search        `json:"search,omitempty"`
+	SnapshotSearch SnapshotSearch `json:"snapshotSearch,omitzero"`
 	// Budget bounds the time that Survey spends walking. Zero means no bound.
 	Budget time.Duration `json:"budget,omitempty"`
 }
@@ -233,6 +242,10 @@ type BaseReport struct {
 	Changes Detection `json:"changes,omitempty"`
 	// AsideBytes is what copies have put aside, if volumes were measured. Blocks that they share with a volume count too.
 	AsideBytes int64 `json:"asideBytes,omitempty"`
+	// HasSnapshots is Survey's word that ListSnapshots would find some. SnapshotBytes is what those take together, if they were measured.
+	HasSnapshots  bool            `json:"hasSnapshots,omitempty"`
+	Snapshots     []FoundSnapshot `json:"snapshots,omitempty"`
+	SnapshotBytes int64           `json:"snapshotBytes,omitempty"`
 	// Untidy is Verify's word that a killed helper has left something aside.
 	Untidy bool `json:"untidy,omitempty"`
 	// AwaitingLastPass names the PVs for which a move has left something aside.

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/json"
 	"strings"
+	"time"
 )
 
 // Result is a built-in step's answer, which it leaves in MessageFile. A step that has nothing to tell leaves none.
@@ -20,6 +21,8 @@ type Result struct {
 	// Report is set if it is short. The step's log has it in any case.
 	Report *Report `json:"report,omitempty"`
 	Copied
+	// TakenAt is the instant of TakeSnapshots, whose result also has a Moment.
+	TakenAt time.Time `json:"takenAt,omitzero"`
 
 	// A step that fails sets one of these, and nothing else.
 	Refusal *RefusalError `json:"refusal,omitempty"`

@@ -27,6 +27,8 @@ type Stream struct {
 	UsedWith []string `json:"usedWith,omitempty"`
 	// RequireConsistent has Export fail if files changed while it read them.
 	RequireConsistent bool `json:"requireConsistent,omitempty"`
+	// Paths, if set, has the Export of a snapshot write only those files and directories. They are clean, and relative to its top.
+	Paths []string `json:"paths,omitempty"`
 	// Group is for ExportGroup.
 	Group []Member `json:"group,omitempty"`
 }

@@ -12,6 +12,7 @@ import (
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/cli/install"
+	"local-path-provisioner/internal/kube"
 )
 
 // Status is a check's outcome.
@@ -35,10 +36,12 @@ type Finding struct {
 
 // Exam is one run of all checks.
 type Exam struct {
-	Client  kubernetes.Interface
-	Install install.Install
-	Version func() (*config.Version, error)
-	Runner  task.Runner
+	Client kubernetes.Interface
+	// Snapshots is nil if the install has them switched off.
+	Snapshots kube.SnapshotClient
+	Install   install.Install
+	Version   func() (*config.Version, error)
+	Runner    task.Runner
 	// Report gets each finding as it is made, from several goroutines.
 	Report func(Finding)
 
@@ -57,6 +60,7 @@ func (e Exam) Run(ctx context.Context) {
 		e.tell(Skipped, "volumes", "classes, helpers and nodes cannot be checked without a config", "")
 		return
 	}
+	e.checkSnapshots(ctx)
 	e.checkStrayClasses(ctx)
 	classes := e.checkClasses(ctx, version.Config)
 	e.checkPinnedPods(ctx, classes)

@@ -38,7 +38,12 @@ func (e Exam) permissions() (all []permission) {
 		add("delete", "persistentvolumeclaims", "", lost)
 		add("list delete", "pods", "", lost)
 	}
-	if e.Install.Flags.AllowPause {
+	if e.Install.Flags.Snapshots {
+		for _, needed := range kube.SnapshotPermissions() {
+			all = append(all, permission{needed, "snapshots do not work"})
+		}
+	}
+	if e.Install.Flags.PausesAllowed() {
 		add("list", "pods", "", "a clone cannot pause the pods of its source")
 	}
 	if e.Install.Flags.WatchPods {

@@ -25,7 +25,14 @@ func (r *run) preCopy(ctx context.Context) error {
 	if _, err := r.PutBack(ctx); err != nil {
 		return err
 	}
-	for m := r.State(); ; {
+	m := r.State()
+	if m.RollsBack() {
+		if err := r.fillFromSnapshots(ctx); err != nil {
+			return err
+		}
+		return r.AwaitStoppable(ctx)
+	}
+	for {
 		if !m.DataIsThere {
 			r.Tell("copying while the volume is in use")
 			transfer := wire.Transfer{Kind: wire.PreCopy, Bandwidth: (m.Bandwidth + int64(len(m.Volumes)) - 1) / int64(len(m.Volumes))}

@@ -78,6 +78,9 @@ func describeSwitch(m move.Move, v move.Volume) string {
 		return fmt.Sprintf("%s; the copy at %s is retired, and kept until you remove it", message, v.Outranked.Where())
 	case m.DataIsThere:
 		return message
+	case m.RollsBack():
+		return fmt.Sprintf("the volume is back at %s, in %s; what it held until now is kept for a day, and `kubectl local-path rollback --undo` returns to that",
+			v.Chosen, v.Target.Where())
 	case m.PurgeSource:
 		fate = "removed"
 	}
@@ -121,7 +124,7 @@ func doubting(m move.Move, pv *corev1.PersistentVolume) move.Move {
 
 // tidySource frees what a pre-copy has left on the source's disk for a last pass. If that fails, a later helper there does.
 func (r *run) tidySource(ctx context.Context, m move.Move, v move.Volume) {
-	if m.DataIsThere || !v.Prepared || m.Doubt == move.SourceMissing || !r.Cache.Nodes.IsReady(v.Source.Node.Name) {
+	if !m.HasLastPass() || !v.Prepared || m.Doubt == move.SourceMissing || !r.Cache.Nodes.IsReady(v.Source.Node.Name) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, tidyWithin)
@@ -236,7 +239,11 @@ func (r *run) end(ctx context.Context, outcome move.Outcome, messages []string) 
 func (r *run) report(v move.Volume, outcome move.Outcome, message string) {
 	switch claim, begun := v.Source.Claim.Ref(), r.State().Begun; outcome {
 	case move.Moved:
-		r.Events.Tell(claim, events.Moved, message)
+		reason := events.Moved
+		if r.State().RollsBack() {
+			reason = events.RolledBack
+		}
+		r.Events.Tell(claim, reason, message)
 		r.Metrics.Observe(task.Move, v.Source.Class, begun, nil)
 	case move.Cancelled:
 		r.Events.Tell(claim, events.MoveCancelled, message)

@@ -27,14 +27,20 @@ const (
 
 // stopAndCopy fences the PVs, has the pods stop, and makes the last pass.
 func (r *run) stopAndCopy(ctx context.Context) error {
+	if r.State().RollsBack() {
+		// An earlier controller may have filled the targets, and etcd may have gone back to that.
+		if err := r.fillFromSnapshots(ctx); err != nil {
+			return err
+		}
+	}
 	fenced, err := r.Fence(ctx)
 	if err != nil {
 		return err
 	}
-	if r.State().DataIsThere {
-		err = r.enterLastPass(ctx, fenced)
-	} else {
+	if r.State().HasLastPass() {
 		err = r.lastPass(ctx, fenced)
+	} else {
+		err = r.enterLastPass(ctx, fenced)
 	}
 	if err != nil {
 		return err

@@ -131,7 +131,7 @@ func (m *Mover) plan(ctx context.Context, pv *corev1.PersistentVolume, request m
 	if err == nil {
 		err = planner.Rehearse(ctx, m.Client, plan)
 	}
-	if err == nil && !plan.DataIsThere {
+	if err == nil && plan.HasLastPass() {
 		err = m.checkAllocation(ctx, plan)
 	}
 	if err != nil {

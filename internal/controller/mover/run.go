@@ -41,6 +41,8 @@ type run struct {
 	heard atomic.Pointer[time.Time]
 	// madeLastPass says that this very run has made the last pass.
 	madeLastPass bool
+	// filled says that this very run has seen the targets of a rollback whole.
+	filled bool
 }
 
 // carryOut takes a move to its end.

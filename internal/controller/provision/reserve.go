@@ -228,7 +228,10 @@ func (req Request) making(v volume.Volume, source *volume.Volume) volume.Making 
 	if source == nil {
 		return making
 	}
-	making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared, Snapshot: source.IsSubvolume(), Proof: source.Proof()}
+	making.Source = volume.Source{PV: source.PV, Base: source.Root(), Path: source.Path, Shared: source.Shared, Snapshot: source.IsSubvolume()}
+	if !source.IsSnapshot() {
+		making.Source.Proof = source.Proof()
+	}
 	if !source.Shared && source.Node.Name != v.Node.Name {
 		making.Source.Node = source.Node
 	}

@@ -95,7 +95,11 @@ func (r *Record) Delayed(ctx context.Context, why string) {
 		return
 	}
 	for _, v := range r.State().Volumes {
-		r.env.Events.Warn(v.Source.Claim.Ref(), events.MoveDelayed, fmt.Sprintf("the move to %s waits: %s", v.Target.Where(), why))
+		what := "the move to " + v.Target.Where()
+		if v.Snapshot != nil {
+			what = "the rollback to " + v.Chosen
+		}
+		r.env.Events.Warn(v.Source.Claim.Ref(), events.MoveDelayed, fmt.Sprintf("%s waits: %s", what, why))
 	}
 	if r.State().Phase != move.Undoing {
 		_ = r.Save(ctx, func(m *move.Move) { m.Message = why }) // The next save that matters fails too.
@@ -105,6 +109,10 @@ func (r *Record) Delayed(ctx context.Context, why string) {
 // Tell tells the claims what happens now.
 func (r *Record) Tell(news string) {
 	for _, v := range r.State().Volumes {
-		r.env.Events.Tell(v.Source.Claim.Ref(), events.Moving, fmt.Sprintf("moving to %s: %s", v.Target.Where(), news))
+		what := "moving to " + v.Target.Where()
+		if v.Snapshot != nil {
+			what = "rolling back to " + v.Chosen
+		}
+		r.env.Events.Tell(v.Source.Claim.Ref(), events.Moving, fmt.Sprintf("%s: %s", what, news))
 	}
 }

@@ -120,6 +120,8 @@ func addResult(sum *task.Result, step podspec.Step, result wire.Result) {
 	switch wire.Verb(step.Name) {
 	case wire.Copy, wire.Receive, wire.Import:
 		sum.Sent, sum.Moment, sum.Skipped, sum.Dropped = result.Sent, result.Moment, result.Skipped, result.Dropped
+	case wire.TakeSnapshots:
+		sum.TakenAt, sum.Moment, sum.Dropped = result.TakenAt, result.Moment, result.Dropped
 	case wire.Prepare:
 		sum.Prepared = true
 	case wire.Limit, wire.Relimit:

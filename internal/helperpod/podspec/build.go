@@ -38,7 +38,7 @@ type Install struct {
 func InstallOf(flags options.Start, self *corev1.Pod) Install {
 	in := Install{
 		Provisioner: flags.ProvisionerName, Namespace: flags.Namespace, ServiceAccount: flags.ServiceAccount, ConfigMap: flags.ConfigMapName,
-		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas, AllowPause: flags.AllowPause,
+		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas, AllowPause: flags.PausesAllowed(),
 	}
 	if self != nil {
 		in.OwnImage, in.PullSecrets = config.OwnContainer(self).Image, self.Spec.ImagePullSecrets

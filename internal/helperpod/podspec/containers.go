@@ -150,7 +150,8 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 		security.AllowPrivilegeEscalation = nil
 	}
 	// Other steps work as the scripts' user, whom a filesystem that squashes root may know better.
-	opensVolume := slices.Contains([]wire.Verb{wire.Copy, wire.Receive, wire.Import, wire.Promote, wire.Tidy}, verb) || verb == wire.Record && b.task.Action == task.Move
+	opensVolume := slices.Contains([]wire.Verb{wire.Copy, wire.Receive, wire.Import, wire.Promote, wire.Tidy, wire.TakeSnapshots, wire.RemoveSnapshot}, verb) ||
+		verb == wire.Record && b.task.Action == task.Move
 	if b.setsQuota(verb) || opensVolume || onlyThaws(verb) || b.task.ReadsOnly() {
 		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = new(int64(0)), new(int64(0)), new(false)
 	}

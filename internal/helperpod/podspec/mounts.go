@@ -71,15 +71,16 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 
 // otherBases returns those that a group's volumes have besides the first one's.
 func (b builder) otherBases() (bases []string) {
-	if b.task.Request.Stream == nil {
-		return nil
-	}
-	for _, member := range b.task.Request.Stream.Group {
-		if member.Base != b.task.Volume.Root() && !slices.Contains(bases, member.Base) {
+	if stream := b.task.Request.Stream; stream != nil {
+		for _, member := range stream.Group {
 			bases = append(bases, member.Base)
 		}
 	}
-	return bases
+	for _, source := range b.task.Request.Snapshots {
+		bases = append(bases, source.Base)
+	}
+	slices.Sort(bases)
+	return slices.DeleteFunc(slices.Compact(bases), func(base string) bool { return base == b.task.Volume.Root() })
 }
 
 func otherVolume(i int) string { return dataVolume + "-" + strconv.Itoa(i+1) }

@@ -53,6 +53,10 @@ const (
 	NodeLost          = "NodeLost"
 	NotRolledBack     = "NotRolledBack"
 	Queued            = "Queued"
+	RolledBack        = "RolledBack"
+	SnapshotDelayed   = "SnapshotDelayed"
+	SnapshotFailed    = "SnapshotFailed"
+	SnapshotTaken     = "SnapshotTaken"
 	VolumeArchived    = "VolumeArchived"
 	VolumeNearlyFull  = "VolumeNearlyFull"
 )

@@ -109,3 +109,13 @@ func (f *Folder) Remove() error {
 	defer f.Close()
 	return volumedir.Delete(f.place)
 }
+
+// MoveTo gives the folder a name in a directory of the same filesystem, where no sweep takes it. Remove then only lets go of it.
+func (f *Folder) MoveTo(dir *fstree.Dir, name string) error {
+	parent, err := f.place.Parent()
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return dir.Fail("make", name, unix.Renameat(parent.FD(), f.place.Name(), dir.FD(), name))
+}

@@ -40,6 +40,12 @@ type Extent struct {
 // Unwritten reports whether the blocks are only allocated, and read as zeros.
 func (e Extent) Unwritten() bool { return e.flags&extentUnwritten != 0 }
 
+// Shared reports whether another file has the blocks too.
+func (e Extent) Shared() bool { return e.flags&extentShared != 0 }
+
+// Blocks returns where they are on the disk. For compressed data that is too long.
+func (e Extent) Blocks() Range { return Range{e.place, e.Length} }
+
 // kind leaves out the flags that say nothing of the blocks.
 func (e Extent) kind() uint32 { return e.flags &^ (extentLast | extentMerged | extentShared) }
 

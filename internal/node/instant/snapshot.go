@@ -13,9 +13,13 @@ import (
 )
 
 // Snapshot returns the view of btrfs subvolumes. One alone takes no pause. Several take one that does not depend on their data.
-func Snapshot(volumes []*Volume, pauser Pauser) (_ *View, err error) {
-	view := &View{Moment: wire.Moment{Consistency: wire.FromSnapshot}}
-	var snapshots []*snapshot
+func Snapshot(volumes []*Volume, pauser Pauser) (*View, error) {
+	view, _, err := snapshotAll(volumes, pauser)
+	return view, err
+}
+
+func snapshotAll(volumes []*Volume, pauser Pauser) (view *View, snapshots []*snapshot, err error) {
+	view = &View{Moment: wire.Moment{Consistency: wire.FromSnapshot}}
 	var copies []Copy
 	for _, v := range volumes {
 		s := &snapshot{volume: v}
@@ -29,12 +33,12 @@ func Snapshot(volumes []*Volume, pauser Pauser) (_ *View, err error) {
 		view.Moment, err = Take(copies, pauser)
 	}
 	if err != nil {
-		return nil, errors.Join(err, view.Close())
+		return nil, nil, errors.Join(err, view.Close())
 	}
 	for _, s := range snapshots {
 		view.Trees = append(view.Trees, transfer.Tree{Dir: s.latest.Dir, AtRest: true})
 	}
-	return view, nil
+	return view, snapshots, nil
 }
 
 // snapshot is the Copy each of whose passes is a new snapshot.
@@ -48,7 +52,7 @@ func (s *snapshot) take() error {
 	v := s.volume
 	folder, err := aside.Make(v.Place.Base(), v.PV, func(parent *fstree.Dir, name string) error {
 		if !quota.CanSnapshot(v.Dir, parent) {
-			return errors.New("the volume is no btrfs subvolume, or has subvolumes in it")
+			return ErrNoSubvolumes
 		}
 		return quota.Snapshot(v.Dir, parent, name)
 	})

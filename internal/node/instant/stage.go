@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/transfer"
@@ -31,24 +32,33 @@ type stage struct {
 
 // newStage fails with aside.ErrNoSpace if the copy cannot fit beside what others are about to take. It returns the bytes that it will take itself.
 func newStage(v *Volume, taken int64) (_ *stage, need int64, err error) {
-	space := aside.SpaceOf(v.base)
-	need, borrow, err := v.planStage(space, taken)
+	need, borrow, err := v.planStage(aside.SpaceOf(v.base), taken)
 	if err != nil {
 		return nil, 0, err
 	}
-	s := &stage{manifest: transfer.NewManifest(v.base, space.Limit)}
-	if s.folder, err = aside.New(v.Place.Base(), v.PV); err != nil {
+	s, err := emptyStage(v)
+	if err != nil {
 		return nil, 0, err
 	}
+	s.Borrow = borrow
+	return s, need, nil
+}
+
+func emptyStage(v *Volume) (_ *stage, err error) {
+	space := aside.SpaceOf(v.base)
+	s := &stage{manifest: transfer.NewManifest(v.base, space.Limit)}
+	if s.folder, err = aside.New(v.Place.Base(), v.PV); err != nil {
+		return nil, err
+	}
 	// The copy gets the volume's owner and mode, so it lies in a folder that only root can enter.
-	if s.tree, err = volumedir.MakeChild(s.folder.Dir, "tree"); err != nil {
-		return nil, 0, errors.Join(err, s.folder.Remove())
+	if s.tree, err = volumedir.MakeChild(s.folder.Dir, wire.SnapshotTree); err != nil {
+		return nil, errors.Join(err, s.folder.Remove())
 	}
 	if s.Mirror, err = transfer.NewMirror(v.Tree, s.tree, fstree.Size{Inodes: v.Size.Inodes}, s.manifest, new(transfer.Counters)); err != nil {
-		return nil, 0, errors.Join(err, s.remove())
+		return nil, errors.Join(err, s.remove())
 	}
-	s.Allow, s.Borrow = space.Check, borrow
-	return s, need, nil
+	s.Allow = space.Check
+	return s, nil
 }
 
 // planStage borrows as little as it must, since a borrowed file that changes before it has been read spoils the copy.
@@ -72,9 +82,14 @@ func (v *Volume) planStage(space aside.Space, taken int64) (need int64, borrow f
 	return 0, nil, err
 }
 
-func (s *stage) remove() error {
+// close leaves the folder.
+func (s *stage) close() {
 	s.manifest.Forget()
 	s.tree.Close()
+}
+
+func (s *stage) remove() error {
+	s.close()
 	if err := s.folder.Remove(); err != nil {
 		return fmt.Errorf("a staged copy stays: %w", err)
 	}

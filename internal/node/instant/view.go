@@ -82,6 +82,15 @@ func Direct(volumes []*Volume, cause string) *View {
 	return view
 }
 
+// OfSnapshots returns the view of the trees of snapshots, which never change.
+func OfSnapshots(trees []*Volume) *View {
+	view := &View{Moment: wire.Moment{Consistency: wire.FromSnapshot}}
+	for _, v := range trees {
+		view.Trees = append(view.Trees, transfer.Tree{Dir: v.Dir, AtRest: true})
+	}
+	return view
+}
+
 // Conclude follows the reading of all the trees, and takes the witness of each.
 func (view *View) Conclude(witnesses []*transfer.Witness) (wire.Moment, error) {
 	if view.Moment.Consistency != "" {

@@ -88,3 +88,14 @@ func (v *Volume) countDormant(stat *unix.Stat_t) {
 		}
 	}
 }
+
+// bytesWrittenSince leaves out what it cannot measure.
+func (v *Volume) bytesWrittenSince(t time.Time) (bytes int64) {
+	_, _ = fstree.MeasureEach(context.Background(), v.Dir, func(stat *unix.Stat_t) {
+		// A program may set the first of these times to any, and a change of mode moves the second.
+		if time.Unix(stat.Mtim.Unix()).After(t) && time.Unix(stat.Ctim.Unix()).After(t) {
+			bytes += stat.Blocks * fstree.StatBlockBytes
+		}
+	})
+	return bytes
+}

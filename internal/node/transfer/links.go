@@ -15,6 +15,9 @@ const namePageBytes = 64 << 10
 // hardLinks holds the files whose other names are still to come in a walk. The zero value is ready for use.
 // Those can be millions, so each takes few bytes, and none of them a pointer that the garbage collector must follow.
 type hardLinks struct {
+	// atRest says that no inode number is given out again during the walk. A file's change time may move all the same,
+	// as when another snapshot gains or loses a link to it.
+	atRest bool
 	// pending is by device and then by inode number.
 	pending map[uint64]map[uint64]firstLink
 	dirs    []*fstree.Dir
@@ -36,7 +39,7 @@ func (l *hardLinks) earlierName(root *fstree.Dir, e *entry) (path string, met bo
 	}
 	device := uint64(e.stat.Dev) //nolint:unconvert // Dev is narrower on some architectures.
 	first, met := l.pending[device][e.stat.Ino]
-	if !met || first.changed != uint32(e.stat.Ctim.Nano()) {
+	if !met || !l.atRest && first.changed != uint32(e.stat.Ctim.Nano()) {
 		l.remember(device, e)
 		return "", false
 	}

@@ -98,6 +98,8 @@ const (
 	markBorrowed
 	// markUnsure is free space that a limit may hide a part of.
 	markUnsure
+	// markInherited is a file that an earlier mirror has too, and that is never written to.
+	markInherited
 )
 
 var fieldsOf = [...]field{

@@ -37,12 +37,15 @@ func (s *sender) regular(e *entry, m metadata, trusted fstree.Stamp) error {
 	} else if e.stat.Size > 0 {
 		return err
 	}
-	if err := p.begin(); err != nil {
-		return err
-	}
 	listed := message{op: hasFile, name: e.name, offset: e.stat.Size, length: e.allocated(), sum: m.sum(e.stat.Size), flags: p.flags, stamp: trusted}
 	if p.flags != 0 || len(reserved) > 0 {
 		listed.marks = markExtras
+	}
+	if kept, err := p.keepInherited(&listed); kept || err != nil {
+		return err
+	}
+	if err := p.begin(); err != nil {
+		return err
 	}
 	if err := p.fill(&listed); err != nil {
 		return err

@@ -56,7 +56,7 @@ func newSender(source Tree, c cursor, manifest *Manifest) (*sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.root = source.Dir
+	c.root, c.linked.atRest = source.Dir, source.AtRest
 	s := &sender{cursor: c, witness: witness, dirFlags: []inodeFlags{readFlags(source.FD())}, buffer: make([]byte, chunkBytes)}
 	if manifest.known() {
 		s.listing, s.missing, s.knowsStamps = manifest.listing(), 0, !manifest.clock.Stepped()

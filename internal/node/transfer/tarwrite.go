@@ -43,11 +43,10 @@ var tarTypes = map[uint32]byte{
 // The archive is whole only after EndTar.
 // Its result's Skipped counts the sockets, which a tar cannot hold, and Dropped says what no import will bring back.
 func WriteTar(to io.Writer, tree Tree, header wire.ExportHeader) (wire.Progress, *Witness, error) {
-	witness, err := newWitness(tree)
+	p, err := newPacker(to, tree, header.Top())
 	if err != nil {
 		return wire.Progress{}, nil, err
 	}
-	p := &packer{to: to, root: tree.Dir, folder: header.Top(), witness: witness, buffer: make([]byte, chunkBytes)}
 	header.MarksHoles = true
 	if err := p.header(header.Tar()); err != nil {
 		return wire.Progress{}, nil, err
@@ -56,7 +55,7 @@ func WriteTar(to io.Writer, tree Tree, header wire.ExportHeader) (wire.Progress,
 		return wire.Progress{}, nil, err
 	}
 	err = walk(tree.Dir, 0, p)
-	return wire.Progress{Skipped: p.sockets, Dropped: p.lost.String()}, witness, err
+	return wire.Progress{Skipped: p.sockets, Dropped: p.lost.String()}, p.witness, err
 }
 
 // MarkChanged adds the entry which says that files changed while WriteTar read them.
@@ -90,6 +89,11 @@ type packer struct {
 	lost    dropped
 	buffer  []byte
 	head    bytes.Buffer
+}
+
+func newPacker(to io.Writer, tree Tree, folder string) (*packer, error) {
+	witness, err := newWitness(tree)
+	return &packer{to: to, root: tree.Dir, folder: folder, witness: witness, linked: hardLinks{atRest: tree.AtRest}, buffer: make([]byte, chunkBytes)}, err
 }
 
 func (p *packer) enter(dir *fstree.Dir) error {

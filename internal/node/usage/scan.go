@@ -119,7 +119,7 @@ func (s scanner) scanEntry(ctx context.Context, b *base, parent *fstree.Dir, rel
 	}
 	// A path that cannot be a volume's has no metadata.
 	var seen volumedir.Inspection
-	if s.taken.has(local, &stat) || name == "lost+found" || name == wire.MetadataDir {
+	if s.taken.has(local, &stat) || name == "lost+found" || name == wire.MetadataDir || name == wire.SnapshotStore {
 		return nil
 	} else if place, err := volumedir.AtOrArchived(b.local, local); err == nil {
 		if seen, err = volumedir.Inspect(place); err != nil {

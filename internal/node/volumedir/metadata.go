@@ -107,7 +107,7 @@ func (f metadataFile) read() (wire.Metadata, error) {
 		return m, err
 	}
 	defer file.Close()
-	err = json.NewDecoder(transform.NewReader(io.LimitReader(file, maxMetadataBytes), unicode.BOMOverride(transform.Nop))).Decode(&m)
+	err = DecodeJSON(io.LimitReader(file, maxMetadataBytes), &m)
 	if err == nil && m.Version != wire.MetadataVersion {
 		err = fmt.Errorf("it has version %d, and this release knows version %d", m.Version, wire.MetadataVersion)
 	}
@@ -115,6 +115,11 @@ func (f metadataFile) read() (wire.Metadata, error) {
 		return wire.Metadata{}, fmt.Errorf("read the metadata file %q: %w", f.place(), err)
 	}
 	return m, nil
+}
+
+// DecodeJSON reads a file that an admin may have saved with any editor.
+func DecodeJSON(from io.Reader, into any) error {
+	return json.NewDecoder(transform.NewReader(from, unicode.BOMOverride(transform.Nop))).Decode(into)
 }
 
 // write replaces the file in one step.

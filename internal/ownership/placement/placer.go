@@ -144,6 +144,12 @@ func keyOf(v volume.Volume) string {
 	return v.Node.Name
 }
 
+// Outdate is for a node, or for the shared filesystems for "", whose free space has changed by other means than an allocation.
+func (p *Placer) Outdate(node string) {
+	p.prober.outdate(node)
+	p.prober.announce(node, false)
+}
+
 // Forget drops what is known of a node's disks.
 func (p *Placer) Forget(node string) { p.prober.forget(node) }
 

@@ -56,6 +56,12 @@ func (p *prober) forget(node string) {
 	delete(p.stats, node)
 }
 
+func (p *prober) outdate(node string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.stats, node)
+}
+
 // look returns stats from after a time that cover the site's bases, measuring the stored volumes if it has to probe.
 func (p *prober) look(ctx context.Context, key string, site Site, stored []volume.Volume, after time.Time) diskStats {
 	lock := p.lockOf(key)

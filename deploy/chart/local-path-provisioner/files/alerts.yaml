@@ -57,6 +57,13 @@ groups:
         annotations:
           summary: Claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has a newer copy than the one that its PV names.
           description: "`kubectl local-path copies` lists the copies, and `kubectl local-path promote` adopts one."
+      - alert: LocalPathSnapshotScheduleBehind
+        expr: max by (namespace, persistentvolumeclaim) (local_path_snapshot_overdue_seconds{job="local-path-provisioner-metrics"}) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A scheduled snapshot of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has been due for {{ $value | humanizeDuration }}.
+          description: "`kubectl local-path snapshots` and the claim's events give the cause. The last good snapshots are kept."
       - alert: LocalPathVolumeNearlyFull
         expr: >-
           max by (namespace, persistentvolumeclaim) (

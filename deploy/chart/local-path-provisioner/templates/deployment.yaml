@@ -29,6 +29,9 @@
   "ALLOW_RECREATE" (.Values.allowRecreate | default nil)
   "ALLOW_MOVE" (.Values.allowMove | default nil)
   "ALLOW_PAUSE" (.Values.allowPause | default nil)
+  "SNAPSHOTS" (.Values.snapshots | default nil)
+  "SNAPSHOTS_PER_CLAIM" .Values.snapshotsPerClaim
+  "SNAPSHOT_PAUSE_GAP" .Values.snapshotPauseGap
   "WATCH_PODS" (.Values.watchPods | default nil)
   "CAPACITY_PROVISIONER_NAME" (ternary (include "local-path.driver" .) nil (not (not .Values.capacityScheduling)))
   "LOG_FORMAT" .Values.logFormat }}

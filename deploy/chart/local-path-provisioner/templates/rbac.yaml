@@ -60,6 +60,28 @@ rules:
     resources: [pods]
     verbs: [list]
   {{- end }}
+  {{- if .Values.snapshots }}
+  # For snapshots, and the pods that they pause.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotcontents]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots/status, volumesnapshotcontents/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # For schedules: which claims belong together.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets, daemonsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [list]
+  {{- end }}
   {{- if .Values.watchPods }}
   # For pods with spec.nodeName or several claims.
   - apiGroups: [""]

@@ -1,4 +1,4 @@
-package backup
+package admin
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/workload"
 )
@@ -56,9 +55,9 @@ func (sel Selection) One() (name string, ok bool) {
 	return claimNamed(sel.Names[0])
 }
 
-// resolve returns the names in order. It needs an inventory that has the claims.
+// Resolve returns the names in order. It needs an inventory that has the claims.
 // A claim that was not named itself is left out, with a note, if it has no volume of ours.
-func (sel Selection) resolve(ctx context.Context, s *admin.Session, inv *admin.Inventory) ([]string, error) {
+func (sel Selection) Resolve(ctx context.Context, s *Session, inv *Inventory) ([]string, error) {
 	named, implied := sets.New[string](), sets.New[string]()
 	for _, text := range sel.Names {
 		if name, ok := claimNamed(text); ok {

@@ -1,0 +1,240 @@
+// Package schedule makes and prunes the VolumeSnapshots that the annotation of a claim or its class asks for. Package snapshotter takes them.
+package schedule
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"local-path-provisioner/internal/api/snapshot"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/loop"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
+	"local-path-provisioner/internal/workload"
+)
+
+const (
+	workers = 4
+	// gatherFor lets the changes of one group share a look at its namespace.
+	gatherFor = time.Second
+	// replaceAfter is how long a scheduled snapshot may fail before it makes way for a new one, whose group is found afresh.
+	replaceAfter = 15 * time.Minute
+	// remindEvery keeps a warning visible, since events expire after an hour.
+	remindEvery = 30 * time.Minute
+)
+
+// Scheduler needs the cache to have Snapshots. It is also the prometheus.Collector of each claim's snapshots.
+type Scheduler struct {
+	loop.Env
+	// PerClaim is the most snapshots that a claim may have.
+	PerClaim int
+
+	queue loop.Queue
+	mu    sync.Mutex
+	// seen holds, by PV name, the volumes whose claims have a schedule, or one that cannot be read.
+	seen map[string]sighting
+}
+
+// sighting is what this controller remembers of a scheduled claim.
+type sighting struct {
+	since    time.Time
+	warnedAt time.Time
+	warned   string
+}
+
+// Run works until ctx ends.
+func (s *Scheduler) Run(ctx context.Context) {
+	s.queue = loop.NewQueue(s.Log)
+	s.Cache.Claims.OnChange(func(change kube.Change[*corev1.PersistentVolumeClaim]) {
+		if s.asksForSnapshots(change.Object) || change.Old != nil && s.asksForSnapshots(change.Old) {
+			s.queue.AddAfter(change.Object.Namespace, gatherFor)
+		}
+	})
+	s.Cache.Classes.OnChange(func(kube.Change[*storagev1.StorageClass]) {
+		for _, claim := range s.Cache.Claims.List() {
+			if s.asksForSnapshots(claim) {
+				s.queue.AddAfter(claim.Namespace, gatherFor)
+			}
+		}
+	})
+	s.Cache.Snapshots.OnChange(func(change kube.Change[*snapshotv1.VolumeSnapshot]) {
+		if _, scheduled := snapshot.ScheduledAt(change.Object); scheduled {
+			s.queue.AddAfter(change.Object.Namespace, gatherFor)
+		}
+	})
+	s.queue.Run(ctx, workers, s.syncNamespace)
+}
+
+func (s *Scheduler) asksForSnapshots(claim *corev1.PersistentVolumeClaim) bool {
+	class, _ := s.Cache.ClassOf(claim)
+	return claim.Annotations[volume.AnnSchedule] != "" || class.StorageClass != nil && class.Annotations[volume.AnnSchedule] != ""
+}
+
+// claim is one with a volume of ours, and what its own annotation or its class's says.
+type claim struct {
+	volume.Volume
+	schedule snapshot.Schedule
+	// unreadable says why there is no schedule, although there is an annotation.
+	unreadable error
+}
+
+// claimsIn leaves out those whose annotation is "none". It takes every namespace for metav1.NamespaceAll.
+func (s *Scheduler) claimsIn(namespace string) (claims []claim) {
+	for _, object := range s.Cache.Claims.List() {
+		pv, ours := s.Cache.OurVolume(object.Spec.VolumeName)
+		if record, moving := s.Cache.MoveOf(object.Spec.VolumeName); !ours && moving {
+			// Its PV is being replaced. Without it, the rest of its group would be taken alone.
+			pv, ours = record, true
+		}
+		if namespace != metav1.NamespaceAll && object.Namespace != namespace || !ours || object.DeletionTimestamp != nil {
+			continue
+		}
+		c := claim{Volume: volume.FromPV(pv)}
+		if source, isRecord := volume.MoveSource(pv); isRecord {
+			c.Volume = source
+		}
+		if node, err := s.Cache.Nodes.Locate(c.Node); err == nil {
+			c.Volume = c.On(node)
+		}
+		class, _ := s.Cache.Classes.Get(c.Class)
+		var optsOut bool
+		if c.schedule, optsOut, c.unreadable = snapshot.ScheduleOf(object.Annotations, class, s.PerClaim); !optsOut && c.Claim.UID == object.UID {
+			claims = append(claims, c)
+		}
+	}
+	slices.SortFunc(claims, func(a, b claim) int { return strings.Compare(a.Claim.String(), b.Claim.String()) })
+	return claims
+}
+
+func (c claim) scheduled() bool { return len(c.schedule) > 0 || c.unreadable != nil }
+
+func (s *Scheduler) syncNamespace(ctx context.Context, namespace string) error {
+	claims := s.claimsIn(namespace)
+	if err := s.Cache.Snapshots.Unavailable(); err != nil {
+		for _, c := range slices.DeleteFunc(claims, func(c claim) bool { return !c.scheduled() }) {
+			s.warn(c, err)
+			s.queue.AddAfter(namespace, time.Minute)
+		}
+		return nil //nolint:nilerr // The claims have been told.
+	}
+	if err := s.dropFailed(ctx, namespace); err != nil || !slices.ContainsFunc(claims, claim.scheduled) {
+		return err
+	}
+	pods, err := workload.Pods(ctx, s.Client, s.Cache, namespace)
+	if err != nil {
+		return err
+	}
+	for _, members := range workload.Instants(claims, func(c claim) volume.Volume { return c.Volume }, pods) {
+		err = errors.Join(err, s.syncGroup(ctx, s.groupOf(members)))
+	}
+	return err
+}
+
+// dropFailed deletes the scheduled snapshots that have not come about in time.
+func (s *Scheduler) dropFailed(ctx context.Context, namespace string) (err error) {
+	for _, object := range s.Cache.Snapshots.In(namespace) {
+		at, scheduled := snapshot.ScheduledAt(object)
+		content, ours := s.Cache.ContentOf(object)
+		switch {
+		case !scheduled || object.DeletionTimestamp != nil || snapshot.SourceClaim(object) == "":
+		case ours && (snapshot.Taken(content) || snapshot.Failure(content) == ""):
+			// One that has not failed may be a long copy.
+		case !ours && !s.isOfOurClass(object):
+		case time.Since(at) < replaceAfter:
+			s.queue.AddAfter(namespace, time.Until(at.Add(replaceAfter)))
+		default:
+			err = errors.Join(err, s.Cache.Snapshots.Delete(ctx, object))
+		}
+	}
+	return err
+}
+
+func (s *Scheduler) isOfOurClass(object *snapshotv1.VolumeSnapshot) bool {
+	class, ok := s.Cache.Snapshots.Classes.Get(ptr.Deref(object.Spec.VolumeSnapshotClassName, ""))
+	return ok && s.Cache.ServesDriver(class.Driver)
+}
+
+func (s *Scheduler) syncGroup(ctx context.Context, g group) error {
+	for _, c := range g.claims {
+		if c.unreadable != nil {
+			s.warn(c, c.unreadable)
+			s.queue.AddAfter(c.Claim.Namespace, remindEvery)
+		}
+	}
+	if len(g.schedule) == 0 {
+		return nil
+	}
+	for _, object := range g.surplus() {
+		if err := s.Cache.Snapshots.Delete(ctx, object); err != nil {
+			return err
+		}
+	}
+	if g.pending {
+		return nil
+	}
+	if wait := time.Until(g.due()); wait > 0 {
+		s.queue.AddAfter(g.claims[0].Claim.Namespace, wait)
+		return nil
+	}
+	err := s.create(ctx, g)
+	if err != nil {
+		s.warn(g.claims[0], err)
+	}
+	return err
+}
+
+// create returns once the cache shows the new VolumeSnapshots, so that the next look does not make more.
+func (s *Scheduler) create(ctx context.Context, g group) error {
+	class, err := s.Cache.DefaultSnapshotClass()
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, c := range g.claims {
+		names = append(names, c.Claim.Name)
+	}
+	namespace := g.claims[0].Claim.Namespace
+	objects := snapshot.NewScheduled(namespace, class.Name, names, time.Now())
+	if err := s.Cache.Snapshots.CreateAll(ctx, objects); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return kube.Poll(ctx, func() (bool, error) {
+		_, seen := s.Cache.Snapshots.Get(snapshot.Key(objects[len(objects)-1]))
+		return seen, nil
+	})
+}
+
+func (s *Scheduler) warn(c claim, cause error) {
+	message := fmt.Sprintf("no scheduled snapshot is taken: %v", cause)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if seen := s.sight(c.PV); seen.warned != message || time.Since(seen.warnedAt) >= remindEvery {
+		seen.warned, seen.warnedAt = message, time.Now()
+		s.seen[c.PV] = seen
+		s.Events.Warn(c.Claim.Ref(), events.SnapshotFailed, message)
+	}
+}
+
+// sight needs the lock.
+func (s *Scheduler) sight(pv string) sighting {
+	if s.seen == nil {
+		s.seen = map[string]sighting{}
+	}
+	if _, known := s.seen[pv]; !known {
+		s.seen[pv] = sighting{since: time.Now()}
+	}
+	return s.seen[pv]
+}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,8 @@ import (
 
 // testLocks holds a locked file for each test that runs, and an unlocked one for each that was killed.
 const testLocks = "tests"
+
+const noFinalizers = `{"metadata": {"finalizers": null}}`
 
 func atOnce() metav1.DeleteOptions { return *metav1.NewDeleteOptions(0) }
 
@@ -72,11 +75,12 @@ func removeObjects(text string) (int, error) {
 		admissionv1.SchemeGroupVersion.WithResource("validatingadmissionpolicies"),
 		storagev1.SchemeGroupVersion.WithResource("storageclasses"),
 		storagev1.SchemeGroupVersion.WithResource("csidrivers"),
+		snapshotv1.SchemeGroupVersion.WithResource("volumesnapshotclasses"),
 		corev1.SchemeGroupVersion.WithResource("namespaces"),
 	} {
 		list, err := cluster.metadata.Resource(resource).List(context.Background(), metav1.ListOptions{})
 		if apierrors.IsNotFound(err) {
-			continue // This release of Kubernetes has no such kind.
+			continue // This cluster has no such kind.
 		}
 		if err != nil {
 			return count, err
@@ -92,7 +96,7 @@ func removeObjects(text string) (int, error) {
 			}
 		}
 	}
-	return count, errors.Join(append(errs, removePVs(text))...)
+	return count, errors.Join(append(errs, removePVs(text), removeSnapshots(text))...)
 }
 
 func emptyNamespace(namespace string) error {
@@ -122,7 +126,7 @@ func removePVs(text string) error {
 		}
 		if strings.Contains(strings.Join(names, " "), text) {
 			errs = append(errs, ignoreNotFound(pvs.Delete(ctx, pv.Name, atOnce())))
-			_, err := pvs.Patch(ctx, pv.Name, types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`), metav1.PatchOptions{})
+			_, err := pvs.Patch(ctx, pv.Name, types.MergePatchType, []byte(noFinalizers), metav1.PatchOptions{})
 			errs = append(errs, ignoreNotFound(err))
 		}
 	}

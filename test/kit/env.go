@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	snapshotapi "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/typed/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -23,6 +24,8 @@ type Env struct {
 	T      *testing.T
 	Ctx    context.Context
 	Client kubernetes.Interface
+	// Snapshots works after InstallSnapshotCRDs.
+	Snapshots snapshotapi.SnapshotV1Interface
 
 	// Name is unique to the test.
 	Name string
@@ -66,7 +69,7 @@ func newEnv(t *testing.T, exclusive bool) *Env {
 	t.Helper()
 	name := "e2e-" + rand.String(6)
 	e := &Env{
-		T: t, Ctx: context.Background(), Client: cluster.client, exclusive: exclusive,
+		T: t, Ctx: context.Background(), Client: cluster.client, Snapshots: cluster.snapshots, exclusive: exclusive,
 		Name: name, Namespace: name, Dir: nodeDir(name), Shared: sharedDir(name),
 		System: systemNamespace(name), Deployment: product, ConfigMap: "local-path-config",
 		Provisioner: "example.test/" + name, Class: name, Base: path.Join(nodeDir(name), "base"),

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -100,6 +101,7 @@ func (e *Env) localized(manifest string, options []Option) []runtime.Object {
 	options = append([]Option{
 		e.ownRBAC,
 		Edit(func(class *storagev1.StorageClass) { class.Name = e.Class }),
+		Edit(func(class *snapshotv1.VolumeSnapshotClass) { class.Name = e.Class }),
 		Edit(probeOften),
 		WithEnv("PROVISIONER_NAME", e.Provisioner),
 		ControllerOn(Node1),

@@ -16,8 +16,11 @@ import (
 	"syscall"
 	"testing"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	snapshotapi "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/typed/volumesnapshot/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -34,11 +37,12 @@ const (
 
 // cluster is the process's connection, set by Main.
 var cluster struct {
-	state    string
-	config   *rest.Config
-	client   kubernetes.Interface
-	dynamic  dynamic.Interface
-	metadata metadata.Interface
+	state     string
+	config    *rest.Config
+	client    kubernetes.Interface
+	dynamic   dynamic.Interface
+	metadata  metadata.Interface
+	snapshots snapshotapi.SnapshotV1Interface
 }
 
 // Main is the TestMain of a package that uses the cluster. It builds the product as the caller,
@@ -82,6 +86,9 @@ func enter() error {
 	if err != nil {
 		return err
 	}
+	if err := writeSnapshotCRDs(); err != nil {
+		return err
+	}
 	args := []string{script(), "run", "env", stateVariable + "=" + strings.TrimSpace(state), binaryVariable + "=" + binary}
 	return syscall.Exec(script(), append(args, os.Args...), os.Environ())
 }
@@ -101,6 +108,12 @@ func connect() error {
 		return err
 	}
 	if cluster.metadata, err = metadata.NewForConfig(config); err != nil {
+		return err
+	}
+	if cluster.snapshots, err = snapshotapi.NewForConfig(config); err != nil {
+		return err
+	}
+	if err := snapshotv1.AddToScheme(scheme.Scheme); err != nil {
 		return err
 	}
 	if err := keepBinary(); err != nil {

@@ -57,7 +57,7 @@ func (e *Env) Decode(text string) []runtime.Object {
 	}
 }
 
-// Apply creates or updates objects of built-in kinds. Those that live in a namespace must name it.
+// Apply creates or updates objects of built-in kinds and of the snapshot API. Those that live in a namespace must name it.
 func (e *Env) Apply(objects ...runtime.Object) {
 	e.T.Helper()
 	for _, object := range objects {

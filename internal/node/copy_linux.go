@@ -48,6 +48,14 @@ func (s step) openSource() (volumedir.Place, *fstree.Dir, error) {
 }
 
 func (s step) copy(place volumedir.Place) error {
+	if s.Move != "" {
+		// The target of a rollback becomes the volume, which an earlier helper must not go on writing to.
+		locked, err := lockTarget(place)
+		if err != nil {
+			return err
+		}
+		defer locked.Close()
+	}
 	if err := s.admitCopy(place); err != nil {
 		return err
 	}

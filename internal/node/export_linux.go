@@ -78,6 +78,9 @@ func (s step) serveTar(claims []exportedClaim, end func(io.Writer) error) error 
 		defer v.Close()
 		volumes, claims[i].header.UsedBytes, groupBytes = append(volumes, v), v.Size.Bytes, groupBytes+v.Size.Bytes
 	}
+	if len(s.Stream.Paths) > 0 && (len(volumes) > 1 || !areSnapshots(volumes)) {
+		return errors.New("single files can be taken only from the snapshot of one claim")
+	}
 	if len(claims) > 1 {
 		claims[0].header.GroupBytes = groupBytes
 	}

@@ -34,7 +34,7 @@ func (s step) sweep(base string) {
 
 // snapshotOf returns nil unless the volumes are the trees of snapshots, or are subvolumes of which snapshots can be made.
 func (s step) snapshotOf(volumes ...*instant.Volume) *instant.View {
-	if _, ok := snapshotAt(volumes[0].Place); ok {
+	if areSnapshots(volumes) {
 		return instant.OfSnapshots(volumes)
 	}
 	if !s.Snapshot {

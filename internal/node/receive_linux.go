@@ -22,15 +22,11 @@ func (t *transferStep) receive(place volumedir.Place) error {
 	if done {
 		return nil
 	}
-	target, err := place.OpenOrMount()
+	target, err := lockTarget(place)
 	if err != nil {
 		return err
 	}
 	defer target.Close()
-	// A helper whose pod was deleted can outlive the start of the next.
-	if !target.TryLock() {
-		return target.Fail("write to", "", errors.New("an earlier helper is still at work there"))
-	}
 	hooks := transfer.Hooks{Passed: func(begun time.Time) error { return t.passEnded(place, begun) }}
 	if t.Transfer.Kind == wire.LastPass && !t.Transfer.Verify {
 		// The workload still runs while the sender is waited for, so this walk adds nothing to its downtime.

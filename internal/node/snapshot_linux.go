@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/aside"
@@ -48,7 +49,7 @@ func (s step) takeNewSnapshots() (snapshots.Taken, error) {
 
 func (s step) removeSnapshot() error {
 	id, ok := wire.SnapshotAt(s.Path)
-	if !ok {
+	if !ok || path.Dir(s.Path) != wire.SnapshotFolder(s.Base, id) {
 		return fmt.Errorf("%q is not in a snapshot", s.Path)
 	}
 	// A helper that was to take this one may have been killed.
@@ -70,6 +71,20 @@ func holdSnapshot(place volumedir.Place) (release func(), err error) {
 		return nil, err
 	}
 	return held.Close, nil
+}
+
+// areSnapshots reports whether each of the volumes is the tree of a snapshot.
+func areSnapshots(volumes []*instant.Volume) bool {
+	return !slices.ContainsFunc(volumes, func(v *instant.Volume) bool {
+		_, ok := snapshotAt(v.Place)
+		return !ok
+	})
+}
+
+// changesSnapshot reports whether a step that makes, changes or removes a volume has been given a path in a store of snapshots.
+func (s step) changesSnapshot(verb wire.Verb) bool {
+	changes := verb == wire.Receive || onArchivesToo[verb] != nil || onVolumes[verb] != nil && verb != wire.Export
+	return changes && slices.Contains(wire.Names(s.Path+"/"+s.Target), wire.SnapshotStore)
 }
 
 func snapshotAt(place volumedir.Place) (id string, ok bool) {

@@ -37,6 +37,8 @@ func (s step) run(verb wire.Verb) error {
 
 func (s step) do(verb wire.Verb) error {
 	switch {
+	case s.changesSnapshot(verb):
+		return fmt.Errorf("%q cannot be a volume: %s is reserved for snapshots", s.Path, wire.SnapshotStore)
 	case verb == wire.Survey:
 		return s.survey()
 	case verb == wire.Scan:
@@ -102,7 +104,7 @@ func prove(place volumedir.Place, proof *wire.Proof) error {
 // provedPlace is for one of the several claims that a step reads, and so names that in a refusal.
 func provedPlace(base, dir string, proof wire.Proof, claim string) (volumedir.Place, error) {
 	place, err := volumedir.At(base, dir)
-	if _, isSnapshot := wire.SnapshotAt(dir); err == nil && !isSnapshot {
+	if _, isSnapshot := snapshotAt(place); err == nil && !isSnapshot {
 		err = volumedir.Prove(place.For(volumedir.Owner{PV: proof.PV, Epoch: proof.Epoch}), proof)
 	}
 	if refusal, ok := errors.AsType[wire.RefusalError](err); ok {

@@ -29,6 +29,19 @@ func (t *transferStep) checkTarget(place volumedir.Place) (done bool, err error)
 	return true, err
 }
 
+// lockTarget opens the directory, and locks it until it is closed. A helper whose pod was deleted can outlive the start of the next.
+func lockTarget(place volumedir.Place) (*fstree.Dir, error) {
+	target, err := place.OpenOrMount()
+	if err != nil {
+		return nil, err
+	}
+	if !target.TryLock() {
+		target.Close()
+		return nil, target.Fail("write to", "", errors.New("an earlier helper is still at work there"))
+	}
+	return target, nil
+}
+
 // beginFilling comes before the first write. It looks again, since the wait for the sender has no limit.
 func (t *transferStep) beginFilling(place volumedir.Place) error {
 	if t.Transfer.Kind == wire.Clone && t.Move == "" {

@@ -47,6 +47,9 @@ func KeepSubvolumes(volumes []*Volume, pauser Pauser) (Kept, error) {
 	kept := Kept{Moment: view.Moment, At: changes.Now()}
 	err = checkOneInstant(kept.Moment)
 	for i := 0; i < len(volumes) && err == nil; i++ {
+		err = volumes[i].CheckWhole()
+	}
+	for i := 0; i < len(volumes) && err == nil; i++ {
 		var folder *aside.Folder
 		if folder, err = aside.New(volumes[i].Place.Base(), volumes[i].PV); err == nil {
 			kept.Folders = append(kept.Folders, folder)

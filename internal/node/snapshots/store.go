@@ -45,6 +45,17 @@ func placeOf(base, id string) (volumedir.Place, error) {
 	return volumedir.At(base, wire.SnapshotFolder(base, id))
 }
 
+func placesOf(sources []wire.SnapshotSource) (places []volumedir.Place, err error) {
+	for _, source := range sources {
+		place, err := placeOf(source.Base, source.Metadata.ID)
+		if err != nil {
+			return nil, err
+		}
+		places = append(places, place)
+	}
+	return places, nil
+}
+
 // Open refuses with wire.Missing if the snapshot is not there, or is being removed.
 func Open(base, id string) (*Snapshot, error) {
 	place, err := placeOf(base, id)
@@ -83,6 +94,9 @@ func readMetadata(folder *fstree.Dir) (m wire.SnapshotMetadata, err error) {
 	}
 	if err != nil {
 		return wire.SnapshotMetadata{}, folder.Fail("read", metadataFile, err)
+	}
+	if stat, err := folder.Lstat(wire.SnapshotTree); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return wire.SnapshotMetadata{}, folder.Fail("open", wire.SnapshotTree, errors.New("the directory with the snapshot's files is gone"))
 	}
 	m.ID = folder.Name()
 	return m, nil
@@ -134,12 +148,74 @@ func seal(folder *aside.Folder, m wire.SnapshotMetadata) error {
 	return folder.SyncFilesystem()
 }
 
-func publish(folder *aside.Folder, base, id string) error {
-	place, err := placeOf(base, id)
-	if err != nil {
-		return err
+// publish gives each of some sealed folders its place, or else none of them.
+func publish(folders []*aside.Folder, places []volumedir.Place) error {
+	if err := syncStores(places); err != nil {
+		return withdraw(err, nil, places)
 	}
-	return place.WithParent(func(store *fstree.Dir) error { return folder.MoveTo(store, id) })
+	// Nothing slow lies between the renames, so that a crash hardly ever leaves a part of a group.
+	for i, folder := range folders {
+		if err := moveToStore(folder, places[i]); err != nil {
+			return withdraw(err, folders[:i], places)
+		}
+	}
+	if err := syncStores(places); err != nil {
+		return withdraw(err, folders, places)
+	}
+	return nil
+}
+
+// syncStores also makes those that are missing.
+func syncStores(places []volumedir.Place) error {
+	for _, place := range places {
+		if err := place.WithParent(func(*fstree.Dir) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func moveToStore(folder *aside.Folder, place volumedir.Place) error {
+	move := func(store *fstree.Dir) error { return folder.MoveTo(store, place.Name()) }
+	store, err := place.Parent()
+	if err == nil {
+		defer store.Close()
+		err = move(store)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		// The removal of its last snapshot has taken the store along.
+		return place.WithParent(move)
+	}
+	return err
+}
+
+// withdraw removes the folders that a failed publish has moved, and the stores that it has made for nothing. It adds its own failures to the cause.
+func withdraw(cause error, moved []*aside.Folder, places []volumedir.Place) error {
+	for i, folder := range moved {
+		cause = errors.Join(cause, removeLocked(folder.Dir, places[i]))
+	}
+	for _, place := range places {
+		cause = errors.Join(cause, pruneStore(place.Base()))
+	}
+	return cause
+}
+
+// pruneStore removes a store that is empty, and syncs what an earlier removal has done.
+func pruneStore(base string) error {
+	dir, err := fstree.Open(base)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer dir.Close()
+	if stays := dir.Rmdir(wire.SnapshotStore); stays == nil {
+		return dir.Sync()
+	}
+	store, err := dir.ChildOrMount(wire.SnapshotStore)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer store.Close()
+	return store.Sync()
 }
 
 // Remove needs no free space. It reports whether there was anything to remove.
@@ -150,7 +226,7 @@ func Remove(base, id string) (found bool, err error) {
 	}
 	folder, err := place.Open()
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, volumedir.Delete(place)
+		return false, pruneStore(base)
 	} else if err != nil {
 		return false, err
 	}
@@ -158,11 +234,31 @@ func Remove(base, id string) (found bool, err error) {
 	if !folder.TryLock() {
 		return true, folder.Fail("remove", "", errors.New("a helper is reading it"))
 	}
+	return true, removeLocked(folder, place)
+}
+
+func removeLocked(folder *fstree.Dir, place volumedir.Place) error {
 	if err := folder.Unlink(metadataFile); err != nil {
-		return true, err
+		return err
 	}
 	if err := folder.Sync(); err != nil {
-		return true, err
+		return err
 	}
-	return true, volumedir.Delete(place)
+	return volumedir.Delete(place)
+}
+
+// finishRemoval removes a folder that has lost its metadata file, and leaves any other.
+func finishRemoval(place volumedir.Place) error {
+	folder, err := place.Open()
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer folder.Close()
+	if !folder.TryLock() {
+		return folder.Fail("replace", "", errors.New("another helper has it"))
+	}
+	if _, err := folder.Lstat(metadataFile); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return volumedir.Delete(place)
 }

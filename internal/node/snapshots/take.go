@@ -22,6 +22,10 @@ type Taken struct {
 // TakenBefore reports whether an earlier try has made all of the snapshots. It fails if only some are there, since the others
 // would be of another instant.
 func TakenBefore(sources []wire.SnapshotSource) (taken Taken, all bool, err error) {
+	places, err := placesOf(sources)
+	if err != nil {
+		return taken, false, err
+	}
 	var there int
 	for _, source := range sources {
 		s, err := Open(source.Base, source.Metadata.ID)
@@ -31,19 +35,37 @@ func TakenBefore(sources []wire.SnapshotSource) (taken Taken, all bool, err erro
 			return taken, false, err
 		}
 		s.Close()
-		taken, there = Taken{At: s.TakenAt, Moment: s.Moment}, there+1
+		if there == 0 {
+			taken = Taken{At: s.TakenAt, Moment: s.Moment}
+		}
+		if s.TakenAt.Equal(taken.At) {
+			there++
+		}
 	}
-	if there > 0 && there < len(sources) {
+	if there == 0 {
+		return taken, false, nil
+	}
+	if there < len(sources) {
 		return taken, false, fmt.Errorf("only %d of the group's %d snapshots are left from %s, and the others cannot be of that instant; delete the group, and make it again",
 			there, len(sources), taken.At.Format(time.RFC3339))
 	}
-	return taken, there > 0, nil
+	// That try may have died before its sync.
+	return taken, true, syncStores(places)
 }
 
 // Take makes a snapshot of each of the volumes, which are those of the sources. subvolumes says that they may all be btrfs subvolumes.
 func Take(volumes []*instant.Volume, sources []wire.SnapshotSource, subvolumes bool, pauser instant.Pauser) (Taken, error) {
+	places, err := placesOf(sources)
+	if err != nil {
+		return Taken{}, err
+	}
+	for _, place := range places {
+		// A restore of etcd can ask again for a snapshot whose removal was cut short.
+		if err := finishRemoval(place); err != nil {
+			return Taken{}, err
+		}
+	}
 	var kept instant.Kept
-	var err error
 	if subvolumes {
 		kept, err = instant.KeepSubvolumes(volumes, pauser)
 		subvolumes = !errors.Is(err, instant.ErrNoSubvolumes)
@@ -60,9 +82,8 @@ func Take(volumes []*instant.Volume, sources []wire.SnapshotSource, subvolumes b
 		m.TakenAt, m.Moment, m.Subvolume, m.UsedBytes = taken.At, taken.Moment, subvolumes, volumes[i].Size.Bytes
 		err = seal(kept.Folders[i], m)
 	}
-	// Nothing slow lies between the renames, so that a crash hardly ever leaves a part of a group.
-	for i := 0; i < len(sources) && err == nil; i++ {
-		err = publish(kept.Folders[i], sources[i].Base, sources[i].Metadata.ID)
+	if err == nil {
+		err = publish(kept.Folders, places)
 	}
 	return taken, errors.Join(err, kept.Remove())
 }

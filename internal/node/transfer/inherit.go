@@ -18,6 +18,9 @@ import (
 // A mirror on a filesystem without reflinks can inherit the files of an earlier one, as hard links. It never writes to such a file:
 // one whose source has changed in any way is removed, and copied afresh.
 
+// mostLinks is how many names a file can have on ext2, which allows the fewest of the filesystems that hold volumes.
+const mostLinks = 32_000
+
 // Bequeath saves the mirror's manifest in a folder, for a later mirror to inherit its target by. It syncs nothing.
 func (m *Mirror) Bequeath(folder *fstree.Dir) error {
 	at := fstree.FDPath(folder.FD()) + "/"
@@ -63,9 +66,9 @@ func (m *Mirror) inherit(earlier, folder *fstree.Dir) error {
 		writer: newWriter(m.target), recording: m.manifest.record(),
 	}
 	defer h.writer.close()
-	h.writer.adoptFlags(m.target.FD(), &message{flags: readFlags(earlier.FD())})
-	if h.recording.clock = state.Clock; !state.Clock.SameBoot() {
-		// A power cut can lose a file's change time and keep its data, so only content counts then.
+	h.writer.adoptFlags(m.target.FD(), &message{flags: flagsWhileEmpty(earlier)})
+	if h.recording.clock = state.Clock; !state.Clock.SameBoot() || !m.source.Signs.Times {
+		// Only content counts then. A power cut can lose a file's change time and keep its data.
 		h.recording.clock = changes.Clock{}
 	}
 	if err := h.follow(h); err != nil {
@@ -87,8 +90,11 @@ func (h *heir) enter(dir *fstree.Dir) error {
 		return err
 	}
 	h.recording.add(&message{op: hasDir, name: dir.Name()})
-	return h.writer.apply(&message{op: opEnter, name: dir.Name(), flags: readFlags(dir.FD()), parentFlags: readFlags(h.writer.dir.FD())})
+	return h.writer.apply(&message{op: opEnter, name: dir.Name(), flags: flagsWhileEmpty(dir), parentFlags: flagsWhileEmpty(h.writer.dir)})
 }
+
+// flagsWhileEmpty returns those that a directory cannot get later. The others are left to the first pass, which sets flags and clears none.
+func flagsWhileEmpty(dir *fstree.Dir) inodeFlags { return readFlags(dir.FD()) & flagCasefold }
 
 func (h *heir) leave(dir *fstree.Dir) error {
 	if _, err := h.seek("", 0); err != nil {
@@ -127,15 +133,13 @@ func (p *patch) keepInherited(listed *message) (kept bool, err error) {
 	if found, err := p.seek(p.name, hasFile); !found || p.next.marks&markInherited == 0 {
 		return false, err
 	}
-	kept = p.knowsStamps && p.next.stamp == fstree.StampOf(&p.stat)
-	if !kept && p.next.sum == listed.sum && p.next.flags == listed.flags {
-		if kept, err = p.hasInheritedContent(); err != nil {
-			return false, err
-		}
+	if kept, err = p.canShare(listed); err != nil {
+		return false, err
 	}
 	if !kept {
 		return false, p.remove()
 	}
+	p.writer.lacking.addFlags(p.flags & lockingFlags)
 	listed.marks |= markInherited
 	p.recording.add(listed)
 	if err := p.advance(); err != nil {
@@ -144,20 +148,33 @@ func (p *patch) keepInherited(listed *message) (kept bool, err error) {
 	return true, p.keepBlocks()
 }
 
-// hasInheritedContent reads both files, which have the same length.
+// canShare reports whether the inherited file, which is next in the listing, can stand for its source.
+func (p *patch) canShare(listed *message) (bool, error) {
+	switch {
+	case p.stat.Nlink > 1 && !p.takesFurtherNames():
+		return false, nil
+	case p.knowsStamps && p.next.stamp == fstree.StampOf(&p.stat):
+		return true, nil
+	case p.next.sum != listed.sum || p.next.flags != listed.flags || p.next.marks&markExtras != listed.marks&markExtras:
+		return false, nil
+	}
+	return p.hasInheritedContent()
+}
+
+// takesFurtherNames reports whether the inherited file can get each name of its source, besides those that it has in earlier mirrors.
+func (p *patch) takesFurtherNames() bool {
+	inherited, err := p.writer.dir.Lstat(p.name)
+	return err == nil && inherited.Nlink+p.stat.Nlink <= mostLinks
+}
+
+// hasInheritedContent reads both files, which have the same length. An earlier copy that cannot be read counts as different.
 func (p *patch) hasInheritedContent() (bool, error) {
 	if p.stat.Size == 0 {
 		return true, nil
 	}
-	fd, err := p.writer.dir.OpenEntry(p.name, unix.O_RDONLY)
-	if err != nil {
-		return false, err
-	}
-	inherited := &content{File: os.NewFile(uintptr(fd), "the earlier copy"), size: p.stat.Size}
-	defer inherited.Close()
-	theirs, err := inherited.digest(p.buffer)
-	if err != nil {
-		return false, err
+	theirs, readable := p.inheritedDigest()
+	if !readable {
+		return false, nil
 	}
 	seen := p.witness.content
 	if err := p.witness.watch(p.from, p.stat.Ino); err != nil {
@@ -169,6 +186,17 @@ func (p *patch) hasInheritedContent() (bool, error) {
 		p.witness.content = seen
 	}
 	return ours == theirs, err
+}
+
+func (p *patch) inheritedDigest() (sum uint64, readable bool) {
+	fd, err := p.writer.dir.OpenEntry(p.name, unix.O_RDONLY)
+	if err != nil {
+		return 0, false
+	}
+	inherited := &content{File: os.NewFile(uintptr(fd), "the earlier copy"), size: p.stat.Size}
+	defer inherited.Close()
+	sum, err = inherited.digest(p.buffer)
+	return sum, err == nil
 }
 
 func (c *content) digest(buffer []byte) (sum uint64, err error) {

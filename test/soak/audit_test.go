@@ -17,7 +17,9 @@ import (
 // audit compares the cluster with the disks, once the controller has caught up.
 func (s *soak) audit() {
 	s.report(persist(s.Ctx, "waiting for the controller to catch up", s.compareObjects))
+	s.awaitSubvolumesFreed()
 	s.report(s.eachKept(s.verify))
+	s.report(s.verifySnapshots())
 	s.report(s.checkPurged())
 	excusedDirs := s.auditDirectories()
 	s.auditLimits(excusedDirs)
@@ -26,13 +28,14 @@ func (s *soak) audit() {
 	s.report(s.checkStandings())
 	s.auditRootDisks()
 
-	var live, archives, purged, retries int
+	var live, archives, purged, retries, snapshots, unremoved int
 	for _, l := range s.lives {
+		snapshots, unremoved = snapshots+len(l.snapshots), unremoved+len(l.unremoved)
 		live, archives, purged, retries = live+len(l.live), archives+len(l.archives), purged+len(l.purged), retries+len(l.commandFailures)
 	}
-	s.T.Logf("%d volumes and %d lives in cohorts, %d faults, %d changes of leader, %d repeated commands: checked %d live volumes, %d kept archives and %d purged ones",
-		*volumes, s.cohortLives, *faults, len(s.history.allHandovers()), retries, live, archives, purged)
-	s.T.Logf("excused %d empty directories and %d metadata files", len(excusedDirs), excusedFiles)
+	s.T.Logf("%d volumes and %d lives in cohorts, %d faults, %d changes of leader, %d repeated commands: checked %d live volumes, %d snapshots, %d kept archives and %d purged ones",
+		*volumes, s.cohortLives, *faults, len(s.history.allHandovers()), retries, live, snapshots, archives, purged)
+	s.T.Logf("excused %d empty directories, %d metadata files, and %d snapshots that were deleted while their disk was missing", len(excusedDirs), excusedFiles, unremoved)
 	if !s.T.Failed() {
 		s.T.Log("no data is lost, and nothing else is left over")
 	}
@@ -59,13 +62,13 @@ func (s *soak) checkPurged() error {
 	return errors.Join(problems...)
 }
 
-// compareObjects wants exactly the PVs of the live volumes and of the archives that await their purge, no other claim, and no helper pod.
+// compareObjects wants exactly the PVs of the live volumes and of the archives that await their purge, no other claim or VolumeSnapshot, and no helper pod.
 func (s *soak) compareObjects() error {
 	pvs, claims, err := s.listObjects()
 	if err != nil {
 		return err
 	}
-	var problems []error
+	problems := []error{s.compareSnapshotObjects()}
 	for _, l := range s.lives {
 		for _, v := range l.live {
 			problems = append(problems, l.blame(checkBound(v, pvs[v.pv], claims[v.claim])))

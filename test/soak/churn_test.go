@@ -4,6 +4,7 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
@@ -112,7 +113,7 @@ func (s *soak) work(ctx context.Context, worker int, lives <-chan *life) error {
 }
 
 // withChurnHeld lets the lives in motion end and the controller catch up, and begins no other life until work returns.
-// The volumes that those lives have left must come through it untouched.
+// The volumes and snapshots that those lives have left must come through it untouched.
 func (s *soak) withChurnHeld(ctx context.Context, work func() error) error {
 	s.living.Lock()
 	defer s.living.Unlock()
@@ -122,5 +123,5 @@ func (s *soak) withChurnHeld(ctx context.Context, work func() error) error {
 	if err := work(); err != nil {
 		return err
 	}
-	return s.eachKept(s.verify)
+	return errors.Join(s.eachKept(s.verify), s.verifySnapshots())
 }

@@ -29,16 +29,23 @@ func (s *soak) clone(ctx context.Context, l *life, source volume) error {
 		return err
 	}
 	for _, claim := range claims {
-		v, err := s.adopt(ctx, l, claim.Name)
-		if err != nil {
-			return err
-		}
-		if l.keepOffspring {
-			l.live = append(l.live, v)
-		} else if err := s.discard(ctx, v); err != nil {
+		if err := s.adoptOffspring(ctx, l, claim.Name); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// adoptOffspring awaits a claim that has a data source, and then keeps or deletes it.
+func (s *soak) adoptOffspring(ctx context.Context, l *life, claim string) error {
+	v, err := s.adopt(ctx, l, claim)
+	if err != nil {
+		return err
+	}
+	if !l.keepOffspring {
+		return s.discard(ctx, v)
+	}
+	l.live = append(l.live, v)
 	return nil
 }
 

@@ -58,6 +58,7 @@ type member struct {
 	request        move.Request
 	// target is the copy that a move which is held has made.
 	target volume
+	taken  snapshot
 }
 
 // muster makes a cohort for a fault that will strike a node, and takes it to the moment of that fault. It says which moves are then under way.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"local-path-provisioner/test/kit"
 )
@@ -51,6 +52,15 @@ func (s *soak) baseOf(p place) place {
 type disk struct {
 	*kit.Disk
 	mounted sync.RWMutex
+	// absences counts the times that its node has run without it, each once it is back.
+	absences atomic.Int64
+}
+
+func (s *soak) absences(p place) int64 {
+	if p.node == "" {
+		return 0
+	}
+	return s.diskOf(p).absences.Load()
 }
 
 // diskOf returns the disk that a place on a node lies on.

@@ -43,6 +43,16 @@ var etcdParts = []part{
 		during:   {finishMove, rewrite},
 		after:    {catchUp, keep, settleArchive},
 	}},
+	{name: "before its rollback and its snapshot's deletion", class: oneBase, script: script{
+		prepare: {create, fill, takeSnapshot},
+		during:  {rollBack, rewrite, purge, discardSnapshot, awaitPurged},
+		after:   {giveUpSnapshot, catchUp, keep, expectPurge},
+	}},
+	{name: "before its snapshot", class: oneBase, away: true, script: script{
+		prepare: {create, fill},
+		during:  {takeSnapshot, rewrite},
+		after:   {restoreSnapshots, keepSnapshot, keep},
+	}},
 	{name: "being made", class: oneBase, script: script{
 		launch: {create},
 		during: {fill},
@@ -101,8 +111,8 @@ func (s *soak) restoreEtcd(ctx context.Context, random *rand.Rand) (outcome stri
 	return outcome, err
 }
 
-// catchUp awaits the controller's verdict on a volume that was moved after the backup. A move that was about to switch
-// may end by itself. Otherwise the controller must say that the disks are ahead.
+// catchUp awaits the controller's verdict on a volume that was moved or rolled back after the backup. A move that was about
+// to switch may end by itself. Otherwise the controller must say that the disks are ahead.
 func catchUp(ctx context.Context, m *member) error {
 	var outdated bool
 	err := persist(ctx, "waiting for the controller's verdict", func() error {
@@ -115,7 +125,8 @@ func catchUp(ctx context.Context, m *member) error {
 		}
 		state := record.DiskStateOf(pv)
 		outdated = state == record.Outdated
-		return kit.Expect(outdated || kit.NodeOf(pv) == m.node, "its PV is on %s, with the disk state %q", kit.NodeOf(pv), state)
+		named := place{kit.NodeOf(pv), kit.DirOf(pv)}
+		return kit.Expect(outdated || named == m.newest.place, "its PV names %s, with the disk state %q", named, state)
 	})
 	if err != nil || !outdated {
 		return err

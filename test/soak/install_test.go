@@ -106,7 +106,7 @@ func (s *soak) install() {
 			s.classes[c] = s.createClass(c)
 		}
 	}
-	s.InstallWithPauses(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
+	s.InstallWithSnapshots(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
 		kit.WithEnv("NODE_GONE_GRACE", "5s"), kit.WithReplicas(replicas), kit.ControllerOn(""), kit.Edit(spreadOverNodes))
 	s.setup = s.ConfigData()["setup"]
 }

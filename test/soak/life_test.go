@@ -20,12 +20,14 @@ const (
 type life struct {
 	plan
 	claim string
-	// names are those of every claim and PV that it has had.
+	// names are those of every claim, PV and snapshot that it has had.
 	names []string
 	// commandFailures holds what an admin's command said each time that it failed.
 	commandFailures []string
 	// live and archives are what the audit must find, and purged is what it must not.
 	live, archives, purged []volume
+	// The audit must find snapshots too. unremoved were deleted while their disk was missing, which leaves their folders.
+	snapshots, unremoved []snapshot
 }
 
 // volume is a directory that holds data, and the claim and PV that it has or had.
@@ -44,6 +46,9 @@ func (s *soak) follow(ctx context.Context, l *life) error {
 		return s.remove(ctx, l.claim)
 	}
 	v, err := s.fill(ctx, l)
+	if err == nil && l.snapshot != "" {
+		return s.followSnapshot(ctx, l, v)
+	}
 	if err == nil && l.move {
 		v, err = s.move(ctx, l, v)
 	}
@@ -56,10 +61,14 @@ func (s *soak) follow(ctx context.Context, l *life) error {
 			return err
 		}
 	}
-	switch {
-	case l.clones > 0:
+	if l.clones > 0 {
 		return s.clone(ctx, l, v)
-	case l.fate == kept:
+	}
+	return s.keepOrEnd(ctx, l, v)
+}
+
+func (s *soak) keepOrEnd(ctx context.Context, l *life, v volume) error {
+	if l.fate == kept {
 		l.live = append(l.live, v)
 		return nil
 	}

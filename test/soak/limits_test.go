@@ -15,8 +15,11 @@ import (
 )
 
 // auditLimits wants a subvolume with the right limit for each volume on btrfs, and no other subvolume or qgroup.
-// A directory that was excused may be a subvolume.
+// A directory that was excused may be a subvolume, and so may a snapshot's tree.
 func (s *soak) auditLimits(excused []place) {
+	for _, snap := range s.snapshotsOnDisk() {
+		excused = append(excused, snap.tree())
+	}
 	for _, node := range nodes {
 		qgroups, limits := s.subvolumes(node), s.limits(node)
 		s.report(s.eachKept(func(v volume) error {
@@ -40,6 +43,13 @@ func (s *soak) auditLimits(excused []place) {
 		for qgroup, limit := range limits {
 			s.T.Errorf("qgroup %s on %s is left over, with the limit %s", qgroup, node, limit)
 		}
+	}
+}
+
+// awaitSubvolumesFreed has btrfs finish the deletion of snapshots, whose qgroups last until then.
+func (s *soak) awaitSubvolumesFreed() {
+	for _, node := range nodes {
+		s.OnNode(node, `btrfs filesystem sync "$1"; btrfs subvolume sync "$1"`, s.btrfsDisk())
 	}
 }
 

@@ -33,8 +33,8 @@ var lossParts = []part{
 		during:  {purge, archiveIsKept, promoteArchive, keep},
 	}},
 	{name: "lost with its disk", class: onDoomedHostPath, script: script{
-		prepare: {create, fill},
-		during:  {warned("VolumeMissing", "NodeLost"), askForClone, cloneFails, deleteClone, giveUp, awaitDeleted},
+		prepare: {create, fill, takeSnapshot},
+		during:  {warned("VolumeMissing", "NodeLost"), askForClone, cloneFails, deleteClone, giveUp, giveUpSnapshot, awaitDeleted},
 	}},
 	{name: "being deleted from the lost disk", class: onDoomed, script: script{
 		prepare: {create, fill},

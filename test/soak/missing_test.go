@@ -70,6 +70,7 @@ func (s *soak) bootWithoutDisk(ctx context.Context, random *rand.Rand) (string, 
 	s.reboot(node, missing, missing.Detach)
 	err = c.play(ctx, during)
 	missing.Attach()
+	missing.absences.Add(1)
 	giveBack()
 	if err != nil {
 		return "", err

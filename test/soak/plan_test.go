@@ -18,6 +18,15 @@ const (
 	abandoned fate = "abandoned"
 )
 
+// snapshotUse is how a life gets the data of its snapshot back.
+type snapshotUse string
+
+const (
+	rolledBack   snapshotUse = "rolled back"
+	restoredHere snapshotUse = "restored on its node"
+	restoredAway snapshotUse = "restored on the other node"
+)
+
 // manyFiles are in a volume that is copied. Only such a source shows a copy that stopped halfway.
 const manyFiles = 200
 
@@ -35,6 +44,9 @@ type kind struct {
 	restore bool
 	// move takes the volume to the other node before its fate, and cancelMove calls that off at some point.
 	move, cancelMove bool
+	// snapshot, if set, has one taken before the volume is changed or moved. keepSnapshot leaves it for the audit.
+	snapshot     snapshotUse
+	keepSnapshot bool
 }
 
 var volumeKinds = []kind{
@@ -69,15 +81,24 @@ var volumeKinds = []kind{
 	{name: "limited archive restored", weight: 1, class: class{storage: btrfs, ending: archiveForEver}, fate: deleted, restore: true},
 	{name: "orphan restored", weight: 1, class: class{storage: twoBases, ending: retain}, fate: deleted, restore: true},
 	{name: "shared orphan restored", weight: 1, class: class{storage: shared, ending: retain, byName: true}, fate: deleted, restore: true},
+	{name: "rolled back", weight: 1, class: class{storage: twoBases}, fate: kept, snapshot: rolledBack, keepSnapshot: true},
+	{name: "limited and rolled back", weight: 1, class: class{storage: btrfs}, fate: kept, snapshot: rolledBack},
+	{name: "moved and rolled back", weight: 1, class: class{storage: twoBases, byName: true}, fate: deleted, move: true, snapshot: rolledBack},
+	{name: "snapshot restored", weight: 1, class: class{storage: twoBases, hostPath: true}, fate: deleted, snapshot: restoredAway},
+	{name: "limited snapshot restored", weight: 1, class: class{storage: btrfs}, fate: deleted, snapshot: restoredHere, keepSnapshot: true},
+	{name: "shared snapshot restored", weight: 1, class: class{storage: shared, byName: true}, fate: deleted, snapshot: restoredHere},
 }
 
 // volumes counts the claims that a life of this kind makes.
 func (k kind) volumes() int {
-	if k.restore {
+	if k.restore || k.snapshot == restoredHere || k.snapshot == restoredAway {
 		return 2
 	}
 	return 1 + k.clones
 }
+
+// isCopied reports whether the product copies the volume's data.
+func (k kind) isCopied() bool { return k.clones > 0 || k.move || k.snapshot != "" }
 
 func (k kind) cloneClass() class {
 	c := k.restoreClass()
@@ -109,7 +130,7 @@ func planLives(random *rand.Rand, volumes int) []*life {
 	for number, k := range deal(random, volumeKinds, volumes, func(k kind) int { return k.weight }, kind.volumes) {
 		p := plan{
 			kind: k, number: number, node: pick(random, nodes...), delay: randomDelay(random),
-			byPod:         random.IntN(20) == 0 && k.clones == 0 && !k.move,
+			byPod:         random.IntN(20) == 0 && !k.isCopied(),
 			content:       content{text: randomText(random), files: 1},
 			keepOffspring: random.IntN(3) > 0 || !seen[k.name],
 		}
@@ -118,7 +139,7 @@ func planLives(random *rand.Rand, volumes int) []*life {
 		} else if p.fate == "" {
 			p.fate = pick(random, kept, kept, kept, kept, deleted, deleted, deleted, deleted, deletedPVFirst, abandoned)
 		}
-		if p.clones > 0 || p.move {
+		if p.isCopied() {
 			p.content.files = manyFiles
 		}
 		seen[k.name] = true

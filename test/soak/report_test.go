@@ -26,17 +26,20 @@ func (l *life) blame(err error) error {
 	return failure{l, err}
 }
 
-// lifeOf returns the life that had a PV whose name is in the text, or nil.
+// lifeOf returns the life that had a PV or a snapshot whose name is in the text, or nil.
 func (s *soak) lifeOf(text string) *life {
 	for _, l := range s.lives {
-		if slices.ContainsFunc(l.names, func(name string) bool { return isPV(name) && strings.Contains(text, name) }) {
+		if slices.ContainsFunc(l.names, func(name string) bool { return isUnique(name) && strings.Contains(text, name) }) {
 			return l
 		}
 	}
 	return nil
 }
 
-func isPV(name string) bool { return strings.HasPrefix(name, "pvc-") }
+// isUnique reports whether a name is a PV's or a snapshot's ID. Several lives may have a claim's.
+func isUnique(name string) bool {
+	return strings.HasPrefix(name, "pvc-") || strings.HasPrefix(name, "snapshot-")
+}
 
 func clock(t time.Time) string { return t.UTC().Format("15:04:05.0") }
 

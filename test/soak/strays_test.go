@@ -14,15 +14,13 @@ import (
 	"local-path-provisioner/test/kit"
 )
 
-// auditDirectories fails for everything below a base that is no live volume or kept archive. It returns what it excused.
+// auditDirectories fails for everything below a base that is no live volume, kept archive or snapshot. It returns what it excused.
 func (s *soak) auditDirectories() (excused []place) {
 	wanted, parents := map[place]bool{}, map[place]bool{}
-	for _, l := range s.lives {
-		for _, v := range slices.Concat(l.live, l.archives) {
-			wanted[v.place] = true
-			for dir := path.Dir(v.dir); dir != "/"; dir = path.Dir(dir) {
-				parents[place{v.node, dir}] = true
-			}
+	for _, p := range s.keptPlaces() {
+		wanted[p] = true
+		for dir := path.Dir(p.dir); dir != "/"; dir = path.Dir(dir) {
+			parents[place{p.node, dir}] = true
 		}
 	}
 	var walk func(place)
@@ -47,6 +45,18 @@ func (s *soak) auditDirectories() (excused []place) {
 		}
 	}
 	return excused
+}
+
+func (s *soak) keptPlaces() (places []place) {
+	for _, l := range s.lives {
+		for _, v := range slices.Concat(l.live, l.archives) {
+			places = append(places, v.place)
+		}
+	}
+	for _, snap := range s.snapshotsOnDisk() {
+		places = append(places, snap.folder)
+	}
+	return places
 }
 
 // auditRootDisks fails for what was made in place of a missing disk, and is now hidden by it. The kubelet makes the empty

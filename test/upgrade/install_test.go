@@ -24,6 +24,8 @@ type scripts map[string]string
 type settings struct {
 	commit          string
 	moves, resident bool
+	// snapshots has an upgrade of the manifest or of the chart switch those on, and moves for their rollbacks.
+	snapshots bool
 }
 
 func (s settings) release() kit.Release { return releases[s.commit] }
@@ -50,6 +52,7 @@ func installManifest(e *kit.Env, s settings, custom scripts) {
 	for name, text := range custom {
 		options = append(options, kit.WithConfig(name, text))
 	}
+	s.snapshots = false
 	applyManifest(e, s.release().Tree, s, options...)
 }
 
@@ -66,8 +69,10 @@ func upgradeManifestImage(e *kit.Env, _ settings) {
 func applyManifest(e *kit.Env, tree string, s settings, options ...kit.Option) {
 	e.T.Helper()
 	file := filepath.Join(tree, "deploy", "local-path-storage.yaml")
-	if s.moves {
-		file = manifestWithMoves(e, tree)
+	if s.snapshots {
+		file = manifestWith(e, tree, "deploy/move, deploy/snapshots")
+	} else if s.moves {
+		file = manifestWith(e, tree, "deploy/move")
 	}
 	if s.resident {
 		options = append(options, kit.WithResident())
@@ -77,12 +82,12 @@ func applyManifest(e *kit.Env, tree string, s settings, options ...kit.Option) {
 	e.Apply(e.Manifest(file, append(options, kit.WithEnv("ALLOW_QUOTAS", "true"))...)...)
 }
 
-// manifestWithMoves returns a file that holds a tree's manifest, with the component that allows moves.
-func manifestWithMoves(e *kit.Env, tree string) string {
+// manifestWith returns a file that holds a tree's manifest, with some of its components.
+func manifestWith(e *kit.Env, tree, components string) string {
 	e.T.Helper()
 	dir := e.T.TempDir()
 	e.Must(os.CopyFS(filepath.Join(dir, "deploy"), os.DirFS(filepath.Join(tree, "deploy"))))
-	e.Must(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte("resources: [deploy]\ncomponents: [deploy/move]\n"), 0o644))
+	e.Must(os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte("resources: [deploy]\ncomponents: ["+components+"]\n"), 0o644))
 	file := filepath.Join(dir, "manifest.yaml")
 	e.Run("kubectl", "kustomize", dir, "--output", file)
 	return file
@@ -114,9 +119,13 @@ func installChart(e *kit.Env, s settings, custom scripts) {
 	helmUpgrade(e, s.release().Tree, "--install", "--create-namespace", "--reset-values", "--values", file)
 }
 
-func upgradeChart(e *kit.Env, _ settings) {
+func upgradeChart(e *kit.Env, s settings) {
 	e.T.Helper()
-	helmUpgrade(e, kit.Path(), "--reset-then-reuse-values", "--set", newImageValue())
+	values := newImageValue()
+	if s.snapshots {
+		values += ",snapshots=true,allowMove=true"
+	}
+	helmUpgrade(e, kit.Path(), "--reset-then-reuse-values", "--set", values)
 }
 
 func upgradeChartImage(e *kit.Env, s settings) {

@@ -45,12 +45,18 @@ func newStock(e *kit.Env, claims []string) *stock {
 		e.CreateClaim(claim, kit.On(sourceNode))
 	}
 	for _, claim := range claims {
-		pv := e.AwaitBound(claim)
-		s.pvs[claim], s.dirs[claim] = pv.Name, kit.DirOf(pv)
-		e.OnNode(sourceNode, makeTree, kit.DirOf(pv))
-		s.write(claim, sourceNode, "at first")
+		s.add(claim)
 	}
 	return s
+}
+
+// add awaits a claim's volume on sourceNode, and fills it.
+func (s *stock) add(claim string) {
+	s.T.Helper()
+	pv := s.AwaitBound(claim)
+	s.pvs[claim], s.dirs[claim] = pv.Name, kit.DirOf(pv)
+	s.OnNode(sourceNode, makeTree, kit.DirOf(pv))
+	s.write(claim, sourceNode, "at first")
 }
 
 // write changes a claim's data on a node, which makes every other copy stale.
@@ -93,6 +99,8 @@ type request struct {
 	Node      string `json:"node"`
 	NoEvict   bool   `json:"noEvict,omitempty"`
 	Bandwidth int64  `json:"bandwidth,omitempty"`
+	// Snapshots makes it a rollback.
+	Snapshots map[string]string `json:"snapshots,omitempty"`
 }
 
 func (s *stock) ask(claim string, r request) {

@@ -24,6 +24,9 @@ func runCases(t *testing.T, cases []upgradeCase, test func(*kit.Env, upgradeCase
 		t.Run(fmt.Sprintf("%.7s %s", c.commit, c.name), func(t *testing.T) {
 			e := kit.Parallel(t)
 			e.LoadRelease(c.release())
+			if c.snapshots {
+				e.InstallSnapshotCRDs()
+			}
 			test(e, c)
 		})
 	}
@@ -36,8 +39,8 @@ func TestVolumesOutliveAnUpgrade(t *testing.T) {
 		{settings{commit: firstRelease}, manifestToImage},
 		{settings{commit: firstRelease}, manifestToManifest},
 		{settings{commit: firstRelease}, chartToImage},
-		{settings{commit: firstRelease}, chartToChart},
-		{settings{commit: secondRelease}, manifestToManifest},
+		{settings{commit: firstRelease, snapshots: true}, chartToChart},
+		{settings{commit: secondRelease, snapshots: true}, manifestToManifest},
 		{settings{commit: secondRelease, resident: true}, chartToImage},
 	}, upgradeVolumes)
 }
@@ -64,6 +67,11 @@ func upgradeVolumes(e *kit.Env, c upgradeCase) {
 	if c.resident {
 		awaitResidents(e, kit.Image())
 	}
+	var rolledBack []volume
+	if c.snapshots {
+		rolledBack = snapshotAndRollBack(e, old.bound[:snapshottedCount])
+		copy(old.bound, rolledBack)
+	}
 	restored := restore(e, old)
 	volumes := slices.Concat(old.bound, restored, []volume{created, clone(e, old.bound[0], "cloned-later")})
 	startPods(e, volumes)
@@ -72,6 +80,7 @@ func upgradeVolumes(e *kit.Env, c upgradeCase) {
 	stopPods(e)
 	wantNoFalseAlarm(e, volumes)
 	purge(e, old.expiring)
+	awaitRollbacksForgotten(e, rolledBack)
 	deleteAll(e, volumes)
 }
 

@@ -51,6 +51,9 @@ type oldVolumes struct {
 	unwanted volume
 }
 
+// snapshottedCount takes the plain, the patterned and the limited one of oldVolumes.bound.
+const snapshottedCount = 3
+
 // archivingClaim has a class that archives it when it is deleted after the upgrade.
 const archivingClaim = "archiving"
 
@@ -75,7 +78,7 @@ func makeVolumes(e *kit.Env) oldVolumes {
 
 	plain := fill(e, "plain")
 	old := oldVolumes{
-		bound:     []volume{plain, clone(e, plain, "cloned"), fill(e, "patterned"), fill(e, "limited"), fill(e, archivingClaim)},
+		bound:     []volume{plain, fill(e, "patterned"), fill(e, "limited"), clone(e, plain, "cloned"), fill(e, archivingClaim)},
 		lostPlain: fill(e, "lost-plain"), lostPatterned: fill(e, "lost-patterned"), lostLimited: fill(e, "lost-limited"),
 		timed: fill(e, "timed"), untimed: fill(e, "untimed"), expiring: fill(e, "expiring"),
 		unwanted: fill(e, "unwanted"),
@@ -96,10 +99,14 @@ func fill(e *kit.Env, claim string) volume {
 
 func clone(e *kit.Env, source volume, claim string) volume {
 	e.T.Helper()
-	pv := e.Provision(claim, source.node(), kit.Sized(oldSize), func(c *corev1.PersistentVolumeClaim) {
-		c.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: source.claim}
-	})
+	pv := e.Provision(claim, source.node(), kit.Sized(oldSize), copyOf(source.claim))
 	return volume{claim: claim, pv: pv, data: source.data}
+}
+
+func copyOf(source string) kit.ClaimOption {
+	return func(claim *corev1.PersistentVolumeClaim) {
+		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: source}
+	}
 }
 
 // lose takes the claims and PVs of volumes from the cluster, and leaves their directories.

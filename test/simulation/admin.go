@@ -25,7 +25,8 @@ import (
 func (w *world) command(args ...string) (succeeded bool) {
 	w.step("kubectl local-path %s", strings.Join(args, " "))
 	root := &cobra.Command{SilenceErrors: true}
-	root.AddCommand(cli.CommandsOn(w.newClient(task.Binary), w.newRunner)...)
+	client := w.newClient(task.Binary)
+	root.AddCommand(cli.CommandsOn(client, client.snapshots, w.newRunner)...)
 	var output bytes.Buffer
 	root.SetOut(&output)
 	root.SetErr(&output)

@@ -174,6 +174,12 @@ func (w *world) requestMove() bool {
 		}
 	}
 	w.step("move %s: %s", claim.Name, move.Encode(request))
+	w.ask(pv, load, request)
+	return true
+}
+
+// ask puts a request on a PV, and sees to it that the workload does not hold that up for long.
+func (w *world) ask(pv *corev1.PersistentVolume, load *workload, request move.Request) {
 	edit(w.api, byAdmin, pv, func(pv *corev1.PersistentVolume) { pv.Annotations[move.AnnRequest] = move.Encode(request) })
 	if request.NoEvict || load.budget {
 		w.after(w.between(3*time.Second, 10*time.Second), func() {
@@ -182,5 +188,4 @@ func (w *world) requestMove() bool {
 			w.restart(load)
 		})
 	}
-	return true
 }

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	snapshotfake "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/fake"
+	snapshotscheme "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/scheme"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -27,6 +29,8 @@ import (
 	"k8s.io/client-go/rest"
 	fakerest "k8s.io/client-go/rest/fake"
 	clienttesting "k8s.io/client-go/testing"
+
+	"local-path-provisioner/internal/api/volume"
 )
 
 // annBudget on a pod stands for a disruption budget that refuses its eviction.
@@ -37,6 +41,9 @@ var errCutOff = errors.New("the client's process has been killed")
 // client is one process's connection to the API server.
 type client struct {
 	*fake.Clientset
+	// snapshots is the same connection, for the snapshot API.
+	snapshots *snapshotfake.Clientset
+
 	api  *apiServer
 	name string
 	logs *podLogs
@@ -52,9 +59,11 @@ type client struct {
 const maxCallsAtOnce = 2000
 
 func (w *world) newClient(name string) *client {
-	c := &client{Clientset: &fake.Clientset{}, api: w.api, name: name, logs: &w.logs, writesLeft: -1, t: w.t}
-	c.AddReactor("*", "*", c.react)
-	c.AddWatchReactor("*", c.watch)
+	c := &client{Clientset: &fake.Clientset{}, snapshots: &snapshotfake.Clientset{}, api: w.api, name: name, logs: &w.logs, writesLeft: -1, t: w.t}
+	for _, calls := range []*clienttesting.Fake{&c.Fake, &c.snapshots.Fake} {
+		calls.AddReactor("*", "*", c.react)
+		calls.AddWatchReactor("*", c.watch)
+	}
 	return c
 }
 
@@ -129,7 +138,11 @@ func (c *client) serve(action clienttesting.Action) (runtime.Object, error) {
 }
 
 func (c *client) list(kind schema.GroupVersionKind, wanted selection) (runtime.Object, error) {
-	list, err := scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	kinds := scheme.Scheme
+	if kind.Group == volume.SnapshotGroup {
+		kinds = snapshotscheme.Scheme
+	}
+	list, err := kinds.New(kind.GroupVersion().WithKind(kind.Kind + "List"))
 	if err != nil {
 		return nil, err
 	}

@@ -29,6 +29,8 @@ func (c *coverage) gaps() []string {
 	wanted := []string{
 		"moved", "promoted", "restored", "undeleted", "a clone got data", "an archive was purged",
 		"a clone was paused", "a lost pause was ended", "unsynced writes lost", "a copy outlived the disk of the one in use",
+		"a snapshot was ready", "a snapshot was paused", "a snapshot was removed", "a snapshot was found again", "a claim got a snapshot's data",
+		"rolled back", "a fault in a rollback", "a rollback was undone",
 	}
 	for _, phase := range move.Phases {
 		wanted = append(wanted, faultIn(phase))

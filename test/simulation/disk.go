@@ -25,6 +25,8 @@ type disk struct {
 	shown, destroyed bool
 	// copies is what it held at the last scan. A destroyed disk keeps its last.
 	copies []*volumeCopy
+	// snapshots holds, by ID, the folders that its store had at the last scan.
+	snapshots map[string]*snapshotFolder
 }
 
 // mountPoint is a base path with its two disks.
@@ -98,6 +100,7 @@ func (d *disk) scan() {
 	}
 	d.copies = nil
 	d.scanFolder("")
+	d.scanSnapshots()
 }
 
 func (d *disk) scanFolder(folder string) {
@@ -134,6 +137,10 @@ func (c *volumeCopy) whole() bool {
 		}
 	}
 	return true
+}
+
+func (c *volumeCopy) folder() string {
+	return path.Join(c.disk.folder(), strings.TrimPrefix(c.path, c.disk.base))
 }
 
 func (c *volumeCopy) archived() bool { return path.Base(path.Dir(c.path)) == wire.ArchiveDir }

@@ -30,6 +30,10 @@ const (
 	classes     resource = "storageclasses"
 	deployments resource = "deployments"
 	podEvents   resource = "events"
+
+	snapshots       resource = "volumesnapshots"
+	contents        resource = "volumesnapshotcontents"
+	snapshotClasses resource = "volumesnapshotclasses"
 )
 
 // change is one write. before is nil for a new object, and after for one that is gone.

@@ -43,6 +43,7 @@ func (w *world) restoreEtcd() bool {
 	w.api.restore(last + 1)
 	w.observeRestore(last + 1)
 	w.ledger.etcdRestored()
+	w.album.etcdRestored()
 	return true
 }
 

@@ -25,12 +25,18 @@ var (
 		{"scale", 1, (*world).scale},
 		{"delete", 3, (*world).deleteClaim},
 		{"a day passes", 1, (*world).passADay},
+		{"snapshot", 2, (*world).takeSnapshot},
+		{"restore a snapshot", 5, (*world).restoreSnapshot},
+		{"delete a snapshot", 3, (*world).deleteSnapshot},
+		{"find snapshots", 12, (*world).findSnapshots},
 	}
 	changesOfPlace = []action{
 		{"move", 8, (*world).requestMove},
 		{"undelete", 16, (*world).undelete},
 		{"restore", 12, (*world).restoreOrphans},
 		{"promote", 5, (*world).promote},
+		{"roll back", 8, (*world).rollBack},
+		{"undo a rollback", 8, (*world).undoRollback},
 	}
 	faults = []action{
 		{"cancel a move", 1, (*world).cancelMove},
@@ -47,6 +53,8 @@ var (
 		{"destroy a disk", 2, (*world).destroyDisk},
 		{"lose a pause", 1, (*world).losePause},
 		{"destroy a node", 1, (*world).destroyNode},
+		{"snapshot meanwhile", 2, (*world).takeSnapshot},
+		{"delete a snapshot meanwhile", 2, (*world).deleteSnapshot},
 	}
 )
 
@@ -71,11 +79,16 @@ func (w *world) live() {
 		w.createClaims()
 	}
 	w.settle()
+	if w.chance(3) && w.takeSnapshot() {
+		w.passUntil(patience, func() bool { return len(w.readySnapshots()) > 0 || w.atRest() })
+		w.writeAll()
+	}
 	for range rounds {
 		w.liveRound()
 	}
 	// Whatever waits to be removed gets its chance.
 	w.passADay()
+	w.album.checkLeaks()
 }
 
 // liveRound begins some work, and has faults come while it is under way or once it has ended.
@@ -93,9 +106,12 @@ func (w *world) liveRound() {
 		w.awaitPhase(pick(w, move.Phases))
 	}
 	for range w.random.IntN(3) + 1 {
-		phase := w.someMove().Phase
-		if w.act(faults); phase != "" {
-			w.count(faultIn(phase))
+		m := w.someMove()
+		if w.act(faults); m.Phase != "" {
+			w.count(faultIn(m.Phase))
+		}
+		if m.RollsBack() {
+			w.count("a fault in a rollback")
 		}
 		w.pass(pick(w, []time.Duration{0, w.between(0, time.Second), w.between(0, 6*time.Second)}))
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,6 +17,7 @@ import (
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/api/options"
+	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/controller"
 	"local-path-provisioner/internal/controller/metrics"
@@ -27,12 +29,18 @@ const (
 	system      = "system"
 	tenant      = "shop"
 
+	// retainedClass is the VolumeSnapshotClass with the policy Retain. The default one has Delete.
+	retainedClass = "retained"
+
 	configText = `{"nodePathMap":[{"node":"` + config.DefaultNode + `","paths":["/a"]},{"node":"n3","paths":["/a","/b"]}]}`
 )
 
 var (
-	controllerFlags = []string{"--namespace=" + system, "--config=" + configText, "--allow-move", "--allow-pause", "--node-gone-grace=10s", "--worker-threads=8"}
-	controllerPod   = corev1.PodSpec{Containers: []corev1.Container{{Image: "ours", Command: []string{task.Binary, "start"}, Args: controllerFlags}}}
+	controllerFlags = []string{
+		"--namespace=" + system, "--config=" + configText, "--allow-move", "--allow-pause", "--node-gone-grace=10s", "--worker-threads=8",
+		"--snapshots", "--snapshot-pause-gap=2s",
+	}
+	controllerPod = corev1.PodSpec{Containers: []corev1.Container{{Image: "ours", Command: []string{task.Binary, "start"}, Args: controllerFlags}}}
 
 	classParameters = map[string]map[string]string{
 		"plain":    nil,
@@ -50,6 +58,13 @@ func (w *world) install() {
 			ReclaimPolicy: new(corev1.PersistentVolumeReclaimDelete), VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 		})
 	}
+	w.api.add(byAdmin, &snapshotv1.VolumeSnapshotClass{
+		ObjectMeta: metav1.ObjectMeta{Name: "usual", Annotations: map[string]string{snapshot.AnnDefaultClass: "true"}},
+		Driver:     provisioner, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete,
+	})
+	w.api.add(byAdmin, &snapshotv1.VolumeSnapshotClass{
+		ObjectMeta: metav1.ObjectMeta{Name: retainedClass}, Driver: provisioner, DeletionPolicy: snapshotv1.VolumeSnapshotContentRetain,
+	})
 	w.api.add(byAdmin, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Namespace: system, Name: "controller"},
 		Spec:       appsv1.DeploymentSpec{Template: corev1.PodTemplateSpec{Spec: controllerPod}},
@@ -74,7 +89,8 @@ func (w *world) startController() {
 	log := controller.NewLogger(io.Discard, "text", false)
 	log.SetLevel(logrus.PanicLevel)
 	process := &controller.Process{
-		Self: &corev1.Pod{Spec: controllerPod}, Log: log, Client: w.controller.client, Metrics: metrics.New("simulated"), Events: events.To(&w.trace, log),
+		Self: &corev1.Pod{Spec: controllerPod}, Log: log, Client: w.controller.client, Snapshots: w.controller.client.snapshots,
+		Metrics: metrics.New("simulated"), Events: events.To(&w.trace, log),
 	}
 	flags := pflag.NewFlagSet("start", pflag.ContinueOnError)
 	process.Flags.Define(flags)

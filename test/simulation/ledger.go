@@ -7,6 +7,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
+
+	"local-path-provisioner/internal/api/move"
 )
 
 // history is what a copy's log holds: the names of the writes that led to it, each followed by a space.
@@ -37,6 +40,18 @@ type ledgerEntry struct {
 	revived bool
 	// needsData is set for a clone whose source has some.
 	needsData bool
+	// restores is the snapshot whose data it must have when it gets its first PV.
+	restores *albumEntry
+	// replaced has what rollbacks have taken out of use.
+	replaced []replacedData
+}
+
+// replacedData must exist until a time, unless its disk is destroyed.
+type replacedData struct {
+	// by is the directory that took its place.
+	by      place
+	content history
+	until   time.Time
 }
 
 func (l *ledger) entry(claim string) *ledgerEntry {
@@ -95,7 +110,13 @@ func (l *ledger) verify() {
 				l.violated(claim, "DATA LOST: no disk holds [%s] of %s", newest, claim)
 			}
 		}
+		for _, replaced := range l.volumes[claim].replaced {
+			if time.Now().Before(replaced.until) && !slices.ContainsFunc(copies, func(c *volumeCopy) bool { return c.content.holds(replaced.content) }) {
+				l.violated(claim, "NO UNDO: no disk holds [%s] of %s, which a rollback replaced less than a day ago", replaced.content, claim)
+			}
+		}
 	}
+	l.album.verify()
 }
 
 // repointed is the second invariant: the controller points no claim at a copy that lacks what the one before had.
@@ -135,7 +156,10 @@ func (l *ledger) violated(claim, format string, args ...any) {
 	l.t.Fatalf("seed %d: %s", l.seed, message)
 }
 
-func (l *ledger) wrote(claim string, content history) { l.entry(claim).protect(content) }
+func (l *ledger) wrote(claim string, content history) {
+	l.entry(claim).protect(content)
+	l.album.saw(claim, content)
+}
 
 func (l *ledger) deleted(claim string) { *l.entry(claim) = ledgerEntry{deleted: true} }
 
@@ -154,6 +178,31 @@ func (l *ledger) promoted(claim string, from, to place) {
 	}
 }
 
+// rolledBack follows the switch to a snapshot's data. What was in use must stay only for a day.
+func (l *ledger) rolledBack(claim string, from, to place, target *albumEntry) {
+	e, replaced, filled := l.entry(claim), l.copyAt(claim, from), l.copyAt(claim, to)
+	if !target.has(filled.content) {
+		l.violated(claim, "WRONG DATA: %s was rolled back to %s, and holds [%s]", claim, target, filled.content)
+	}
+	e.drop(replaced.content.holds)
+	if filled.disk != nil && !filled.disk.destroyed {
+		e.protect(filled.content)
+	}
+	if replaced.content != "" && !e.deleted {
+		e.replaced = append(e.replaced, replacedData{to, replaced.content, time.Now().Add(move.KeepSourceFor)})
+	}
+}
+
+// undone follows the undoing of the rollback that had pointed a claim at a place.
+func (l *ledger) undone(claim string, left place) {
+	for _, replaced := range l.entry(claim).replaced {
+		if now := l.inUse(claim).content; replaced.by == left && !now.holds(replaced.content) {
+			l.violated(claim, "WRONG DATA: the rollback of %s was undone, and it holds [%s] in place of [%s]", claim, now, replaced.content)
+		}
+	}
+	l.count("a rollback was undone")
+}
+
 // lostUnsynced follows a power cut. Writes that a move has carried to the copy now in use are safe all the same.
 func (l *ledger) lostUnsynced(claim string, written, synced history) {
 	e, inUse := l.entry(claim), l.inUse(claim)
@@ -161,6 +210,12 @@ func (l *ledger) lostUnsynced(claim string, written, synced history) {
 		e.drop(func(h history) bool { return h == written })
 		e.protect(synced)
 	}
+	for i := range e.replaced {
+		if e.replaced[i].content.holds(synced) && written.holds(e.replaced[i].content) {
+			e.replaced[i].content = synced
+		}
+	}
+	e.replaced = slices.DeleteFunc(e.replaced, func(r replacedData) bool { return r.content == "" })
 }
 
 // destroyed gives up what went with some disks. Of a volume that was in use there, the best that is left must stay.
@@ -216,7 +271,15 @@ func (l *ledger) cloning(clone, source string) {
 
 // provisioned follows a claim's first PV.
 func (l *ledger) provisioned(claim string) {
-	if !l.entry(claim).needsData {
+	e := l.entry(claim)
+	if from := e.restores; from != nil {
+		if content := l.inUse(claim).content; !from.has(content) {
+			l.violated(claim, "WRONG DATA: %s was restored from %s, and holds [%s]", claim, from, content)
+		}
+		e.restores = nil
+		l.count("a claim got a snapshot's data")
+	}
+	if !e.needsData {
 		return
 	}
 	if l.inUse(claim).content == "" {

@@ -3,6 +3,7 @@
 package simulation
 
 import (
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -27,6 +28,12 @@ func resourceOf(o object) resource {
 		return classes
 	case *appsv1.Deployment:
 		return deployments
+	case *snapshotv1.VolumeSnapshot:
+		return snapshots
+	case *snapshotv1.VolumeSnapshotContent:
+		return contents
+	case *snapshotv1.VolumeSnapshotClass:
+		return snapshotClasses
 	}
 	panic("the simulation does not write this kind of object")
 }

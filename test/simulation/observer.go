@@ -8,9 +8,11 @@ import (
 	"slices"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -34,6 +36,10 @@ type observer struct {
 	committed map[string]bool
 	// promotions has the IDs of the moves to a copy that the admin chose.
 	promotions map[string]bool
+	// rollbacks holds those that were begun, by their ID.
+	rollbacks map[string]move.Move
+	// switched has the places at which a rollback has pointed a claim.
+	switched map[place]bool
 	// savedRecords holds every state of every record, as an admin may have saved it.
 	savedRecords []*corev1.PersistentVolume
 }
@@ -50,7 +56,10 @@ type moment struct {
 }
 
 func newObserver() observer {
-	return observer{pointed: map[string]pointer{}, moves: map[string]move.Move{}, committed: map[string]bool{}, promotions: map[string]bool{}}
+	return observer{
+		pointed: map[string]pointer{}, moves: map[string]move.Move{}, committed: map[string]bool{}, promotions: map[string]bool{},
+		rollbacks: map[string]move.Move{}, switched: map[place]bool{},
+	}
 }
 
 // isVolume is false for a PV that stands for a move, a spare copy or an archive.
@@ -68,11 +77,16 @@ func (w *world) observe() {
 		if w.detailed {
 			w.detail("%s", describe(c))
 		}
-		if pv, isPV := c.object().(*corev1.PersistentVolume); isPV {
-			w.observeRecord(pv, c)
-			if c.before == nil && isVolume(pv) {
-				w.observeNewPV(pv)
+		switch o := c.object().(type) {
+		case *corev1.PersistentVolume:
+			w.observeRecord(o, c)
+			if c.before == nil && isVolume(o) {
+				w.observeNewPV(o)
 			}
+		case *snapshotv1.VolumeSnapshot:
+			w.album.observeSnapshot(o, c)
+		case *snapshotv1.VolumeSnapshotContent:
+			w.album.observeContent(o, c)
 		}
 		if c.resource == volumes || c.resource == claims {
 			w.writes++
@@ -104,6 +118,9 @@ func (w *world) observeRecord(record *corev1.PersistentVolume, c change) {
 			w.savedRecords = append(w.savedRecords, record)
 		}
 		w.moves[record.Name] = state
+		if state.RollsBack() {
+			w.rollbacks[state.ID] = state
+		}
 		w.promotions[state.ID] = w.promotions[state.ID] || state.Promote || c.before == nil && w.restsOnTheAdminsWord(state)
 	}
 }
@@ -121,7 +138,7 @@ func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
 	v, id := volume.FromPV(pv), pv.Annotations[move.AnnSwitched]
 	claim, now := claimOf(v), pointerOf(v)
 	was := w.pointed[claim]
-	w.pointed[claim] = now
+	w.pointed[claim], w.unchecked = now, true
 	if was.pv == "" {
 		w.ledger.provisioned(claim)
 		w.checkPausedClone(pv, claim)
@@ -134,6 +151,13 @@ func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
 	case w.promotions[id]:
 		w.ledger.promoted(claim, was.place, now.place)
 		w.count("promoted")
+	case w.rollbacks[id].RollsBack():
+		// After a restore of etcd, it may be the repeat of one on whose directory a workload has run.
+		if !w.switched[now.place] {
+			w.ledger.rolledBack(claim, was.place, now.place, w.album.entries[w.rollbacks[id].Snapshots[v.PV]])
+			w.count("rolled back")
+		}
+		w.switched[now.place] = true
 	case !w.committed[id]:
 		w.ledger.repointed(claim, was.place, now.place)
 		w.count("moved")
@@ -144,6 +168,7 @@ func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
 func (w *world) observeRestore(length int) {
 	w.moments, w.lastWrite = w.moments[:length], time.Now()
 	w.writes++
+	w.unchecked = true
 	clear(w.moves)
 	clear(w.pointed)
 	stored := all[*corev1.PersistentVolume](w.api)
@@ -208,6 +233,8 @@ func describe(c change) string {
 		state = fmt.Sprintf("%s, %s, on %s, epoch %d, fenced %t %s", o.Status.Phase, o.Spec.PersistentVolumeReclaimPolicy, v.Node.Name, v.Epoch, volume.Fenced(o), volume.DiskStateOf(o))
 	case *corev1.PersistentVolumeClaim:
 		state = string(o.Status.Phase)
+	case *snapshotv1.VolumeSnapshotContent:
+		state = fmt.Sprintf("of %s, ready %t %s", o.Spec.VolumeSnapshotRef.Name, snapshot.Ready(o), snapshot.Failure(o))
 	case *corev1.Pod:
 		state = fmt.Sprintf("%s on %s", o.Status.Phase, o.Spec.NodeName)
 	}

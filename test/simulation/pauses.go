@@ -23,6 +23,19 @@ const cgroupsDir = "/sys/fs/cgroup"
 // busyFiles are the first and the last that a pass comes to. A busy app gives both the same new content in one step.
 var busyFiles = []string{"a-busy", "z-busy"}
 
+// busyState is what a directory's busyFiles hold.
+type busyState [2]string
+
+func (b busyState) torn() bool { return b[0] != b[1] }
+
+func readBusy(dir string) (state busyState) {
+	for i, name := range busyFiles {
+		content, _ := os.ReadFile(path.Join(dir, name))
+		state[i] = string(content)
+	}
+	return state
+}
+
 func (a *app) cgroup() string { return "pod" + string(a.pod.UID) }
 
 func (a *app) freezerFile() string {
@@ -66,10 +79,8 @@ func (w *world) checkPausedClone(pv *corev1.PersistentVolume, claim string) {
 	if volume.FromPV(pv).Copy != wire.Paused || c.disk == nil || !c.disk.shown || c.disk.destroyed {
 		return
 	}
-	first, _ := os.ReadFile(path.Join(c.disk.machine.root, c.path, busyFiles[0]))
-	last, _ := os.ReadFile(path.Join(c.disk.machine.root, c.path, busyFiles[1]))
-	if string(first) != string(last) {
-		w.ledger.violated(claim, "TORN CLONE: %s is said to be of one instant, and has both %q and %q", claim, first, last)
+	if busy := readBusy(c.folder()); busy.torn() {
+		w.ledger.violated(claim, "TORN CLONE: %s is said to be of one instant, and has both of %q", claim, busy)
 	}
 	w.count("a clone was paused")
 }

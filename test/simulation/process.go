@@ -61,6 +61,7 @@ func (h *helper) run(container corev1.Container) *process {
 	}
 	inside.Getenv = func(name string) string { return variables[name] }
 
+	hasBase := false
 	for _, mount := range container.VolumeMounts {
 		switch source := hostPathOf(h.pod, mount.Name); {
 		case source == "":
@@ -76,11 +77,13 @@ func (h *helper) run(container corev1.Container) *process {
 			h.showMounts()
 			h.check(os.Symlink(h.root+source, inside.NodeProc))
 		case mount.MountPath == source:
-			p.writes = !mount.ReadOnly
-			reroot(h.root, &request, variables)
+			p.writes, hasBase = !mount.ReadOnly, true
 		default:
 			h.t.Fatalf("the simulated kubelet cannot mount %s at %s", source, mount.MountPath)
 		}
+	}
+	if hasBase {
+		reroot(h.root, &request, variables)
 	}
 	text, err := json.Marshal(request)
 	h.check(err)
@@ -106,11 +109,14 @@ func hostPathOf(pod *corev1.Pod, name string) string {
 	return valueOf(pod.Spec.Volumes[i].HostPath).Path
 }
 
-// reroot stands for the mount of a base path under its own name.
+// reroot stands for the mounts of base paths under their own names.
 func reroot(root string, request *wire.Request, variables map[string]string) {
 	paths := []*string{&request.Base, &request.Path, &request.Target}
 	if request.Promotion != nil {
 		paths = append(paths, &request.Promotion.From)
+	}
+	for i := range request.Snapshots {
+		paths = append(paths, &request.Snapshots[i].Base, &request.Snapshots[i].Path)
 	}
 	for _, p := range paths {
 		if *p != "" {
@@ -124,6 +130,9 @@ func (p *process) shiftProofs(request *wire.Request, pod *corev1.Pod) {
 	p.shiftProof(request.Proof, request.Path)
 	if request.SourceProof != nil {
 		p.shiftProof(request.SourceProof, path.Join(hostPathOf(pod, "clone-source"), request.Source))
+	}
+	for i, source := range request.Snapshots {
+		p.shiftProof(&request.Snapshots[i].Proof, source.Path)
 	}
 	for _, base := range request.Bases {
 		for _, v := range base.Volumes {

@@ -53,7 +53,11 @@ func (e *etcd) watch(s selection, from string) (watch.Interface, error) {
 	e.Lock()
 	defer e.Unlock()
 	revision, err := strconv.Atoi(from)
-	if err != nil || revision < e.compacted {
+	if err != nil {
+		// An informer that asks for a streamed list then makes a plain one.
+		return nil, apierrors.NewBadRequest("a watch needs a resourceVersion")
+	}
+	if revision < e.compacted {
 		return nil, errExpired
 	}
 	w := &watcher{selection: s, etcd: e, events: make(chan watch.Event, watchBuffer)}

@@ -33,6 +33,7 @@ type world struct {
 	background sync.WaitGroup
 
 	ledger *ledger
+	album  *album
 	// unchecked says that a disk has changed since the ledger was last checked.
 	unchecked bool
 	observer
@@ -59,6 +60,7 @@ func newWorld(t *testing.T, product Product, seed int, folder string, total *cov
 		observer: newObserver(), trace: trace{begun: time.Now(), detailed: *onlySeed != 0}, coverage: total, names: map[string]int{},
 	}
 	w.ledger = &ledger{world: w, volumes: map[string]*ledgerEntry{}}
+	w.album = &album{world: w, entries: map[string]*albumEntry{}}
 	w.network = &network{latency: w.between(10*time.Millisecond, 150*time.Millisecond), listeners: map[string]*listener{}, parted: map[string]bool{}}
 	return w
 }

@@ -54,19 +54,23 @@ func TestBlocksThatAreSharedWithTheVolumeDoNotCount(t *testing.T) {
 		if !changes.Expect(openDir(t, base)).Reflinks {
 			t.Skip("the temporary directory's filesystem shares no blocks")
 		}
-		rewrite := func(offset, length int64) {
+		// Each MiB gets an extent of its own, since btrfs frees none of which a part is in use.
+		rewrite := func(mibs int) {
 			file, err := os.OpenFile(base+"/a/data", os.O_WRONLY, 0)
 			tt.Must(t, err)
-			_, err = io.CopyN(io.NewOffsetWriter(file, offset), rand.Reader, length)
-			tt.Must(t, errors.Join(err, file.Close()))
+			defer file.Close()
+			for range mibs {
+				_, err = io.CopyN(file, rand.Reader, mib)
+				tt.Must(t, errors.Join(err, file.Sync()))
+			}
 		}
 		volume := []*fstree.Dir{openDir(t, base+"/a")}
-		rewrite(0, 8*mib)
+		rewrite(8)
 		take(t, sourceOf(base+"/a", "one"))
 		wantMiB(t, base, volume, 0, map[string]int64{"one": 0})
-		rewrite(0, 1*mib)
+		rewrite(1)
 		take(t, sourceOf(base+"/a", "two"))
-		rewrite(0, 3*mib)
+		rewrite(3)
 		// The first MiB is different in each, and the next two are in both.
 		wantMiB(t, base, volume, 4, map[string]int64{"one": 1, "two": 1})
 		tt.Must(t, os.Remove(base+"/a/data"))

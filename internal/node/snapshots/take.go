@@ -5,7 +5,10 @@ package snapshots
 import (
 	"errors"
 	"fmt"
+	"path"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/instant"
@@ -49,7 +52,10 @@ func TakenBefore(sources []wire.SnapshotSource) (taken Taken, all bool, err erro
 		return taken, false, fmt.Errorf("only %d of the group's %d snapshots are left from %s, and the others cannot be of that instant; delete the group, and make it again",
 			there, len(sources), taken.At.Format(time.RFC3339))
 	}
-	// That try may have died before its sync.
+	// That try may have died before its sync, and before it removed the folder that it had emptied.
+	for _, source := range sources {
+		_ = unix.Rmdir(path.Join(source.Base, wire.SnapshotDir)) // It stays if another helper uses it.
+	}
 	return taken, true, syncStores(places)
 }
 

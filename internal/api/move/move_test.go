@@ -26,6 +26,35 @@ func TestRequestsAsPeopleTypeThem(t *testing.T) {
 	}
 }
 
+func TestRequestForARollback(t *testing.T) {
+	const snapshots = "snapshots: {pvc-a: before-a}\n"
+	for _, more := range []string{"", "noEvict: true", "node: b"} {
+		if r, err := ParseRequest(snapshots + more); err != nil || !r.RollsBack() || r.HasLastPass() || r.Snapshots["pvc-a"] != "before-a" {
+			t.Errorf("%q gives %+v: %v", more, r, err)
+		}
+	}
+	for _, option := range []string{"dataIsThere: true", "promote: true", "verify: true", "purgeSource: true", "bandwidth: 1"} {
+		if _, err := ParseRequest(snapshots + option); err == nil || !strings.Contains(err.Error(), "only noEvict goes with snapshots") {
+			t.Errorf("%q: got %v", option, err)
+		}
+	}
+	if _, err := ParseRequest("snapshots: {}"); err == nil || !strings.Contains(err.Error(), "neither node nor path") {
+		t.Errorf("no snapshots: got %v", err)
+	}
+}
+
+func TestPVNamesItsSnapshotUntilTheNextSwitch(t *testing.T) {
+	v := Volume{Source: volume.Volume{PV: "pv", Path: "/a/old"}, Target: volume.Volume{PV: "pv", Path: "/a/new"}}
+	rollback := Move{Request: Request{ID: "one", Snapshots: map[string]string{"pv": "before", "other": "another"}}}
+	pv := rollback.Switched(v, v.Source.ToPV(volume.PVOptions{Type: volume.Local}))
+	if got := pv.Annotations[AnnRolledBack]; got != "before" {
+		t.Errorf("after the rollback it names %q", got)
+	}
+	if got, named := (Move{Request: Request{ID: "two"}}).Switched(v, pv).Annotations[AnnRolledBack]; named {
+		t.Errorf("after a move it names %q", got)
+	}
+}
+
 func TestFenceAndSwitchChangeOnlyWhereTheDataIs(t *testing.T) {
 	on := func(node string) volume.Volume {
 		return volume.Volume{PV: "pv", Base: "/" + node, Path: "/" + node + "/dir", Node: volume.Node{Name: node, LabelKey: corev1.LabelHostname, LabelValue: node}}

@@ -45,6 +45,8 @@ var (
 type world struct {
 	*testing.T
 	client *fake.Clientset
+	// snapshots are there from the start.
+	snapshots []kubetest.Snapshot
 	// stop ends the controller.
 	stop func()
 
@@ -196,7 +198,14 @@ func (w *world) Run(ctx context.Context, t task.Task, guard *task.Guard) (result
 		return result, err
 	}
 	for _, base := range t.Request.Bases {
-		report := wire.BaseReport{Path: base.Path, Missing: t.Volume.Node.Name == "b", FreeBytes: 1 << 30, Used: map[string]int64{}}
+		// Only the directory of a rollback has its claim's namespace in its name.
+		missing := t.Volume.Node.Name == "b" || strings.Contains(base.Path, "_ns_")
+		report := wire.BaseReport{Path: base.Path, Missing: missing, FreeBytes: 1 << 30, Used: map[string]int64{}}
+		for _, s := range w.snapshots {
+			if s.Stored.ID == t.Request.SnapshotSearch.ID {
+				report.Snapshots = append(report.Snapshots, s.OnDisk)
+			}
+		}
 		for _, v := range base.Volumes {
 			report.Used[v.Dir] = 1
 		}
@@ -239,6 +248,7 @@ func (w *world) run(lastWrite int) {
 	cache, store := kubetest.Unstarted(w.client)
 	ctx, cancel := context.WithCancel(w.Context())
 	w.must(cache.Start(ctx, store.Informer()))
+	w.must(cache.ListSnapshots(ctx, kubetest.SnapshotClient(kubetest.ObjectsOf(w.snapshots...)...)))
 	w.mu.Lock()
 	w.lastWrite = lastWrite
 	w.mu.Unlock()

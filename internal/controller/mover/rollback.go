@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -22,7 +24,10 @@ func (r *run) fillFromSnapshots(ctx context.Context) error {
 			return failed(fmt.Sprintf("%s cannot be read: %v", v.Chosen, err))
 		}
 		result, err := r.Runner.Run(ctx, m.Filling(v).FromSnapshot(from.Tree()), nil)
-		if err != nil {
+		if task.Refused(err, wire.Missing) {
+			// As a refusal, it would be taken to mean that the volume is missing.
+			return failed(fmt.Sprintf("%s cannot be read: %v", v.Chosen, err))
+		} else if err != nil {
 			return err
 		}
 		if result.Dropped != "" {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,8 +22,8 @@ type Period time.Duration
 
 const (
 	day = 24 * time.Hour
-	// monthly stands for the calendar's months.
-	monthly        = Period(30 * day)
+	// monthly stands for the calendar's months, and equals no length that someone can give.
+	monthly        = Period(-1)
 	shortestPeriod = 10 * time.Second
 	longestTime    = 10 * 365 * day
 )
@@ -63,24 +64,19 @@ func ScheduleOf(annotations map[string]string, class *storagev1.StorageClass, mo
 	return s, false, nil
 }
 
+var spacedEquals = regexp.MustCompile(`\s*=\s*`)
+
 func parseSchedule(text string, most int) (Schedule, error) {
 	s, total := Schedule{}, 0
-	for rule := range strings.FieldsFuncSeq(strings.ToLower(text), func(r rune) bool { return r == ',' || r == '\n' }) {
-		if strings.TrimSpace(rule) == "" {
-			continue
-		}
+	for _, rule := range listed(spacedEquals.ReplaceAllString(text, "=")) {
 		name, number, _ := strings.Cut(rule, "=")
-		name = strings.TrimSpace(name)
-		period, named := namedPeriods[name]
-		if !named {
-			length, err := ParseTime(name)
-			if period = Period(length); err != nil || length < shortestPeriod {
-				return nil, fmt.Errorf("%.40q is not hourly, daily, weekly, monthly or a time of at least %s", name, shortestPeriod)
-			}
+		period, err := parsePeriod(name)
+		if err != nil {
+			return nil, err
 		}
-		count, err := strconv.ParseUint(strings.TrimSpace(number), 10, 16)
+		count, err := strconv.ParseUint(number, 10, 16)
 		if err != nil || count == 0 {
-			return nil, fmt.Errorf("%s lacks a number of snapshots to keep, from 1 up", name)
+			return nil, fmt.Errorf("%s needs the number of snapshots to keep, from 1 to %d", name, most-1)
 		}
 		if s[period] != 0 {
 			return nil, fmt.Errorf("%s is there twice", name)
@@ -95,6 +91,18 @@ func parseSchedule(text string, most int) (Schedule, error) {
 		return nil, fmt.Errorf("it keeps %d snapshots and needs one more, and a claim may have %d", total, most)
 	}
 	return s, nil
+}
+
+// parsePeriod takes a unit only in lower case, since "1M" would be a minute and is likely to mean a month.
+func parsePeriod(name string) (Period, error) {
+	if period, named := namedPeriods[strings.ToLower(name)]; named {
+		return period, nil
+	}
+	length, err := ParseTime(name)
+	if err != nil || length < shortestPeriod || length%time.Second != 0 {
+		return 0, fmt.Errorf("%.40q is not hourly, daily, weekly, monthly or a time such as 15m, in whole seconds and at least %s", name, shortestPeriod)
+	}
+	return Period(length), nil
 }
 
 // ParseTime reads a time with its unit, as Go writes it or in whole days.

@@ -10,12 +10,12 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	snapshotclient "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned"
-	snapshotinformers "github.com/kubernetes-csi/external-snapshotter/client/v8/informers/externalversions/volumesnapshot/v1"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -26,9 +26,9 @@ import (
 )
 
 const (
-	indexClaim  = "claim"
-	indexPV     = "pv"
-	indexHandle = "handle"
+	indexClaim = "claim"
+	indexPV    = "pv"
+	indexID    = "id"
 )
 
 // The two reasons for which there may be no snapshots.
@@ -62,24 +62,27 @@ type Snapshots struct {
 
 // NewSnapshots returns caches that Cache.Start will fill. If the CRDs are missing, that is logged once, and they fill when those come.
 func NewSnapshots(client SnapshotClient, log logrus.FieldLogger) *Snapshots {
-	objects := snapshotinformers.NewVolumeSnapshotInformer(client, metav1.NamespaceAll, 0, cache.Indexers{
+	api := client.SnapshotV1()
+	objects := informerOf(client, api.VolumeSnapshots(metav1.NamespaceAll), &snapshotv1.VolumeSnapshot{}, cache.Indexers{
 		cache.NamespaceIndex: cache.MetaNamespaceIndexFunc,
 		indexClaim:           indexIf(func(s *snapshotv1.VolumeSnapshot) (string, bool) { return snapshot.SourceClaim(s), true }),
 	})
-	contents := snapshotinformers.NewVolumeSnapshotContentInformer(client, 0, cache.Indexers{
+	contents := informerOf(client, api.VolumeSnapshotContents(), &snapshotv1.VolumeSnapshotContent{}, cache.Indexers{
 		indexPV: indexIf(func(content *snapshotv1.VolumeSnapshotContent) (string, bool) {
 			stored, err := snapshot.StoredOf(content)
 			return stored.PV, err == nil
 		}),
-		indexHandle: indexIf(func(content *snapshotv1.VolumeSnapshotContent) (string, bool) {
-			return snapshot.HandleOf(content), true
+		indexID: indexIf(func(content *snapshotv1.VolumeSnapshotContent) (string, bool) {
+			stored, err := snapshot.StoredOf(content)
+			return stored.ID, err == nil
 		}),
 	})
+	classes := informerOf(client, api.VolumeSnapshotClasses(), &snapshotv1.VolumeSnapshotClass{}, cache.Indexers{})
 	s := &Snapshots{
 		Client:   client,
 		Watched:  watch(log, objects, func(s *snapshotv1.VolumeSnapshot) { delete(s.Annotations, corev1.LastAppliedConfigAnnotation) }),
 		Contents: watch(log, contents, func(*snapshotv1.VolumeSnapshotContent) {}),
-		Classes:  watch(log, snapshotinformers.NewVolumeSnapshotClassInformer(client, 0, cache.Indexers{}), func(*snapshotv1.VolumeSnapshotClass) {}),
+		Classes:  watch(log, classes, func(*snapshotv1.VolumeSnapshotClass) {}),
 	}
 	var told sync.Once
 	for _, informer := range s.informers() {
@@ -94,6 +97,20 @@ func NewSnapshots(client SnapshotClient, log logrus.FieldLogger) *Snapshots {
 		})
 	}
 	return s
+}
+
+type listWatcher[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (apiwatch.Interface, error)
+}
+
+// informerOf asks the client whether it can stream a list, as client-go's informers do and those of the snapshot API do not.
+func informerOf[L runtime.Object](client SnapshotClient, of listWatcher[L], example runtime.Object, indexers cache.Indexers) cache.SharedIndexInformer {
+	source := &cache.ListWatch{
+		ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return of.List(ctx, o) },
+		WatchFuncWithContext: of.Watch,
+	}
+	return cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(source, client), example, 0, indexers)
 }
 
 func whyNoSnapshots(err error) error {
@@ -168,9 +185,15 @@ func (s *Snapshots) OfVolume(pv string) []*snapshotv1.VolumeSnapshotContent {
 	return s.Contents.ByIndex(indexPV, pv)
 }
 
-// WithHandle returns the contents that name a snapshot.
-func (s *Snapshots) WithHandle(handle string) []*snapshotv1.VolumeSnapshotContent {
-	return s.Contents.ByIndex(indexHandle, handle)
+// ContentsAt returns the contents that name a snapshot's folder, also by a name that its node no longer has.
+func (c *Cache) ContentsAt(at snapshot.Stored) []*snapshotv1.VolumeSnapshotContent {
+	// One whose node is gone keeps the name that this had.
+	at, _ = c.Nodes.LocateSnapshot(at)
+	return slices.DeleteFunc(c.Snapshots.Contents.ByIndex(indexID, at.ID), func(content *snapshotv1.VolumeSnapshotContent) bool {
+		other, _ := snapshot.StoredOf(content)
+		other, _ = c.Nodes.LocateSnapshot(other)
+		return other.Handle() != at.Handle()
+	})
 }
 
 // ServesDriver reports whether the driver of a snapshot's class or content is this provisioner.
@@ -185,6 +208,12 @@ func (c *Cache) ContentOf(s *snapshotv1.VolumeSnapshot) (*snapshotv1.VolumeSnaps
 		return nil, false
 	}
 	return content, true
+}
+
+// HasOtherContent reports whether a VolumeSnapshot for which ContentOf finds none has another driver's, or has had one that is gone.
+func (c *Cache) HasOtherContent(s *snapshotv1.VolumeSnapshot) bool {
+	content, ok := c.Snapshots.Contents.Get(snapshot.ContentName(s))
+	return ok && !c.ServesDriver(content.Spec.Driver) || s.Status != nil && s.Status.BoundVolumeSnapshotContentName != nil
 }
 
 // DefaultSnapshotClass returns the one default class that names this provisioner.
@@ -224,7 +253,7 @@ func (c *Cache) ReadySnapshot(key string, asked metav1.Time) (ReadySnapshot, err
 	switch {
 	case s.DeletionTimestamp.Before(&asked):
 		return ReadySnapshot{}, blocked("is being deleted")
-	case !ours && s.Status != nil && s.Status.BoundVolumeSnapshotContentName != nil:
+	case !ours && c.HasOtherContent(s):
 		return ReadySnapshot{}, blocked("has no content of provisioner " + c.Provisioner)
 	case ours && snapshot.Failure(content) != "":
 		return ReadySnapshot{}, blocked("is not ready: " + snapshot.Failure(content))
@@ -291,7 +320,7 @@ func (c *Cache) WaitsFor(s *snapshotv1.VolumeSnapshot, pv *corev1.PersistentVolu
 	if content, ok := c.ContentOf(s); ok {
 		return !snapshot.Taken(content) && ptr.Deref(content.Spec.Source.VolumeHandle, "") == pv.Name
 	}
-	if s.Status != nil && s.Status.BoundVolumeSnapshotContentName != nil {
+	if c.HasOtherContent(s) {
 		return false
 	}
 	class, named := c.Snapshots.Classes.Get(ptr.Deref(s.Spec.VolumeSnapshotClassName, ""))

@@ -88,6 +88,9 @@ func (s State) held(d Directory) *HeldError {
 	if key := s.waitingSnapshot(d); key != "" {
 		return heldBy(snapshot.Cause(key), "VolumeSnapshot %s is still to be taken of %s, which stays until that is ready or deleted", key, d.Where())
 	}
+	if key := s.snapshotUnderWay(d); key != "" {
+		return heldBy(snapshot.Cause(key), "VolumeSnapshot %s is being taken of %s, which stays until that ends", key, d.Where())
+	}
 	return heldByAnother(d, s.holders(d))
 }
 
@@ -168,6 +171,21 @@ func (s State) waitingSnapshot(d Directory) string {
 	for _, object := range s.Cache.Snapshots.Of(d.Claim.String()) {
 		if s.Cache.WaitsFor(object, pv) {
 			return snapshot.Key(object)
+		}
+	}
+	return ""
+}
+
+// snapshotUnderWay returns the namespace/name of a VolumeSnapshot whose helper may be reading the directory, or "".
+// The helper of a group has only the first of its volumes as its own.
+func (s State) snapshotUnderWay(d Directory) string {
+	if s.Cache.Snapshots.Unavailable() != nil {
+		return ""
+	}
+	for _, content := range s.Cache.Snapshots.OfVolume(d.Owner()) {
+		at, _ := snapshot.StoredOf(content) // The index has no other.
+		if op, ok := s.Operations.Get(task.Snapshot, at.TakenBy); ok && !op.State.Ended() && s.MayShareDisk(d, at.Tree()) {
+			return snapshot.SnapshotKey(content)
 		}
 	}
 	return ""

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	snapshotfake "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/fake"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -29,6 +30,8 @@ import (
 type Cluster struct {
 	*admin.Session
 	Fake *fake.Clientset
+	// FakeSnapshots is nil until ServeSnapshots.
+	FakeSnapshots *snapshotfake.Clientset
 	// Disks answers the tasks that only read.
 	Disks kubetest.Disks
 	// Outcome, if set, is how each other task ends once its guard has passed.
@@ -62,6 +65,13 @@ func New(t testing.TB, objects ...runtime.Object) *Cluster {
 			return list.Items, err
 		},
 	}
+	return c
+}
+
+// ServeSnapshots switches snapshots on, with these objects of theirs and the default class kubetest.SnapshotClass.
+func (c *Cluster) ServeSnapshots(objects ...runtime.Object) *Cluster {
+	c.FakeSnapshots = kubetest.SnapshotClient(append(objects, kubetest.SnapshotClass())...)
+	c.Snapshots = c.FakeSnapshots
 	return c
 }
 

@@ -30,10 +30,16 @@ func (s *Scheduler) groupOf(claims []claim) group {
 	g := group{claims: claims, taken: map[string][]scheduled{}}
 	for _, c := range claims {
 		g.schedule = g.schedule.With(c.schedule)
-		g.taken[c.PV] = s.takenOf(c.PV)
+		// In this order, one that is taken between the two looks is seen by both, and not by neither.
 		g.pending = g.pending || slices.ContainsFunc(s.Cache.Snapshots.Of(c.Claim.String()), s.isPending)
+		g.taken[c.PV] = s.takenOf(c.PV)
 	}
 	return g
+}
+
+// leader is the claim that is told of the group's failures. The group must have a schedule.
+func (g group) leader() claim {
+	return g.claims[slices.IndexFunc(g.claims, func(c claim) bool { return len(c.schedule) > 0 })]
 }
 
 func (s *Scheduler) isPending(object *snapshotv1.VolumeSnapshot) bool {
@@ -50,7 +56,8 @@ func (s *Scheduler) takenOf(pv string) (taken []scheduled) {
 		if !ok || !snapshot.Bound(object, content) || !snapshot.Taken(content) || object.DeletionTimestamp != nil {
 			continue
 		}
-		if at, isScheduled := snapshot.ScheduledAt(object); isScheduled {
+		// One from a clock that was far ahead would put the next off until then.
+		if at, isScheduled := snapshot.ScheduledAt(object); isScheduled && time.Until(at) < mostSkew {
 			taken = append(taken, scheduled{object: object, at: at, ready: snapshot.Ready(content)})
 		}
 	}

@@ -32,6 +32,8 @@ const (
 	replaceAfter = 15 * time.Minute
 	// remindEvery keeps a warning visible, since events expire after an hour.
 	remindEvery = 30 * time.Minute
+	// mostSkew is how far the clock of an earlier controller may have been ahead of this one's.
+	mostSkew = 10 * time.Minute
 )
 
 // Scheduler needs the cache to have Snapshots. It is also the prometheus.Collector of each claim's snapshots.
@@ -51,6 +53,9 @@ type sighting struct {
 	since    time.Time
 	warnedAt time.Time
 	warned   string
+	// failures counts the tries in a row that could not create its group's VolumeSnapshots.
+	failures int
+	retryAt  time.Time
 }
 
 // Run works until ctx ends.
@@ -68,12 +73,25 @@ func (s *Scheduler) Run(ctx context.Context) {
 			}
 		}
 	})
-	s.Cache.Snapshots.OnChange(func(change kube.Change[*snapshotv1.VolumeSnapshot]) {
-		if _, scheduled := snapshot.ScheduledAt(change.Object); scheduled {
-			s.queue.AddAfter(change.Object.Namespace, gatherFor)
+	s.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
+		if claim, ok := s.Cache.Claim(volume.FromPV(change.Object).Claim); ok && change.Old == nil && s.asksForSnapshots(claim) {
+			s.queue.AddAfter(claim.Namespace, gatherFor)
+		}
+	})
+	s.Cache.Snapshots.OnChange(func(change kube.Change[*snapshotv1.VolumeSnapshot]) { s.wakeFor(change.Object) })
+	// The cache may show a content as taken only after the last change of its VolumeSnapshot.
+	s.Cache.Snapshots.Contents.OnChange(func(change kube.Change[*snapshotv1.VolumeSnapshotContent]) {
+		if object, ok := s.Cache.Snapshots.Get(snapshot.SnapshotKey(change.Object)); ok {
+			s.wakeFor(object)
 		}
 	})
 	s.queue.Run(ctx, workers, s.syncNamespace)
+}
+
+func (s *Scheduler) wakeFor(object *snapshotv1.VolumeSnapshot) {
+	if _, scheduled := snapshot.ScheduledAt(object); scheduled {
+		s.queue.AddAfter(object.Namespace, gatherFor)
+	}
 }
 
 func (s *Scheduler) asksForSnapshots(claim *corev1.PersistentVolumeClaim) bool {
@@ -92,12 +110,15 @@ type claim struct {
 // claimsIn leaves out those whose annotation is "none". It takes every namespace for metav1.NamespaceAll.
 func (s *Scheduler) claimsIn(namespace string) (claims []claim) {
 	for _, object := range s.Cache.Claims.List() {
+		if namespace != metav1.NamespaceAll && object.Namespace != namespace || object.DeletionTimestamp != nil {
+			continue
+		}
 		pv, ours := s.Cache.OurVolume(object.Spec.VolumeName)
 		if record, moving := s.Cache.MoveOf(object.Spec.VolumeName); !ours && moving {
 			// Its PV is being replaced. Without it, the rest of its group would be taken alone.
 			pv, ours = record, true
 		}
-		if namespace != metav1.NamespaceAll && object.Namespace != namespace || !ours || object.DeletionTimestamp != nil {
+		if !ours {
 			continue
 		}
 		c := claim{Volume: volume.FromPV(pv)}
@@ -183,15 +204,35 @@ func (s *Scheduler) syncGroup(ctx context.Context, g group) error {
 	if g.pending {
 		return nil
 	}
-	if wait := time.Until(g.due()); wait > 0 {
-		s.queue.AddAfter(g.claims[0].Claim.Namespace, wait)
+	leader := g.leader()
+	if wait := max(time.Until(g.due()), s.untilRetry(leader)); wait > 0 {
+		s.queue.AddAfter(leader.Claim.Namespace, wait)
 		return nil
 	}
 	err := s.create(ctx, g)
-	if err != nil {
-		s.warn(g.claims[0], err)
+	if s.noteTry(leader, err); err != nil {
+		s.warn(leader, err)
 	}
 	return err
+}
+
+// untilRetry is needed since a try that gets only some of a group past a quota deletes those, which queues their namespace at once.
+func (s *Scheduler) untilRetry(c claim) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Until(s.sight(c.PV).retryAt)
+}
+
+func (s *Scheduler) noteTry(c claim, failure error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seen := s.sight(c.PV)
+	if failure == nil {
+		seen.failures = 0
+	} else {
+		seen.failures, seen.retryAt = seen.failures+1, time.Now().Add(loop.Delay(seen.failures))
+	}
+	s.seen[c.PV] = seen
 }
 
 // create returns once the cache shows the new VolumeSnapshots, so that the next look does not make more.

@@ -41,6 +41,9 @@ func (s *Snapshotter) syncSnapshot(ctx context.Context, key string) error {
 		err = s.missContent(ctx, object)
 	case snapshot.SourceClaim(object) == "":
 		err = s.bindPreProvisioned(ctx, object)
+	case s.Cache.HasOtherContent(object):
+		// Its class may be gone, and its claim's name be that of one of ours by now.
+		err = errNotOurs
 	default:
 		err = s.provideContent(ctx, object)
 	}

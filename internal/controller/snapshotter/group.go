@@ -10,6 +10,7 @@ import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"local-path-provisioner/internal/api/snapshot"
@@ -53,6 +54,9 @@ func (s *Snapshotter) groupOf(object *snapshotv1.VolumeSnapshot) (g group, err e
 	if len(names) > mostTogether {
 		return nil, fmt.Errorf("annotation %s lists %d snapshots, and at most %d are taken together", snapshot.AnnTogether, len(names), mostTogether)
 	}
+	if i := slices.IndexFunc(names, func(name string) bool { return len(validation.IsDNS1123Subdomain(name)) > 0 }); i >= 0 {
+		return nil, fmt.Errorf("annotation %s lists %.80q, which cannot be the name of a VolumeSnapshot", snapshot.AnnTogether, names[i])
+	}
 	for _, name := range names {
 		var m member
 		var ok bool
@@ -61,10 +65,12 @@ func (s *Snapshotter) groupOf(object *snapshotv1.VolumeSnapshot) (g group, err e
 		}
 		switch {
 		case m.content == nil:
-			return nil, incompleteError{task.BlockedOn(name, "it is to be taken together with VolumeSnapshot %.300q, which does not exist or has no content", name)}
+			return nil, incompleteError{task.BlockedOn(name, "it is to be taken together with VolumeSnapshot %s, which does not exist or has no content", name)}
 		case m.pv() == "" || !slices.Equal(snapshot.Together(m.object), names):
 			return nil, task.BlockedOn(name, "it is to be taken together with VolumeSnapshot %s, which must have a claim as its source, and the annotation %s=%s too",
 				name, snapshot.AnnTogether, strings.Join(names, ","))
+		case slices.ContainsFunc(g, func(other member) bool { return other.pv() == m.pv() }):
+			return nil, fmt.Errorf("annotation %s lists two snapshots of claim %s; a group has one of each claim", snapshot.AnnTogether, snapshot.SourceClaim(m.object))
 		}
 		g = append(g, m)
 	}
@@ -147,6 +153,22 @@ func (s *Snapshotter) wipeBegun(pv string) bool {
 	_, deleting := s.Operations.Get(task.Delete, pv)
 	_, archiving := s.Operations.Get(task.Archive, pv)
 	return deleting || archiving
+}
+
+// guard looks at the volumes again before the helper starts, since one may be wiped while that waits its turn. From then on, it holds them.
+func (s *Snapshotter) guard(g group, sources []source) *task.Guard {
+	wanted := func() error { return s.stillWanted(g, sources) }
+	return &task.Guard{Wanted: wanted, Confirm: func(context.Context) error {
+		if err := wanted(); err != nil {
+			return err
+		}
+		for _, m := range g {
+			if _, err := s.usableVolume(m); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
 }
 
 // stillWanted fails once a member is being deleted, or its volume has been switched to another directory.

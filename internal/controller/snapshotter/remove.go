@@ -119,11 +119,14 @@ func (s *Snapshotter) removeData(ctx context.Context, content *snapshotv1.Volume
 		return err
 	}
 	stored, unplaced := snapshot.StoredOf(content)
-	if unplaced != nil || content.Spec.DeletionPolicy != snapshotv1.VolumeSnapshotContentDelete {
+	if unplaced != nil {
 		return nil //nolint:nilerr // A content that names no place has no data.
 	}
-	for _, other := range s.Cache.Snapshots.WithHandle(stored.Handle()) {
-		if other.UID != content.UID && (other.DeletionTimestamp == nil || s.hasLiveSnapshot(other)) {
+	if content.Spec.DeletionPolicy != snapshotv1.VolumeSnapshotContentDelete {
+		return s.stopTaking(ctx, stored)
+	}
+	for _, other := range s.Cache.ContentsAt(stored) {
+		if other.UID != content.UID && s.keepsData(other) {
 			s.tellKept(content, stored, "VolumeSnapshotContent "+other.Name+" has it too")
 			return nil
 		}
@@ -150,9 +153,13 @@ func (s *Snapshotter) removeData(ctx context.Context, content *snapshotv1.Volume
 	return err
 }
 
-func (s *Snapshotter) hasLiveSnapshot(content *snapshotv1.VolumeSnapshotContent) bool {
+// keepsData reports false for a content that is only waiting to be let go.
+func (s *Snapshotter) keepsData(content *snapshotv1.VolumeSnapshotContent) bool {
+	if content.DeletionTimestamp == nil {
+		return true
+	}
 	object, ok := s.Cache.Snapshots.Get(snapshot.SnapshotKey(content))
-	return ok && snapshot.Bound(object, content) && object.DeletionTimestamp == nil
+	return ok && snapshot.Bound(object, content) && (object.DeletionTimestamp == nil || s.userOf(object) != "")
 }
 
 func (s *Snapshotter) tellKept(content *snapshotv1.VolumeSnapshotContent, at snapshot.Stored, why string) {

@@ -6,6 +6,7 @@ package snapshotter
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -128,7 +129,8 @@ func (s *Snapshotter) watchVolumes() {
 		}
 	})
 	s.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
-		if change.Gone || change.Old == nil || kube.Ready(change.Object) != kube.Ready(change.Old) {
+		now, was := change.Object, change.Old
+		if change.Gone || was == nil || kube.Ready(now) != kube.Ready(was) || !maps.Equal(now.Labels, was.Labels) {
 			for _, content := range s.Cache.Snapshots.Contents.List() {
 				s.contents.Add(content.Name)
 			}

@@ -22,6 +22,7 @@ import (
 const gatherWithin = 10 * time.Second
 
 // takeGroupOf is called for each content of a group. The first that is not taken does the work for all.
+// It marks itself as taken last, so that no other takes that work up meanwhile.
 func (s *Snapshotter) takeGroupOf(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
 	object, ok := s.Cache.Snapshots.Get(snapshot.SnapshotKey(content))
 	if !ok || !snapshot.Bound(object, content) || object.DeletionTimestamp != nil {
@@ -56,8 +57,8 @@ func (s *Snapshotter) takeGroupOf(ctx context.Context, content *snapshotv1.Volum
 
 // settle is for snapshots that cannot be taken now. An earlier try may have taken them, and its controller have died before it knew.
 func (s *Snapshotter) settle(ctx context.Context, g group, cause error) error {
-	// Whoever is told of this very cause has been looked for.
-	if snapshot.Failure(g[0].content) != cause.Error() {
+	// What is blocked comes here at every change, and was looked for when it was told of this very cause.
+	if !errors.As(cause, new(*task.BlockedError)) || snapshot.Failure(g[0].content) != cause.Error() {
 		g = s.adoptEarlierTry(ctx, g)
 	}
 	return s.fail(ctx, cause, g.contents()...)
@@ -76,9 +77,9 @@ func hasMoved(g group, sources []source) bool {
 
 // adoptEarlierTry returns the members that are still to be taken. What a node that does not answer has is left to `snapshots` to list.
 func (s *Snapshotter) adoptEarlierTry(ctx context.Context, g group) (left group) {
-	for _, m := range g {
+	for _, m := range slices.Backward(g) {
 		if !s.adopt(ctx, m.content) {
-			left = append(left, m)
+			left = slices.Insert(left, 0, m)
 		}
 	}
 	return left
@@ -127,6 +128,9 @@ func (s *Snapshotter) takeInTurn(ctx context.Context, g group, sources []source)
 	if errors.Is(err, task.ErrSkip) {
 		return nil
 	}
+	if errors.As(err, new(unrecordedError)) {
+		return err
+	}
 	if !errors.As(err, new(*task.BlockedError)) {
 		s.Metrics.Observe(task.Snapshot, sources[0].Class, begun, err)
 	}
@@ -147,6 +151,9 @@ func (s *Snapshotter) checkCount(sources []source) error {
 	return nil
 }
 
+// unrecordedError says that the disk has the snapshots, and that the API server has not been told of all. The next try finds them.
+type unrecordedError struct{ error }
+
 // take is one try, with one helper pod.
 func (s *Snapshotter) take(ctx context.Context, g group, sources []source) (mayHavePaused bool, err error) {
 	work, err := s.taskFor(ctx, sources)
@@ -162,8 +169,7 @@ func (s *Snapshotter) take(ctx context.Context, g group, sources []source) (mayH
 			return false, err
 		}
 	}
-	wanted := func() error { return s.stillWanted(g, sources) }
-	result, err := s.Runner.Run(ctx, work, &task.Guard{Wanted: wanted, Confirm: func(context.Context) error { return wanted() }})
+	result, err := s.Runner.Run(ctx, work, s.guard(g, sources))
 	if err != nil {
 		s.tidyAfter(ctx, work, result)
 		return result.Started && work.Request.Pause.Possible(), err
@@ -172,12 +178,15 @@ func (s *Snapshotter) take(ctx context.Context, g group, sources []source) (mayH
 	if result.Dropped != "" {
 		s.Events.Warn(work.About, events.AttributesDropped, result.Dropped)
 	}
-	for i, m := range g {
+	paused := result.Consistency == wire.Paused
+	for i, m := range slices.Backward(g) {
 		taken := sources[i].metadata
 		taken.TakenAt, taken.Moment = result.TakenAt, result.Moment
-		err = errors.Join(err, kube.IgnoreStale(s.markTaken(ctx, m.content, places[i], taken)))
+		if err := kube.IgnoreStale(s.markTaken(ctx, m.content, places[i], taken)); err != nil {
+			return paused, unrecordedError{fmt.Errorf("recording a snapshot that has been taken: %w", err)}
+		}
 	}
-	return result.Consistency == wire.Paused, err
+	return paused, nil
 }
 
 func (s *Snapshotter) taskFor(ctx context.Context, sources []source) (task.Task, error) {

@@ -41,7 +41,12 @@ One claim's name gives a tar of that volume's files. Anything else gives a tar w
 	cmd.Flags().BoolVar(&o.requireConsistent, "require-consistent", false, "fail unless each pod's claims are from one instant")
 	cmd.Flags().StringVar(&o.snapshot, "snapshot", "", "read from the snapshot of this name; without claims, all that have it")
 	cmd.Flags().StringArrayVar(&o.paths, "path", nil, "take only this file or directory out of one claim's snapshot; it may be repeated")
-	cmd.Args = func(_ *cobra.Command, args []string) error { return o.check(args) }
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if cmd.Flags().Changed("snapshot") && o.snapshot == "" {
+			return errors.New("--snapshot is empty; give a name, or leave it out to export the volumes as they are now")
+		}
+		return o.check(args)
+	}
 	return c.attach(cmd, func(ctx context.Context, s *session, _ []string) error {
 		err := interrupted(o.run(ctx, s))
 		if name, one := o.One(); err != nil && one {

@@ -25,6 +25,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/helperpod/podspec"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -44,6 +45,9 @@ type fakeCluster struct {
 	t      *testing.T
 	client *fake.Clientset
 	found  []wire.Found
+	// snapshots is the snapshot API, and onDisk what n1 has of them.
+	snapshots kube.SnapshotClient
+	onDisk    []wire.FoundSnapshot
 	// verified is what each node says when it is asked to verify its base.
 	verified map[string]wire.BaseReport
 	// before runs as each task starts.
@@ -131,7 +135,7 @@ func (c *fakeCluster) Run(ctx context.Context, t task.Task, guard *task.Guard) (
 		report.Path = testBase
 		result.Report.Bases = []wire.BaseReport{report}
 	} else if t.Volume.Node.Name == "n1" {
-		result.Report.Bases = []wire.BaseReport{{Path: testBase, Found: c.found}}
+		result.Report.Bases = []wire.BaseReport{{Path: testBase, Found: c.found, Snapshots: c.onDisk}}
 	}
 	return result, nil
 }
@@ -146,6 +150,7 @@ func (c *fakeCluster) want(fails bool, line string, texts ...string) string {
 			c.access = access
 			return c.client, nil
 		},
+		newSnapshots: func(clientcmd.ClientConfig) (kube.SnapshotClient, error) { return c.snapshots, nil },
 		newRunner: func(context.Context, kubernetes.Interface, *rest.Config, podspec.Install, *config.Version, events.Sink) (task.Runner, error) {
 			return c, nil
 		},

@@ -17,7 +17,10 @@ func (o restoreOptions) restoreSnapshots(ctx context.Context, s *session) (objec
 	if err != nil {
 		return nil, err
 	}
-	scope := snapshots.Scope{Sites: onlySite(o.where.Node), Bases: o.where.Bases}
+	if err := inv.CheckNode(o.where.Node); err != nil {
+		return nil, err
+	}
+	scope := snapshots.Scope{Sites: onlySite(o.where.Node), Besides: o.where}
 	if o.where.Shared {
 		scope.Sites = []string{admin.SharedSite}
 	}

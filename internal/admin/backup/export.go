@@ -98,6 +98,9 @@ func PlanExport(ctx context.Context, s *admin.Session, selection admin.Selection
 // Run writes the tar. Each group has a helper, and an instant, of its own.
 func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter Meter) (results []Exported, err error) {
 	if e.RequireConsistent && e.spanning != nil {
+		if e.groups[0][0].IsSnapshot() {
+			return nil, fmt.Errorf("%s has claims whose snapshots are of different instants; leave out --require-consistent", workload.Describe(e.spanning))
+		}
 		return nil, fmt.Errorf("%s has claims on a shared filesystem or on several nodes, which cannot be read at one instant; "+
 			"name only the claims of one node, or leave out --require-consistent", workload.Describe(e.spanning))
 	}

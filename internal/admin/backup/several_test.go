@@ -142,6 +142,10 @@ func TestOnlyAHelperThatWasKilledIsTidiedAfter(t *testing.T) {
 func TestEachGroupIsImportedToOneNodeAndReplicasApart(t *testing.T) {
 	header := openFile(t, exportAll(t, shop(t))).Header
 	c := admintest.New(t)
+	// A node is preferred only if it has space.
+	for _, node := range []string{"n1", "n2"} {
+		c.Disks.Show(node, wire.BaseReport{TotalBytes: 1 << 40, FreeBytes: 1 << 40})
+	}
 	plans, err := PlanImport(t.Context(), c.Session, ImportOptions{}, header)
 	admintest.WantError(t, "plan", err, "")
 	nodes := map[string]string{}

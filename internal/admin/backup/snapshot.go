@@ -13,6 +13,7 @@ import (
 	"local-path-provisioner/internal/admin/snapshots"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/workload"
 )
 
 // mostPaths keeps them well inside what a helper pod's request can carry.
@@ -56,12 +57,24 @@ func PlanSnapshotExport(ctx context.Context, s *admin.Session, selection admin.S
 	plan := Export{several: !one && len(paths) == 0, paths: paths}
 	for i, m := range members {
 		// Snapshots of one instant are on one node, and are imported on one node again.
-		at := slices.IndexFunc(chosen, func(other snapshots.Snapshot) bool { return other.Time().Equal(chosen[i].Time()) })
+		at := slices.IndexFunc(chosen, func(other snapshots.Snapshot) bool {
+			return other.Time().Equal(chosen[i].Time()) && other.Node.Name == chosen[i].Node.Name
+		})
 		g := slices.IndexFunc(plan.groups, func(g group) bool { return g[0].PV == chosen[at].ID })
 		if g < 0 {
 			g, plan.groups = len(plan.groups), append(plan.groups, nil)
 		}
 		plan.groups[g] = append(plan.groups[g], m)
+	}
+	if len(plan.groups) > 1 {
+		pods, err := workload.Pods(ctx, s.Client, inv.Cache, s.Namespace)
+		if err != nil {
+			return Export{}, fmt.Errorf("finding out which claims are used together: %w", err)
+		}
+		if plan.spanning = spanningPod(plan.groups, pods); plan.spanning != nil {
+			s.Note("Warning: %s has claims whose snapshots are of different instants. A database that spans them may not recover from them.",
+				workload.Describe(plan.spanning))
+		}
 	}
 	return plan, nil
 }
@@ -104,6 +117,9 @@ func membersOf(ctx context.Context, s *admin.Session, inv *admin.Inventory, chos
 		seen := survey.Snapshots[slices.IndexFunc(survey.Snapshots, func(other snapshots.Snapshot) bool { return other.Content == one.Content })]
 		if err := seen.CheckReady(); err != nil {
 			return nil, err
+		}
+		if seen.OnDisk == nil {
+			return nil, fmt.Errorf("VolumeSnapshot %s is at %s, and that node no longer exists", seen.ObjectName(), seen.Where())
 		}
 		m := member{Bound: kube.Bound{Volume: seen.Tree(), Metadata: &seen.OnDisk.Volume}}
 		m.Claim = one.Claim

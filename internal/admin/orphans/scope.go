@@ -21,6 +21,11 @@ type Scope struct {
 	Shared bool
 }
 
+// AddBases adds the scope's base paths to each site's.
+func (s Scope) AddBases(bases map[string][]string, inv *admin.Inventory) error {
+	return s.widen(bases, inv, nil)
+}
+
 // widen adds the scope's base paths, and those that the paths themselves tell, to each site's.
 func (s Scope) widen(bases map[string][]string, inv *admin.Inventory, paths []string) error {
 	var given []string

@@ -11,6 +11,7 @@ import (
 
 	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/snapshot"
+	"local-path-provisioner/internal/copies"
 )
 
 // Recovery is the objects for a snapshot that only its disk knows of.
@@ -23,11 +24,15 @@ type Recovery struct {
 // PlanRecovery takes the snapshots of one namespace, or of all for "". If some nodes fail, it returns what the others have along with the error.
 func PlanRecovery(ctx context.Context, s *admin.Session, inv *admin.Inventory, scope Scope, namespace string) (plans []Recovery, incomplete error) {
 	survey, incomplete := Find(ctx, s, inv, scope)
+	// One that was taken while the nodes were asked has its content by now.
+	if err := s.AddSnapshots(ctx, inv.Cache); err != nil {
+		return nil, errors.Join(incomplete, err)
+	}
 	for _, one := range survey.Snapshots {
 		switch state, why := one.State(); {
 		case state == Damaged && one.Content == nil:
-			s.Note("Passing over the snapshot at %s: %q", one.Where(), why)
-		case state == OnDiskOnly && (namespace == "" || one.Namespace() == namespace):
+			s.Note("Passing over the snapshot at %s: %q", copies.Quote(one.Where()), why)
+		case state == OnDiskOnly && len(inv.Cache.ContentsAt(one.Stored)) == 0 && (namespace == "" || one.Namespace() == namespace):
 			object, content := snapshot.Recovered(one.OnDisk.SnapshotMetadata, one.Stored, s.Provisioner)
 			plans = append(plans, Recovery{From: one, Object: object, Content: content})
 		}
@@ -62,9 +67,15 @@ func (r Recovery) takeName(ctx context.Context, s *admin.Session) error {
 			_, err = objects.Create(ctx, r.Object, metav1.CreateOptions{})
 			return err
 		}
-		if err != nil || snapshot.ContentName(other) == r.Content.Name && other.Status == nil {
+		if err != nil || r.awaitsContent(other) {
 			return err
 		}
 	}
 	return errors.New("its name and its ID are both taken by other VolumeSnapshots")
+}
+
+// awaitsContent also takes one on which Kubernetes' snapshot controller has noted that the content is missing.
+func (r Recovery) awaitsContent(object *snapshotv1.VolumeSnapshot) bool {
+	unbound := object.Status == nil || object.Status.BoundVolumeSnapshotContentName == nil
+	return unbound && object.DeletionTimestamp == nil && snapshot.ContentName(object) == r.Content.Name
 }

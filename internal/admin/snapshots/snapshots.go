@@ -4,7 +4,6 @@ package snapshots
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,10 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"local-path-provisioner/internal/admin"
+	"local-path-provisioner/internal/admin/orphans"
 	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
 )
 
@@ -149,8 +150,8 @@ func (s Snapshot) Time() time.Time {
 type Scope struct {
 	// Sites are nil for all.
 	Sites []string
-	// Bases are looked at besides those that the config, the PVs and the contents name.
-	Bases   []string
+	// Besides has the base paths that are looked at besides those that the config, the PVs and the contents name.
+	Besides orphans.Scope
 	Measure bool
 }
 
@@ -168,6 +169,9 @@ func Find(ctx context.Context, s *admin.Session, inv *admin.Inventory, scope Sco
 		return Survey{}, err
 	}
 	all, bases := Known(inv.Cache), inv.BasesBySite(version.Config)
+	if err := scope.Besides.AddBases(bases, inv); err != nil {
+		return Survey{}, err
+	}
 	for _, one := range all {
 		if _, exists := inv.Cache.Nodes.Get(one.Node.Name); one.Base != "" && (exists || one.Shared) {
 			bases[one.Node.Name] = append(bases[one.Node.Name], one.Base)
@@ -180,7 +184,7 @@ func Find(ctx context.Context, s *admin.Session, inv *admin.Inventory, scope Sco
 	for site, paths := range bases {
 		if scope.Sites == nil || slices.Contains(scope.Sites, site) {
 			// Only the first list has every base. What the volumes in a further one share with their snapshots counts as those's.
-			work.Sites[site] = task.ListingsWithProofs(volumesAt(inv, site, scope), slices.Concat(paths, scope.Bases)...)[:1]
+			work.Sites[site] = task.ListingsWithProofs(volumesAt(inv, site, scope), paths...)[:1]
 		}
 	}
 	reports, incomplete := s.Observe(ctx, inv, work)
@@ -214,9 +218,7 @@ func withDisk(all []Snapshot, site string, report wire.BaseReport) []Snapshot {
 			if here(s) && s.ID == found.ID {
 				all[i].OnDisk = &found
 			}
-			// An ID is given only once, so under another path or from another node this is the same folder. But if the node
-			// that a content names is gone, its disk may have been carried here.
-			known = known || s.ID == found.ID && (here(s) || s.Content == nil || snapshot.Ready(s.Content))
+			known = known || s.ID == found.ID && (here(s) || s.isSeenAgainAs(found))
 		}
 		if !known {
 			at := snapshot.Stored{ID: found.ID, Node: volume.Node{Name: site}, Shared: site == admin.SharedSite, Base: report.Path, PV: found.Volume.PV}
@@ -227,12 +229,22 @@ func withDisk(all []Snapshot, site string, report wire.BaseReport) []Snapshot {
 	return all
 }
 
+// isSeenAgainAs takes a folder with the snapshot's ID, under another path or from another node. It is another folder if an earlier
+// try has left it there, and may be on a disk that has been carried there if the snapshot's node is gone.
+func (s Snapshot) isSeenAgainAs(found wire.FoundSnapshot) bool {
+	return (s.Content == nil || snapshot.Ready(s.Content)) && (found.Damage != "" || s.Time().Equal(found.TakenAt))
+}
+
 // Named returns, by the name of its claim, each snapshot of a namespace that has this name. It fails unless there is one.
 func Named(cache *kube.Cache, namespace, name string) (map[string]Snapshot, error) {
 	found := map[string]Snapshot{}
 	for _, s := range Known(cache) {
 		if s.Object == nil || s.Namespace() != namespace || s.Name() != name && s.Object.Name != name {
 			continue
+		}
+		if s.Claim.Name == "" && !snapshot.Taken(s.Content) {
+			// Only its node can tell whose a pre-provisioned one is.
+			return nil, s.CheckReady()
 		}
 		if other, twice := found[s.Claim.Name]; twice {
 			return nil, fmt.Errorf("both %s and %s are snapshots of claim %s with that name; give the name of one VolumeSnapshot", other.Object.Name, s.Object.Name, s.Claim)
@@ -251,8 +263,8 @@ func (s Snapshot) CheckReady() error {
 	case state == Ready:
 		return nil
 	case why != "":
-		return errors.New("VolumeSnapshot " + s.ObjectName() + " is " + string(state) + ": " + why)
+		return fmt.Errorf("VolumeSnapshot %s is %s: %s", s.ObjectName(), state, copies.Quote(why))
 	default:
-		return errors.New("VolumeSnapshot " + s.ObjectName() + " is " + string(state))
+		return fmt.Errorf("VolumeSnapshot %s is %s", s.ObjectName(), state)
 	}
 }

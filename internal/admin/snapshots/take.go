@@ -15,6 +15,7 @@ import (
 	"local-path-provisioner/internal/admin"
 	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/workload"
 )
@@ -28,7 +29,7 @@ type Options struct {
 // Check finds what is wrong with the options themselves.
 func (o Options) Check() error {
 	if problems := validation.IsDNS1123Label(o.Name); len(problems) > 0 {
-		return fmt.Errorf("--name %.80q must be at most 63 lower-case letters, digits and hyphens, with none of those at either end", o.Name)
+		return fmt.Errorf("--name %.80q must be at most 63 lower-case letters, digits and hyphens, with no hyphen at either end", o.Name)
 	}
 	if _, err := snapshot.ParseTime(o.Keep); err != nil && o.Keep != "" {
 		return fmt.Errorf("--keep: %w", err)
@@ -159,7 +160,7 @@ func (p Plan) look(ctx context.Context, objects []*snapshotv1.VolumeSnapshot) (r
 			}
 			ready = append(ready, Snapshot{Stored: stored, Object: object, Content: content})
 		case snapshot.Failure(content) != "":
-			return nil, fmt.Errorf("claim %s: %s", snapshot.SourceClaim(object), snapshot.Failure(content))
+			return nil, fmt.Errorf("claim %s: %s", snapshot.SourceClaim(object), copies.Quote(snapshot.Failure(content)))
 		}
 	}
 	return ready, nil
@@ -176,7 +177,7 @@ func (p Plan) checkWithoutContent(ctx context.Context, object *snapshotv1.Volume
 	case time.Since(p.begun) < contentWithin:
 		return nil
 	case now.Status != nil && now.Status.Error != nil:
-		return fmt.Errorf("claim %s: %s", snapshot.SourceClaim(object), strings.TrimSpace(snapshot.MessageOf(now.Status.Error)))
+		return fmt.Errorf("claim %s: %s", snapshot.SourceClaim(object), copies.Quote(strings.TrimSpace(snapshot.MessageOf(now.Status.Error))))
 	}
 	return fmt.Errorf("the controller has not taken up VolumeSnapshot %s; `doctor` says whether it runs", snapshot.Key(object))
 }

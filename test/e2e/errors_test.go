@@ -90,7 +90,7 @@ func TestUnsupportedClaimsAreRefusedBeforeAnyPodStarts(t *testing.T) {
 		"selector": {func(c *corev1.PersistentVolumeClaim) {
 			c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}
 		}, "spec.selector is not supported"},
-		"snapshot": {source("snapshot.storage.k8s.io", "VolumeSnapshot"), "VolumeSnapshot is not supported"},
+		"snapshot": {source("snapshot.storage.k8s.io", "VolumeSnapshot"), "snapshots are switched off"},
 		"type":     {kit.Annotated("volumeType", "nfs"), `volume type "nfs" is unknown`},
 		"subpath":  {kit.Annotated("local.path.provisioner/subpaths", "../up"), "subpaths"},
 		"climb":    {class("pathPattern", "../{{ .PVName }}"), `holds ".."`},

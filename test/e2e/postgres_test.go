@@ -28,7 +28,6 @@ func postgres(t *testing.T) (bin string) {
 	if err != nil {
 		t.Skipf("PostgreSQL is not installed, and there is no micromamba to fetch it: %v", err)
 	}
-	t.Setenv("PGDATABASE", "postgres")
 	return bin
 }
 
@@ -75,8 +74,8 @@ func (db database) transactions() int {
 
 // startLoad returns once pgbench has made some transactions.
 func (db database) startLoad(report io.Writer) *exec.Cmd {
-	db.run("pgbench", "--initialize", "--scale=2")
-	load := db.Command(db.bin+"/pgbench", append(db.connect, "--no-vacuum", "--client=2", "--rate=100", "--time=600")...)
+	db.run("pgbench", "--initialize", "--scale=2", "postgres")
+	load := db.Command(db.bin+"/pgbench", append(db.connect, "--no-vacuum", "--client=2", "--rate=100", "--time=600", "postgres")...)
 	load.Stdout, load.Stderr = report, report
 	db.Must(load.Start())
 	db.Await("transactions", func() error { return kit.Expect(db.transactions() > 50, "there are few") })

@@ -110,16 +110,22 @@ func PlanUndo(ctx context.Context, s *admin.Session, p *moving.Planner, selectio
 // replacedCopy returns the one that the volume had until its last switch, if that was a rollback.
 func replacedCopy(ctx context.Context, finder copies.Finder, v volume.Volume) (copies.Copy, error) {
 	list := fmt.Sprintf("`copies %s -n %s` lists the copies that it has, and `promote` switches to one", v.Claim.Name, v.Claim.Namespace)
-	if pv, _ := finder.Cache.Volumes.Get(v.PV); pv.Annotations[move.AnnRolledBack] == "" {
+	pv, _ := finder.Cache.Volumes.Get(v.PV)
+	if pv.Annotations[move.AnnRolledBack] == "" {
 		return copies.Copy{}, fmt.Errorf("claim %s has not been rolled back, or has been switched again since; %s", v.Claim, list)
 	}
 	found := finder.Ask(ctx, []string{v.Node.Name}, []volume.Volume{v}, &wire.Search{PV: v.PV})
 	if err := found.Incomplete(); err != nil {
 		return copies.Copy{}, err
 	}
+	// The epoch alone does not tell: a later move that was undone may have raised it, and have left a promoted target just below.
+	retired := volume.RetiredPVName(v.PV, pv.Annotations[move.AnnSwitched])
+	archived := wire.ArchiveDir + "/" + volume.DefaultName(retired, v.Claim.Namespace, v.Claim.Name)
+	standIn, waiting := finder.Cache.Volumes.Get(retired)
 	own := found.Of(v.PV)
 	i := slices.IndexFunc(own, func(c copies.Copy) bool {
-		return c.Epoch == v.Epoch-1 && c.Role != wire.Incoming && c.HasMetadata && !c.Partial
+		replaced := c.Dir == archived || waiting && c.Is(volume.FromPV(standIn)) || c.Role == wire.Retired && c.Epoch == v.Epoch-1
+		return replaced && c.HasMetadata && !c.Partial
 	})
 	if i < 0 {
 		return copies.Copy{}, fmt.Errorf("what claim %s held before its rollback is kept for a day, and is no longer there; %s", v.Claim, list)

@@ -36,8 +36,12 @@ func (s *Snapshotter) release(ctx context.Context, object *snapshotv1.VolumeSnap
 	if kube.IgnoreNotFound(err) != nil {
 		return err
 	}
-	ours := err == nil && snapshot.Bound(object, content) && s.Cache.ServesDriver(content.Spec.Driver)
-	if ours && (content.Spec.DeletionPolicy == snapshotv1.VolumeSnapshotContentDelete || snapshot.HandleOf(content) == "") {
+	bound := err == nil && snapshot.Bound(object, content)
+	if bound && !s.Cache.ServesDriver(content.Spec.Driver) {
+		// Every install has the same finalizer, and this one is another's to remove.
+		return nil
+	}
+	if bound && (content.Spec.DeletionPolicy == snapshotv1.VolumeSnapshotContentDelete || snapshot.HandleOf(content) == "") {
 		if content.DeletionTimestamp != nil {
 			s.contents.Add(content.Name)
 			return nil

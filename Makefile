@@ -83,7 +83,7 @@ test-quota: ## Test XFS and ext4 size limits in an emulated guest
 test-instant: ## Copy busy databases COPIES (4) times on each of FILESYSTEMS, and recover each copy; needs root or sudo
 	bin=$$($(TOOLS) instant) && for filesystem in $(FILESYSTEMS); do \
 		PATH="$$bin:$$PATH" go test -count=1 -timeout 120m -exec "$(CURDIR)/test/instant/on $$filesystem 4G" -tags instant \
-			./internal/node/changes ./internal/node/instant ./test/instant -run '$(RUN)' $(TESTFLAGS) || status=1; done; exit $${status:-0}
+			./internal/node/changes ./internal/node/instant ./internal/node/snapshots ./test/instant -run '$(RUN)' $(TESTFLAGS) || status=1; done; exit $${status:-0}
 
 test-arm: ## Run the node's tests, limits included, in emulated arm64 and 32-bit arm guests
 	go test -count=1 -v -timeout 120m -tags quotavm ./test/quotavm -run 'OnArm/$(RUN)'
@@ -130,7 +130,7 @@ bench: image
 	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move bench-instant)
 endif
 
-bench-move: ## Time the copy between nodes against rsync, and a move's downtime; 'bench' runs this too
+bench-move: ## Time the copy between nodes against rsync, a move's downtime, snapshots and rollbacks; 'bench' runs this too
 	tools=$$($(TOOLS) debian rsync socat) && $(ON_CLUSTER) -tags movebench ./test/movebench -v -run '$(RUN)' -tools "$$tools/.bin"
 
 bench-instant: ## Time pauses, and passes over unchanged files, on each of FILESYSTEMS; 'bench' runs this too

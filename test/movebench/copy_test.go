@@ -1,6 +1,6 @@
 //go:build movebench
 
-// Package movebench measures the copy between two nodes against rsync, and a move's downtime. It fails where a target is missed.
+// Package movebench measures the copy between two nodes against rsync, a move's downtime, and snapshots. It fails where a target is missed.
 package movebench
 
 import (

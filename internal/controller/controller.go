@@ -147,6 +147,9 @@ func (c *Controller) snapshotter() *snapshotter.Snapshotter {
 	c.Cache.Snapshots.OnChange(func(change kube.Change[*snapshotv1.VolumeSnapshot]) {
 		c.Dispatcher.Retry(snapshot.Cause(snapshot.Key(change.Object)))
 	})
+	c.Cache.Snapshots.Contents.OnChange(func(change kube.Change[*snapshotv1.VolumeSnapshotContent]) {
+		c.Dispatcher.Retry(snapshot.Cause(snapshot.SnapshotKey(change.Object)))
+	})
 	return &snapshotter.Snapshotter{
 		Env: c.env, Limits: snapshotter.Limits{PerClaim: c.Flags.SnapshotsPerClaim, PauseGap: c.Flags.SnapshotPauseGap},
 		Absence: c.Deleter.Absence, DiskChanged: c.Reserver.Placer.Outdate,

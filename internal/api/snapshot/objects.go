@@ -171,7 +171,8 @@ func only(all map[string]string, keys ...string) map[string]string {
 // Recovered returns the pre-provisioned objects for a snapshot that a disk has.
 func Recovered(m wire.SnapshotMetadata, at Stored, driver string) (*snapshotv1.VolumeSnapshot, *snapshotv1.VolumeSnapshotContent) {
 	content := &snapshotv1.VolumeSnapshotContent{
-		ObjectMeta: metav1.ObjectMeta{Name: "restored-" + m.ID},
+		// A disk that is carried to another node has the same IDs under new handles.
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("restored-%s-%.3x", m.ID, sha256.Sum256([]byte(at.Handle())))},
 		Spec: snapshotv1.VolumeSnapshotContentSpec{
 			VolumeSnapshotRef: corev1.ObjectReference{Namespace: m.Volume.Claim.Namespace, Name: m.Name},
 			Driver:            driver, DeletionPolicy: snapshotv1.VolumeSnapshotContentRetain,

@@ -39,11 +39,13 @@ func (w *world) restoreEtcd() bool {
 	if restarts {
 		w.killController()
 		w.after(w.between(0, 3*time.Second), w.startController)
+	} else {
+		w.snapshots.cached = append(w.snapshots.cached, maps.Clone(w.pointed))
 	}
 	w.api.restore(last + 1)
 	w.observeRestore(last + 1)
 	w.ledger.etcdRestored()
-	w.album.etcdRestored()
+	w.snapshots.etcdRestored()
 	return true
 }
 

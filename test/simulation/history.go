@@ -88,7 +88,7 @@ func (w *world) live() {
 	}
 	// Whatever waits to be removed gets its chance.
 	w.passADay()
-	w.album.checkLeaks()
+	w.snapshots.checkLeaks()
 }
 
 // liveRound begins some work, and has faults come while it is under way or once it has ended.

@@ -83,6 +83,7 @@ func (w *world) startController() {
 		return
 	}
 	w.step("  the controller starts")
+	w.snapshots.cached = nil
 	ctx, cancel := context.WithCancel(context.Background())
 	w.controller = &controllerProcess{client: w.newClient(task.Binary), cancel: cancel, started: time.Now()}
 

@@ -41,7 +41,7 @@ type ledgerEntry struct {
 	// needsData is set for a clone whose source has some.
 	needsData bool
 	// restores is the snapshot whose data it must have when it gets its first PV.
-	restores *albumEntry
+	restores *snapshotEntry
 	// replaced has what rollbacks have taken out of use.
 	replaced []replacedData
 }
@@ -116,7 +116,7 @@ func (l *ledger) verify() {
 			}
 		}
 	}
-	l.album.verify()
+	l.snapshots.verify()
 }
 
 // repointed is the second invariant: the controller points no claim at a copy that lacks what the one before had.
@@ -158,7 +158,7 @@ func (l *ledger) violated(claim, format string, args ...any) {
 
 func (l *ledger) wrote(claim string, content history) {
 	l.entry(claim).protect(content)
-	l.album.saw(claim, content)
+	l.snapshots.saw(claim, content)
 }
 
 func (l *ledger) deleted(claim string) { *l.entry(claim) = ledgerEntry{deleted: true} }
@@ -179,7 +179,7 @@ func (l *ledger) promoted(claim string, from, to place) {
 }
 
 // rolledBack follows the switch to a snapshot's data. What was in use must stay only for a day.
-func (l *ledger) rolledBack(claim string, from, to place, target *albumEntry) {
+func (l *ledger) rolledBack(claim string, from, to place, target *snapshotEntry) {
 	e, replaced, filled := l.entry(claim), l.copyAt(claim, from), l.copyAt(claim, to)
 	if !target.has(filled.content) {
 		l.violated(claim, "WRONG DATA: %s was rolled back to %s, and holds [%s]", claim, target, filled.content)

@@ -84,9 +84,9 @@ func (w *world) observe() {
 				w.observeNewPV(o)
 			}
 		case *snapshotv1.VolumeSnapshot:
-			w.album.observeSnapshot(o, c)
+			w.snapshots.observeSnapshot(o, c)
 		case *snapshotv1.VolumeSnapshotContent:
-			w.album.observeContent(o, c)
+			w.snapshots.observeContent(o, c)
 		}
 		if c.resource == volumes || c.resource == claims {
 			w.writes++
@@ -154,7 +154,7 @@ func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
 	case w.rollbacks[id].RollsBack():
 		// After a restore of etcd, it may be the repeat of one on whose directory a workload has run.
 		if !w.switched[now.place] {
-			w.ledger.rolledBack(claim, was.place, now.place, w.album.entries[w.rollbacks[id].Snapshots[v.PV]])
+			w.ledger.rolledBack(claim, was.place, now.place, w.snapshots.entries[w.rollbacks[id].Snapshots[v.PV]])
 			w.count("rolled back")
 		}
 		w.switched[now.place] = true

@@ -22,7 +22,7 @@ const maxSnapshots = 6
 // takeSnapshot takes all claims of a workload. It runs the command, or makes the objects without waiting, so that faults can come meanwhile.
 func (w *world) takeSnapshot() bool {
 	claim := w.boundClaim()
-	if claim == nil || len(w.album.entries) >= maxSnapshots {
+	if claim == nil || len(w.snapshots.entries) >= maxSnapshots {
 		return false
 	}
 	name := w.newName("s")
@@ -58,7 +58,7 @@ func (w *world) restoreSnapshot() bool {
 	claim := w.newClaim()
 	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(volume.SnapshotGroup), Kind: "VolumeSnapshot", Name: source.Name}
 	claim.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new(volume.SnapshotGroup), Kind: "VolumeSnapshot", Name: source.Name}
-	w.ledger.entry(claim.Name).restores = w.album.entries[source.Name]
+	w.ledger.entry(claim.Name).restores = w.snapshots.entries[source.Name]
 	w.addWorkload("restore "+source.Name+" as", claim)
 	return true
 }
@@ -81,7 +81,7 @@ func (w *world) deleteSnapshot() bool {
 
 // findSnapshots gives the snapshots that only the disks know of their objects again.
 func (w *world) findSnapshots() bool {
-	lost := slices.ContainsFunc(slices.Collect(maps.Values(w.album.entries)), func(e *albumEntry) bool {
+	lost := slices.ContainsFunc(slices.Collect(maps.Values(w.snapshots.entries)), func(e *snapshotEntry) bool {
 		return e.object() == nil && slices.ContainsFunc(e.folders, (*snapshotFolder).usable)
 	})
 	if lost {
@@ -93,7 +93,7 @@ func (w *world) findSnapshots() bool {
 // rollBack runs the command, or asks as that does without waiting. It takes all claims that have a snapshot of the chosen name.
 func (w *world) rollBack() bool {
 	pvOf := func(s *snapshotv1.VolumeSnapshot) *corev1.PersistentVolume {
-		return w.api.pv(valueOf(w.api.claim(w.album.entries[s.Name].claim)).Spec.VolumeName)
+		return w.api.pv(valueOf(w.api.claim(w.snapshots.entries[s.Name].claim)).Spec.VolumeName)
 	}
 	usable := slices.DeleteFunc(w.readySnapshots(), func(s *snapshotv1.VolumeSnapshot) bool { return pvOf(s) == nil })
 	chosen := pick(w, usable)
@@ -104,7 +104,7 @@ func (w *world) rollBack() bool {
 	var claims []string
 	for _, s := range usable {
 		if snapshot.NameOf(s) == snapshot.NameOf(chosen) {
-			request.Snapshots[pvOf(s).Name], claims = s.Name, append(claims, w.album.entries[s.Name].claim)
+			request.Snapshots[pvOf(s).Name], claims = s.Name, append(claims, w.snapshots.entries[s.Name].claim)
 		}
 	}
 	if w.chance(4) {

@@ -32,8 +32,8 @@ type world struct {
 	// background has the product's goroutines, also those of killed controllers.
 	background sync.WaitGroup
 
-	ledger *ledger
-	album  *album
+	ledger    *ledger
+	snapshots *snapshotLedger
 	// unchecked says that a disk has changed since the ledger was last checked.
 	unchecked bool
 	observer
@@ -60,7 +60,7 @@ func newWorld(t *testing.T, product Product, seed int, folder string, total *cov
 		observer: newObserver(), trace: trace{begun: time.Now(), detailed: *onlySeed != 0}, coverage: total, names: map[string]int{},
 	}
 	w.ledger = &ledger{world: w, volumes: map[string]*ledgerEntry{}}
-	w.album = &album{world: w, entries: map[string]*albumEntry{}}
+	w.snapshots = &snapshotLedger{world: w, entries: map[string]*snapshotEntry{}}
 	w.network = &network{latency: w.between(10*time.Millisecond, 150*time.Millisecond), listeners: map[string]*listener{}, parted: map[string]bool{}}
 	return w
 }

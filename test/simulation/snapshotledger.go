@@ -17,14 +17,16 @@ import (
 	"local-path-provisioner/internal/helperpod/podspec"
 )
 
-// album is the ledger of snapshots. It goes by what the disks hold, and by what was done to the VolumeSnapshots.
-type album struct {
+// snapshotLedger knows what must hold of snapshots. It goes by what the disks hold, and by what was done to the VolumeSnapshots.
+type snapshotLedger struct {
 	*world
 	// entries are known by their VolumeSnapshots, whose names are used again only for the same snapshot.
-	entries map[string]*albumEntry
+	entries map[string]*snapshotEntry
+	// cached has where claims pointed before the restores of etcd that the controller has outlived. Its caches may still say so.
+	cached []map[string]pointer
 }
 
-type albumEntry struct {
+type snapshotEntry struct {
 	api             *apiServer
 	name, id, claim string
 	retained        bool
@@ -65,16 +67,16 @@ func (f *snapshotFolder) handle() string {
 	return f.disk.machine.name + ":" + wire.SnapshotFolder(f.disk.base, f.id)
 }
 
-func (e *albumEntry) object() *snapshotv1.VolumeSnapshot {
+func (e *snapshotEntry) object() *snapshotv1.VolumeSnapshot {
 	return named[*snapshotv1.VolumeSnapshot](e.api, tenant, e.name)
 }
 
 // has reports whether the snapshot was taken with just this data.
-func (e *albumEntry) has(content history) bool {
+func (e *snapshotEntry) has(content history) bool {
 	return slices.ContainsFunc(e.folders, func(f *snapshotFolder) bool { return f.content == content })
 }
 
-func (e *albumEntry) String() string {
+func (e *snapshotEntry) String() string {
 	text := e.name
 	for _, f := range e.folders {
 		text += fmt.Sprintf(" (%s with [%s], which exists: %t)", f.handle(), f.content, f.exists())
@@ -82,9 +84,9 @@ func (e *albumEntry) String() string {
 	return text
 }
 
-func (a *album) sorted() (entries []*albumEntry) {
-	for _, name := range slices.Sorted(maps.Keys(a.entries)) {
-		entries = append(entries, a.entries[name])
+func (l *snapshotLedger) sorted() (entries []*snapshotEntry) {
+	for _, name := range slices.Sorted(maps.Keys(l.entries)) {
+		entries = append(entries, l.entries[name])
 	}
 	return entries
 }
@@ -105,10 +107,10 @@ func (d *disk) scanSnapshots() {
 		data, known := readSnapshot(folder), before[id]
 		if known == nil || known.identity != identity {
 			known = &snapshotFolder{disk: d, id: id, identity: identity, snapshotData: data}
-			d.machine.album.appeared(known)
+			d.machine.snapshots.appeared(known)
 		}
 		d.snapshots[id] = known
-		d.machine.album.compare(known, data)
+		d.machine.snapshots.compare(known, data)
 	}
 }
 
@@ -121,46 +123,55 @@ func readSnapshot(folder string) snapshotData {
 	return snapshotData{content: history(content), busy: busy, whole: err == nil}
 }
 
-func (a *album) withID(id string) *albumEntry {
-	entries := a.sorted()
-	i := slices.IndexFunc(entries, func(e *albumEntry) bool { return e.id == id && e.name != id })
+func (l *snapshotLedger) withID(id string) *snapshotEntry {
+	entries := l.sorted()
+	i := slices.IndexFunc(entries, func(e *snapshotEntry) bool { return e.id == id && e.name != id })
 	if i < 0 {
-		a.t.Fatalf("seed %d: a disk has %s, for which nobody has asked", a.seed, id)
+		l.t.Fatalf("seed %d: a disk has %s, for which nobody has asked", l.seed, id)
 	}
 	return entries[i]
 }
 
 // appeared is the fourth invariant: a snapshot holds one instant of its volume, from after it was asked for.
-func (a *album) appeared(f *snapshotFolder) {
-	e := a.withID(f.id)
+func (l *snapshotLedger) appeared(f *snapshotFolder) {
+	e := l.withID(f.id)
 	e.folders = append(e.folders, f)
-	if alias := a.entries[f.id]; alias != nil {
+	if alias := l.entries[f.id]; alias != nil {
 		alias.folders = e.folders
 	}
-	a.detail("%s on %s holds [%s]", e.name, f.disk.machine.name, f.content)
+	l.detail("%s on %s holds [%s]", e.name, f.disk.machine.name, f.content)
 	if !f.whole || !e.states[f.content] {
-		a.ledger.violated(e.claim, "WRONG SNAPSHOT: %s is not whole, or %s has not held that since it was asked for", e, e.claim)
+		l.ledger.violated(e.claim, "WRONG SNAPSHOT: %s is not whole, or %s has not held that since it was asked for", e, e.claim)
 	}
 	// A volume is torn itself if an admin has promoted a copy that was made while it was in use.
-	if f.busy.torn() && !slices.ContainsFunc(a.copiesOf(e.claim), func(c *volumeCopy) bool { return readBusy(c.folder()) == f.busy }) {
-		a.ledger.violated(e.claim, "TORN SNAPSHOT: %s has both of %q", e, f.busy)
+	if f.busy.torn() && !slices.ContainsFunc(l.copiesOf(e.claim), func(c *volumeCopy) bool { return readBusy(c.folder()) == f.busy }) {
+		l.ledger.violated(e.claim, "TORN SNAPSHOT: %s has both of %q", e, f.busy)
 	}
 	if f.busy[0] != "" {
-		a.count("a snapshot was paused")
+		l.count("a snapshot was paused")
 	}
 }
 
 // compare is the fifth invariant: a snapshot never changes.
-func (a *album) compare(f *snapshotFolder, now snapshotData) {
+func (l *snapshotLedger) compare(f *snapshotFolder, now snapshotData) {
 	if now.whole && now != f.snapshotData {
-		e := a.withID(f.id)
-		a.ledger.violated(e.claim, "SNAPSHOT CHANGED: %s had %q, and now has [%s] and %q", e, f.busy, now.content, now.busy)
+		e := l.withID(f.id)
+		l.ledger.violated(e.claim, "SNAPSHOT CHANGED: %s had %q, and now has [%s] and %q", e, f.busy, now.content, now.busy)
 	}
 	f.whole = now.whole
 }
 
-func (a *album) saw(claim string, content history) {
-	for _, e := range a.entries {
+func (l *snapshotLedger) noteState(e *snapshotEntry) {
+	e.states[l.ledger.inUse(e.claim).content] = true
+	for _, pointed := range l.cached {
+		if content := l.copyAt(e.claim, pointed[e.claim].place).content; content != "" {
+			e.states[content] = true
+		}
+	}
+}
+
+func (l *snapshotLedger) saw(claim string, content history) {
+	for _, e := range l.entries {
 		if e.claim == claim {
 			e.states[content] = true
 		}
@@ -168,71 +179,72 @@ func (a *album) saw(claim string, content history) {
 }
 
 // verify is the sixth invariant: a snapshot that has been ready exists until its VolumeSnapshot is deleted, and a retained one for good.
-func (a *album) verify() {
-	for _, e := range a.sorted() {
-		e.states[a.ledger.inUse(e.claim).content] = true
+func (l *snapshotLedger) verify() {
+	for _, e := range l.sorted() {
+		l.noteState(e)
 		e.mayStay = e.mayStay || slices.ContainsFunc(e.folders, func(f *snapshotFolder) bool { return !f.disk.shown })
 		switch {
 		case e.ready == nil || e.ready.exists() && e.ready.whole:
 		case !e.deleted || e.retained:
-			a.ledger.violated(e.claim, "SNAPSHOT LOST: %s", e)
+			l.ledger.violated(e.claim, "SNAPSHOT LOST: %s", e)
 		default:
 			e.ready = nil
-			a.count("a snapshot was removed")
+			l.count("a snapshot was removed")
 		}
 	}
 }
 
-func (a *album) observeSnapshot(object *snapshotv1.VolumeSnapshot, c change) {
-	switch e := a.entries[object.Name]; {
+func (l *snapshotLedger) observeSnapshot(object *snapshotv1.VolumeSnapshot, c change) {
+	switch e := l.entries[object.Name]; {
 	case e == nil && object.Spec.Source.VolumeSnapshotContentName != nil:
 		// `restore` gives a snapshot its ID as its name, if its own is taken.
-		alias := *a.withID(object.Name)
+		alias := *l.withID(object.Name)
 		alias.name, alias.ready, alias.mayStay = object.Name, nil, true
-		a.entries[alias.name] = &alias
-		a.revive(&alias)
+		l.entries[alias.name] = &alias
+		l.revive(&alias)
 	case e == nil:
-		claim := valueOf(object.Spec.Source.PersistentVolumeClaimName)
-		a.entries[object.Name] = &albumEntry{
-			api: a.api, name: object.Name, id: "snapshot-" + string(object.UID), claim: claim,
-			retained: valueOf(object.Spec.VolumeSnapshotClassName) == retainedClass, states: map[history]bool{a.ledger.inUse(claim).content: true},
+		e = &snapshotEntry{
+			api: l.api, name: object.Name, id: "snapshot-" + string(object.UID), claim: valueOf(object.Spec.Source.PersistentVolumeClaimName),
+			retained: valueOf(object.Spec.VolumeSnapshotClassName) == retainedClass, states: map[history]bool{},
 		}
+		l.entries[e.name] = e
+		l.noteState(e)
 	case c.before == nil:
-		a.revive(e)
+		l.revive(e)
 	case c.after == nil || object.DeletionTimestamp != nil:
 		e.deleted, e.wasDeleted = true, true
 	}
 }
 
-func (a *album) observeContent(content *snapshotv1.VolumeSnapshotContent, c change) {
+func (l *snapshotLedger) observeContent(content *snapshotv1.VolumeSnapshotContent, c change) {
 	before, _ := c.before.(*snapshotv1.VolumeSnapshotContent)
 	if !snapshot.Taken(content) || before != nil && snapshot.Taken(before) {
 		return
 	}
-	e := a.entries[content.Spec.VolumeSnapshotRef.Name]
-	a.step("  %s is ready at %s", e.name, snapshot.HandleOf(content))
+	e := l.entries[content.Spec.VolumeSnapshotRef.Name]
+	l.step("  %s is ready at %s", e.name, snapshot.HandleOf(content))
 	i := slices.IndexFunc(e.folders, func(f *snapshotFolder) bool { return f.exists() && f.whole && f.handle() == snapshot.HandleOf(content) })
 	switch {
 	case i >= 0:
 		e.ready = e.folders[i]
 	case !e.wasDeleted:
-		a.ledger.violated(e.claim, "SNAPSHOT LOST: %s is called ready, and is not there", e)
+		l.ledger.violated(e.claim, "SNAPSHOT LOST: %s is called ready, and is not there", e)
 	}
 	if content.Spec.Source.SnapshotHandle != nil {
-		a.count("a snapshot was found again")
+		l.count("a snapshot was found again")
 	} else {
-		a.count("a snapshot was ready")
+		l.count("a snapshot was ready")
 	}
 }
 
 // revive follows the return of a VolumeSnapshot. What has been removed meanwhile, or is about to be, does not come back with it.
-func (a *album) revive(e *albumEntry) {
-	e.deleted = e.deleted && a.removalOrdered(e)
+func (l *snapshotLedger) revive(e *snapshotEntry) {
+	e.deleted = e.deleted && l.removalOrdered(e)
 }
 
 // removalOrdered reports whether a kubelet has a helper that is to remove the snapshot.
-func (a *album) removalOrdered(e *albumEntry) bool {
-	return slices.ContainsFunc(a.machines, func(m *machine) bool {
+func (l *snapshotLedger) removalOrdered(e *snapshotEntry) bool {
+	return slices.ContainsFunc(l.machines, func(m *machine) bool {
 		return slices.ContainsFunc(m.helpers, func(h *helper) bool {
 			work, err := podspec.MetadataOf(h.pod)
 			return err == nil && work.Action == task.RemoveSnapshot && work.Subject == e.id
@@ -241,25 +253,25 @@ func (a *album) removalOrdered(e *albumEntry) bool {
 }
 
 // etcdRestored follows a restore, which can bring deleted VolumeSnapshots back, and take others away without a deletion.
-func (a *album) etcdRestored() {
-	for _, e := range a.entries {
+func (l *snapshotLedger) etcdRestored() {
+	for _, e := range l.entries {
 		e.mayStay = true
-		if object := e.object(); object != nil {
-			if object.DeletionTimestamp == nil {
-				a.revive(e)
-			} else {
-				e.deleted = true
-			}
+		switch object := e.object(); {
+		case object == nil:
+		case object.DeletionTimestamp == nil:
+			l.revive(e)
+		default:
+			e.deleted = true
 		}
 	}
 }
 
 // checkLeaks is the last invariant: a snapshot does not outlast its objects, unless it is retained or the cluster could not know of it.
-func (a *album) checkLeaks() {
-	for _, e := range a.sorted() {
+func (l *snapshotLedger) checkLeaks() {
+	for _, e := range l.sorted() {
 		left := slices.ContainsFunc(e.folders, func(f *snapshotFolder) bool { return f.exists() && !f.disk.destroyed })
 		if left && e.object() == nil && !e.retained && !e.mayStay {
-			a.ledger.violated(e.claim, "SNAPSHOT LEAKED: %s", e)
+			l.ledger.violated(e.claim, "SNAPSHOT LEAKED: %s", e)
 		}
 	}
 }

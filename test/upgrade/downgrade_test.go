@@ -57,10 +57,10 @@ func downgrade(e *kit.Env, c upgradeCase) {
 	c.upgrade(e, c.settings)
 	awaitLeader(e, kit.Image())
 	e.T.Log("The new controller has taken over again.")
-	e.CreateClaim("from-snapshot", kit.On(targetNode), kit.FromSnapshot(deletedClaim))
+	e.CreateClaim("from-snapshot", kit.On(sourceNode), kit.FromSnapshot(deletedClaim))
 	// Only a volume's current copy can be read.
 	s.wantExport(kit.Binary(), rollingBackClaim)
-	volumes := []volume{s.wantWhole("from-snapshot", targetNode), s.wantWhole(rollingBackClaim, sourceNode)}
+	volumes := []volume{s.wantWhole("from-snapshot", sourceNode), s.wantWhole(rollingBackClaim, sourceNode)}
 	wantNoFalseAlarm(e, volumes)
 	e.DeleteSnapshot(deletedClaim)
 	purgeAll(e)
@@ -89,9 +89,9 @@ func (s *stock) sweepAndScan(release kit.Release) {
 	// That the release removes this shows that it has swept.
 	abandoned := path.Join(s.Base, ".local-path-snapshots", "abandoned")
 	s.OnNode(sourceNode, `mkdir -p "$1"`, abandoned)
-	s.CreateClaim("clone", kit.On(targetNode), copyOf(deletedClaim))
+	s.CreateClaim("clone", kit.On(sourceNode), copyOf(deletedClaim))
 	s.expectCopy("clone", deletedClaim)
-	cloned := s.wantWhole("clone", targetNode)
+	cloned := s.wantWhole("clone", sourceNode)
 	s.AwaitRemoved(sourceNode, abandoned)
 	deleteClaims(s.Env, cloned, s.wantWhole(deletedClaim, sourceNode))
 	s.T.Logf("The release's orphans are\n%s", s.Run(release.Binary(), "orphans", "--provisioner-name", s.Provisioner))

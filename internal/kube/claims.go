@@ -39,9 +39,18 @@ func newClaims(client kubernetes.Interface, log logrus.FieldLogger) Claims {
 	return Claims{watch(log, informer, func(claim *corev1.PersistentVolumeClaim) {
 		// The library writes an unbound claim back whole, so that one must keep all that it has.
 		if claim.Spec.VolumeName != "" {
-			claim.Annotations, claim.Labels, claim.OwnerReferences = followed(claim.Annotations), nil, nil
+			claim.Annotations, claim.Labels = followed(claim.Annotations), nil
+			if !IsEphemeral(claim) {
+				claim.OwnerReferences = nil
+			}
 		}
 	})}
+}
+
+// IsEphemeral reports whether a claim goes with its pod.
+func IsEphemeral(claim *corev1.PersistentVolumeClaim) bool {
+	owner := metav1.GetControllerOf(claim)
+	return owner != nil && owner.Kind == "Pod"
 }
 
 // followed returns those annotations of a bound claim whose changes the controller acts on, or nil.

@@ -279,3 +279,17 @@ func TestCapacityPlacesPodsOneAtATimeWithoutRescheduling(t *testing.T) {
 	}
 	wantNoneOvercommitted(e, disks)
 }
+
+func TestCapacityCountsSnapshots(t *testing.T) {
+	e := withPauses(t)
+	e.InstallSnapshotCRDs()
+	want := installWithCapacity(e, []int64{100, 100}, "snapshots=true")
+	pv := e.Provision("db", kit.Node2, kit.Sized("30Mi"))
+	e.OnNode(kit.Node2, `head -c 20M /dev/urandom >"$1/large"`, kit.DirOf(pv))
+	e.TakeSnapshot("copy", "db")
+	want[kit.Node2] = 100 - 30 - 20
+	awaitCapacity(e, want)
+	e.DeleteSnapshot("copy")
+	want[kit.Node2] += 20
+	awaitCapacity(e, want)
+}

@@ -132,7 +132,7 @@ snapshots: false
 # The default VolumeSnapshotClass, which is made if snapshots is true.
 snapshotClass:
   create: true
-  # Empty: that of the StorageClass.
+  # Empty: that of the first StorageClass that the chart makes, or else the release's full name.
   name: ""
   deletionPolicy: Delete
 # How many snapshots a claim may have. Null: 64.

@@ -29,6 +29,11 @@ func Ref(s *snapshotv1.VolumeSnapshot) *corev1.ObjectReference {
 	return &corev1.ObjectReference{APIVersion: snapshotv1.SchemeGroupVersion.String(), Kind: "VolumeSnapshot", Namespace: s.Namespace, Name: s.Name, UID: s.UID}
 }
 
+// ContentRef names a content for an event.
+func ContentRef(content *snapshotv1.VolumeSnapshotContent) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: snapshotv1.SchemeGroupVersion.String(), Kind: "VolumeSnapshotContent", Name: content.Name, UID: content.UID}
+}
+
 // SourceClaim returns the namespace/name of the claim that a snapshot is to be taken of. It is "" for a pre-provisioned one.
 func SourceClaim(s *snapshotv1.VolumeSnapshot) string {
 	if name := s.Spec.Source.PersistentVolumeClaimName; name != nil {

@@ -67,7 +67,7 @@ func ScheduleOf(annotations map[string]string, class *storagev1.StorageClass, mo
 var spacedEquals = regexp.MustCompile(`\s*=\s*`)
 
 func parseSchedule(text string, most int) (Schedule, error) {
-	s, total := Schedule{}, 0
+	s := Schedule{}
 	for _, rule := range listed(spacedEquals.ReplaceAllString(text, "=")) {
 		name, number, _ := strings.Cut(rule, "=")
 		period, err := parsePeriod(name)
@@ -81,16 +81,35 @@ func parseSchedule(text string, most int) (Schedule, error) {
 		if s[period] != 0 {
 			return nil, fmt.Errorf("%s is there twice", name)
 		}
-		s[period], total = int(count), total+int(count)
+		s[period] = int(count)
 	}
-	switch {
-	case total == 0:
+	if len(s) == 0 {
 		return nil, errors.New("it has no rule")
-	case total >= most:
-		// The next one is taken before the oldest goes.
-		return nil, fmt.Errorf("it keeps %d snapshots and needs one more, and a claim may have %d", total, most)
 	}
-	return s, nil
+	return s, s.Fits(most)
+}
+
+// Fits fails if the schedule could come to need more snapshots than a claim may have.
+func (s Schedule) Fits(most int) error {
+	var total int
+	for _, count := range s {
+		total += count
+	}
+	// The next one is taken before the oldest goes.
+	if total >= most {
+		return fmt.Errorf("it keeps %d snapshots and needs one more, and a claim may have %d", total, most)
+	}
+	return nil
+}
+
+// Shortest returns the length of the shortest period, or the limit if that is less.
+func (s Schedule) Shortest(limit time.Duration) time.Duration {
+	for period := range s {
+		if period != monthly {
+			limit = min(limit, time.Duration(period))
+		}
+	}
+	return limit
 }
 
 // parsePeriod takes a unit only in lower case, since "1M" would be a minute and is likely to mean a month.

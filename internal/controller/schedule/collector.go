@@ -49,8 +49,12 @@ func (s *Scheduler) Collect(out chan<- prometheus.Metric) {
 	since := s.sightAll(claims)
 	for _, c := range claims {
 		due := since[c.PV].since
-		if times := goodTimes(s.takenOf(c.PV)); len(times) > 0 && c.unreadable == nil {
-			due = c.schedule.DueAfter(slices.MaxFunc(times, time.Time.Compare))
+		if c.unreadable == nil {
+			// A first snapshot is not late for the time before its schedule was seen.
+			times := goodTimes(s.takenOf(c.PV))
+			if next := c.due(c.schedule, times); len(times) > 0 || next.After(due) {
+				due = next
+			}
 		}
 		gauge(overdueDesc, max(0, time.Since(due).Seconds()), c.Claim)
 	}

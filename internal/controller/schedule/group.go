@@ -74,15 +74,11 @@ func goodTimes(taken []scheduled) (times []time.Time) {
 	return times
 }
 
-// due returns when the next snapshot is, which is at once if a claim has none.
+// due returns when the next snapshot is.
 func (g group) due() time.Time {
 	var due []time.Time
 	for _, c := range g.claims {
-		times := goodTimes(g.taken[c.PV])
-		if len(times) == 0 {
-			return time.Time{}
-		}
-		due = append(due, g.schedule.DueAfter(slices.MaxFunc(times, time.Time.Compare)))
+		due = append(due, c.due(g.schedule, goodTimes(g.taken[c.PV])))
 	}
 	return slices.MinFunc(due, time.Time.Compare)
 }

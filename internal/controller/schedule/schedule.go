@@ -32,6 +32,9 @@ const (
 	replaceAfter = 15 * time.Minute
 	// remindEvery keeps a warning visible, since events expire after an hour.
 	remindEvery = 30 * time.Minute
+	// shortLived is the age until which a claim is left alone that has not asked for snapshots itself. Those of a backup tool or a
+	// test are gone by then, and nothing would prune their snapshots.
+	shortLived = time.Hour
 	// mostSkew is how far the clock of an earlier controller may have been ahead of this one's.
 	mostSkew = 10 * time.Minute
 )
@@ -105,9 +108,23 @@ type claim struct {
 	schedule snapshot.Schedule
 	// unreadable says why there is no schedule, although there is an annotation.
 	unreadable error
+	// asksItself says that the annotation is its own.
+	asksItself bool
+	created    time.Time
 }
 
-// claimsIn leaves out those whose annotation is "none". It takes every namespace for metav1.NamespaceAll.
+// due returns when its next snapshot is under a schedule, given the times of its good ones.
+func (c claim) due(schedule snapshot.Schedule, times []time.Time) time.Time {
+	switch {
+	case len(times) > 0:
+		return schedule.DueAfter(slices.MaxFunc(times, time.Time.Compare))
+	case c.asksItself:
+		return time.Time{}
+	}
+	return c.created.Add(schedule.Shortest(shortLived))
+}
+
+// claimsIn leaves out those whose annotation is "none", and ephemeral ones that have none. It takes every namespace for metav1.NamespaceAll.
 func (s *Scheduler) claimsIn(namespace string) (claims []claim) {
 	for _, object := range s.Cache.Claims.List() {
 		if namespace != metav1.NamespaceAll && object.Namespace != namespace || object.DeletionTimestamp != nil {
@@ -118,10 +135,11 @@ func (s *Scheduler) claimsIn(namespace string) (claims []claim) {
 			// Its PV is being replaced. Without it, the rest of its group would be taken alone.
 			pv, ours = record, true
 		}
-		if !ours {
+		asksItself := strings.TrimSpace(object.Annotations[volume.AnnSchedule]) != ""
+		if !ours || kube.IsEphemeral(object) && !asksItself {
 			continue
 		}
-		c := claim{Volume: volume.FromPV(pv)}
+		c := claim{Volume: volume.FromPV(pv), asksItself: asksItself, created: object.CreationTimestamp.Time}
 		if source, isRecord := volume.MoveSource(pv); isRecord {
 			c.Volume = source
 		}
@@ -196,6 +214,12 @@ func (s *Scheduler) syncGroup(ctx context.Context, g group) error {
 	if len(g.schedule) == 0 {
 		return nil
 	}
+	leader := g.leader()
+	if err := g.schedule.Fits(s.PerClaim); err != nil {
+		s.warn(leader, fmt.Errorf("the claims of its pod share the rules of them all, and so %w", err))
+		s.queue.AddAfter(leader.Claim.Namespace, remindEvery)
+		return nil
+	}
 	for _, object := range g.surplus() {
 		if err := s.Cache.Snapshots.Delete(ctx, object); err != nil {
 			return err
@@ -204,7 +228,6 @@ func (s *Scheduler) syncGroup(ctx context.Context, g group) error {
 	if g.pending {
 		return nil
 	}
-	leader := g.leader()
 	if wait := max(time.Until(g.due()), s.untilRetry(leader)); wait > 0 {
 		s.queue.AddAfter(leader.Claim.Namespace, wait)
 		return nil

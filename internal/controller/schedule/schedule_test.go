@@ -335,3 +335,36 @@ func TestNoticesAContentThatChangesAfterItsVolumeSnapshot(t *testing.T) {
 		w.want("data", "00:00 01:00")
 	})
 }
+
+func TestAClassLeavesYoungAndEphemeralClaimsAlone(t *testing.T) {
+	play(t, func(t *testing.T, w *world) {
+		class := admintest.Class("class", nil)
+		class.Annotations = map[string]string{volume.AnnSchedule: "daily=2"}
+		_, err := w.client.StorageV1().StorageClasses().Update(t.Context(), class, metav1.UpdateOptions{})
+		w.check(err)
+		for name, owner := range map[string]string{"db": "StatefulSet", "scratch": "Pod"} {
+			v := kubetest.Volume(name, "n1", name)
+			claim := scheduledClaim(v, "")
+			claim.CreationTimestamp, claim.OwnerReferences = metav1.Now(), []metav1.OwnerReference{{Kind: owner, Controller: new(true)}}
+			w.add(kubetest.PV(v, corev1.VolumeBound), claim)
+		}
+		w.until("59m")
+		w.want("db", "")
+		w.until("2h")
+		w.want("db", "01:00")
+		w.want("scratch", "")
+	})
+}
+
+func TestRulesThatFitOnlyApartAreRefusedTogether(t *testing.T) {
+	play(t, func(t *testing.T, w *world) {
+		w.add(admintest.Pod("db", "data", "wal"))
+		w.addClaim("data", "hourly=6")
+		w.addClaim("wal", "daily=6")
+		w.until("10m")
+		w.want("data", "")
+		if told := w.events(); len(told) != 1 || !strings.Contains(told[0], "it keeps 12 snapshots") {
+			t.Errorf("the events are %q", told)
+		}
+	})
+}

@@ -82,7 +82,7 @@ func (s *Snapshotter) remove(ctx context.Context, content *snapshotv1.VolumeSnap
 	}
 	if err := s.removeData(ctx, content); err != nil {
 		if ctx.Err() == nil && !errors.Is(err, task.ErrSkip) && s.memory.noteTold(content.UID, err.Error()) {
-			s.Events.Warn(&content.Spec.VolumeSnapshotRef, events.SnapshotDelayed, "the snapshot is not deleted yet: "+err.Error())
+			s.warnOfRemoval(content, events.SnapshotDelayed, "the snapshot is not deleted yet: "+err.Error())
 		}
 		if errors.Is(err, task.ErrSkip) {
 			return nil
@@ -166,8 +166,14 @@ func (s *Snapshotter) keepsData(content *snapshotv1.VolumeSnapshotContent) bool 
 	return ok && snapshot.Bound(object, content) && (object.DeletionTimestamp == nil || s.userOf(object) != "")
 }
 
+// warnOfRemoval tells the content too, since a namespace that is being deleted takes no event.
+func (s *Snapshotter) warnOfRemoval(content *snapshotv1.VolumeSnapshotContent, reason, message string) {
+	s.Events.Warn(&content.Spec.VolumeSnapshotRef, reason, message)
+	s.Events.Warn(snapshot.ContentRef(content), reason, message)
+}
+
 func (s *Snapshotter) tellKept(content *snapshotv1.VolumeSnapshotContent, at snapshot.Stored, why string) {
-	s.Events.Warn(&content.Spec.VolumeSnapshotRef, events.DataNotWiped, fmt.Sprintf("the snapshot at %s was not removed: %s", at.Where(), why))
+	s.warnOfRemoval(content, events.DataNotWiped, fmt.Sprintf("the snapshot at %s was not removed: %s", at.Where(), why))
 }
 
 func (s *Snapshotter) giveUpOnNode(ctx context.Context, content *snapshotv1.VolumeSnapshotContent, at snapshot.Stored) error {

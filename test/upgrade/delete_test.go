@@ -77,7 +77,7 @@ func wantNothingLeft(e *kit.Env) {
 		e.T.Errorf("PV %s is left", pv.Name)
 	}
 	for _, node := range []string{plainNode, quotaNode} {
-		if left := e.OnNode(node, `find "$1" -mindepth 1 ! -path "$1/$2" ! -path "$1/$3"`, e.Base, archiveFolder, metadataFolder); left != "" {
+		if left := e.OnNode(node, `[ ! -e "$1" ] || find "$1" -mindepth 1 ! -path "$1/$2" ! -path "$1/$3"`, e.Base, archiveFolder, metadataFolder); left != "" {
 			e.T.Errorf("%s still has\n%s", node, left)
 		}
 	}

@@ -146,7 +146,7 @@ func (o restoreOptions) report(s *session, p restoring.Plan) {
 		s.Note("Restoring also moves the archive to %s, so applying these objects is not enough.", p.Volume.Path)
 		return
 	}
-	o.tell(s, p.From.String(), p.Binding.String())
+	o.tell(s, p.From.String(), p.String())
 }
 
 // tell keeps off standard output when the objects go there.

@@ -28,9 +28,10 @@ type State string
 const (
 	// Ready can be used.
 	Ready State = "Ready"
-	// Pending has not been taken yet, and Failed has been tried in vain. The controller goes on trying.
+	// Pending has not been taken yet.
 	Pending State = "Pending"
-	Failed  State = "Failed"
+	// Failed has been tried in vain. The controller goes on trying.
+	Failed State = "Failed"
 	// Deleting has a VolumeSnapshot that is being deleted.
 	Deleting State = "Deleting"
 	// Retained has a content, and no VolumeSnapshot.

@@ -108,7 +108,7 @@ func failsWith(err error, text string) bool {
 
 func TestParseTime(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"48h": 2 * day, " 7d\n": 7 * day, "1h30m": 90 * time.Minute, "3650d": longestTime,
+		"48h": 2 * day, " 7d\n": 7 * day, "1h30m": 90 * time.Minute, "3650d": longestTime, //nolint:gocritic // People type those spaces.
 		"": 0, "48": 0, "d": 0, "0s": 0, "0d": 0, "-1h": 0, "-1d": 0, "1.5d": 0, "1w": 0, "3651d": 0, "65535d": 0, "213504d": 0, "9999999999h": 0,
 	} {
 		if got, err := ParseTime(text); got != want || (err == nil) != (want > 0) {
@@ -174,9 +174,9 @@ func TestPruningAfterEachSnapshot(t *testing.T) {
 
 func TestKeepsTheFirstOfEachStretch(t *testing.T) {
 	midnight := daily.Start(thursday)
-	at := func(hours ...time.Duration) (times []time.Time) {
+	at := func(hours ...int) (times []time.Time) {
 		for _, hour := range hours {
-			times = append(times, midnight.Add(hour*time.Hour))
+			times = append(times, midnight.Add(time.Duration(hour)*time.Hour))
 		}
 		return times
 	}

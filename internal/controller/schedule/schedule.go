@@ -165,7 +165,7 @@ func (s *Scheduler) syncNamespace(ctx context.Context, namespace string) error {
 			s.warn(c, err)
 			s.queue.AddAfter(namespace, time.Minute)
 		}
-		return nil //nolint:nilerr // The claims have been told.
+		return nil
 	}
 	if err := s.dropFailed(ctx, namespace); err != nil || !slices.ContainsFunc(claims, claim.scheduled) {
 		return err

@@ -33,6 +33,9 @@ type remembered struct {
 
 	failures int
 	retryAt  time.Time
+
+	// removed says that a helper has removed a content's data.
+	removed bool
 }
 
 func (m *memory) with(uid types.UID, use func(*remembered)) {
@@ -70,6 +73,16 @@ func (m *memory) hasShown(uid types.UID, failure string) (shown bool) {
 
 func (m *memory) noteShown(uid types.UID, failure string) {
 	m.with(uid, func(r *remembered) { r.shown = &failure })
+}
+
+func (m *memory) noteRemoved(uid types.UID) {
+	m.with(uid, func(r *remembered) { r.removed = true })
+}
+
+// hasRemoved is needed since Kubernetes' controller may change a content meanwhile, and a second helper would report the snapshot as missing.
+func (m *memory) hasRemoved(uid types.UID) (removed bool) {
+	m.with(uid, func(r *remembered) { removed = r.removed })
+	return removed
 }
 
 // noteFailure returns the time until the next try.

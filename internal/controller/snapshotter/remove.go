@@ -119,6 +119,9 @@ func (s *Snapshotter) mayRemove(ctx context.Context, content *snapshotv1.VolumeS
 }
 
 func (s *Snapshotter) removeData(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
+	if s.memory.hasRemoved(content.UID) {
+		return nil
+	}
 	if err := s.mayRemove(ctx, content); err != nil {
 		return err
 	}
@@ -152,6 +155,7 @@ func (s *Snapshotter) removeData(ctx context.Context, content *snapshotv1.Volume
 		return nil
 	}
 	if err == nil {
+		s.memory.noteRemoved(content.UID)
 		s.DiskChanged(located.Node.Name)
 	}
 	return err

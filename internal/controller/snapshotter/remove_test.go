@@ -2,6 +2,7 @@ package snapshotter
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -9,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
 
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/snapshot"
@@ -250,4 +253,28 @@ func TestAFolderGoesWithTheLastContentThatHasIt(t *testing.T) {
 			}, a)
 		})
 	}
+}
+
+func TestDataIsRemovedOnceThoughItsContentCannotBeLetGoAtOnce(t *testing.T) {
+	play(t, func(t *testing.T, w *world) {
+		var patches atomic.Int32
+		w.snapshots.PrependReactor("patch", "volumesnapshotcontents", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return patches.Add(1) == 1, nil, errors.New("the API server is busy")
+		})
+		w.delete("a-data")
+		w.pass(time.Minute)
+		w.wantCounts(0, 0, 0)
+		if removals := len(w.tasks(task.RemoveSnapshot)); removals != 1 || patches.Load() < 2 {
+			t.Errorf("there were %d removals and %d patches", removals, patches.Load())
+		}
+	}, kubetest.TakenSnapshot("a", data, earlier))
+}
+
+func TestAnotherInstallKeepsItsFinalizer(t *testing.T) {
+	theirs := kubetest.TakenSnapshot("a", data, earlier)
+	theirs.Content.Spec.Driver = "example.test/other-install"
+	play(t, func(_ *testing.T, w *world) {
+		w.delete("a-data")
+		w.wantCounts(1, 1, 1)
+	}, theirs)
 }

@@ -28,7 +28,7 @@ import (
 
 // SnapshotClient returns a fake of the snapshot API that holds the objects. It gives UIDs and versions, and heeds preconditions and finalizers.
 func SnapshotClient(objects ...runtime.Object) *snapshotfake.Clientset {
-	client := snapshotfake.NewSimpleClientset(objects...)
+	client := snapshotfake.NewSimpleClientset(objects...) //nolint:staticcheck // This module has no NewClientset.
 	client.PrependReactor("*", "*", (&server{tracker: client.Tracker()}).react)
 	return client
 }

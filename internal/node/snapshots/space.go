@@ -112,7 +112,7 @@ func (m *meter) file(dir *fstree.Dir, name string) error {
 	}
 	first, last := true, true
 	if id := fstree.IDOf(&stat); stat.Nlink > 1 {
-		m.linksLeft[id] = cmp.Or(m.linksLeft[id], uint32(stat.Nlink)) - 1 //nolint:unconvert // Its width differs between architectures.
+		m.linksLeft[id] = cmp.Or(m.linksLeft[id], uint32(stat.Nlink)) - 1
 		first, last = m.linked.Add(id), m.linksLeft[id] == 0
 	}
 	unshared := stat.Blocks * fstree.StatBlockBytes

@@ -58,7 +58,7 @@ type picker struct {
 
 func (*picker) maySkip() bool { return true }
 
-func (p *picker) skip(e *entry) (bool, error) {
+func (p *picker) skip(e *entry) (bool, error) { //nolint:unparam // The walk asks for this signature.
 	name := path.Clean(string(p.path) + e.name)
 	return !slices.ContainsFunc(p.wanted, func(wanted string) bool {
 		return wanted == name || strings.HasPrefix(name, wanted+"/") || strings.HasPrefix(wanted, name+"/")

@@ -54,11 +54,11 @@ func TestSnapshotsAndRollbacks(t *testing.T) {
 
 // timeSnapshot returns the time from a VolumeSnapshot's creation until it is ready.
 func timeSnapshot(e *kit.Env, name string) time.Duration {
-	changes, err := e.Snapshots.VolumeSnapshots(e.Namespace).Watch(e.Ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, TimeoutSeconds: new(int64(900))})
+	begun := time.Now()
+	created := e.CreateSnapshot(name, "db")
+	changes, err := e.Snapshots.VolumeSnapshots(e.Namespace).Watch(e.Ctx, metav1.SingleObject(created.ObjectMeta))
 	e.Must(err)
 	defer changes.Stop()
-	begun := time.Now()
-	e.CreateSnapshot(name, "db")
 	for change := range changes.ResultChan() {
 		if object, ok := change.Object.(*snapshotv1.VolumeSnapshot); ok && object.Status != nil && ptr.Deref(object.Status.ReadyToUse, false) {
 			return time.Since(begun).Round(10 * time.Millisecond)

@@ -8,8 +8,7 @@ import (
 )
 
 // memoryGoal has the garbage collector work harder once a very large directory has filled this much.
-// The pages of the program itself take about as much again.
-const memoryGoal = 40 << 20
+const memoryGoal = 56 << 20
 
 // limitMemory keeps the process near memoryGoal for as long as what it holds fits in that.
 var limitMemory = sync.OnceFunc(followLiveHeap)

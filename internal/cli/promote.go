@@ -92,12 +92,8 @@ func (o *promoteOptions) run(ctx context.Context, s *session, names []string) er
 		return err
 	}
 	s.describePromotion(p, plan)
-	obstacles, err := s.obstacles(ctx, p, []move.Move{plan})
-	if err != nil {
+	if err := s.warnOfObstacles(ctx, p, plan); err != nil {
 		return err
-	}
-	for _, obstacle := range obstacles {
-		s.Note("Warning: %s.", obstacle)
 	}
 	if o.dryRun {
 		return nil
@@ -106,6 +102,14 @@ func (o *promoteOptions) run(ctx context.Context, s *session, names []string) er
 		return errors.New("nothing was promoted")
 	}
 	return s.carryOut(ctx, nil, []move.Move{plan}, 1, true)
+}
+
+func (s *session) warnOfObstacles(ctx context.Context, p *moving.Planner, plans ...move.Move) error {
+	obstacles, err := s.obstacles(ctx, p, plans)
+	for _, obstacle := range obstacles {
+		s.Note("Warning: %s.", obstacle)
+	}
+	return err
 }
 
 func (s *session) describePromotion(p *moving.Planner, plan move.Move) {

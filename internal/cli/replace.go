@@ -72,9 +72,5 @@ func (o importOptions) planPromotions(ctx context.Context, s *session, plans []b
 		}
 		promotions = append(promotions, promotion)
 	}
-	obstacles, err := s.obstacles(ctx, p, promotions)
-	for _, obstacle := range obstacles {
-		s.Note("Warning: %s.", obstacle)
-	}
-	return promotions, err
+	return promotions, s.warnOfObstacles(ctx, p, promotions...)
 }

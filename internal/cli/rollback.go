@@ -62,12 +62,8 @@ func (o *rollbackOptions) run(ctx context.Context, s *session, _ []string) error
 	for _, plan := range plans {
 		o.describe(s, plan)
 	}
-	obstacles, err := s.obstacles(ctx, p, plans)
-	if err != nil {
+	if err := s.warnOfObstacles(ctx, p, plans...); err != nil {
 		return err
-	}
-	for _, obstacle := range obstacles {
-		s.Note("Warning: %s.", obstacle)
 	}
 	if o.dryRun {
 		return nil

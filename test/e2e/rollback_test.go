@@ -14,6 +14,9 @@ func TestPostgreSQLOnTwoClaimsIsRolledBackWithOneCommand(t *testing.T) {
 	t.Parallel()
 	for _, filesystem := range []kit.Filesystem{kit.Ext4, kit.XFS, kit.Btrfs} {
 		t.Run(string(filesystem), func(t *testing.T) {
+			if testing.Short() && filesystem != kit.XFS {
+				t.Skip("not a short test")
+			}
 			bin, e := postgres(t), withPauses(t).InstallWithSnapshots()
 			e.MountDisk(kit.Node2, e.Base, filesystem, "1G")
 			class := kit.OfClass(e.Class)

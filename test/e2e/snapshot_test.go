@@ -146,21 +146,20 @@ func TestSnapshotIsOfOneInstantOrSaysWhyNot(t *testing.T) {
 	_, dir := startCounting(e)
 	take := func(name string) []string { return inNamespace(e, "snapshot", "pod/counter", "--name", name) }
 	wantNothingLeft := func() {
-		if left := e.Kubectl("get", "volumesnapshots", "-o", "name") + strings.Join(volumesIn(e, e.Base), " "); strings.Contains(left, "snapshot") {
-			e.T.Errorf("these are left: %s", left)
-		}
+		e.Await("nothing to be left", func() error {
+			left := e.Kubectl("get", "volumesnapshots", "-o", "name") + strings.Join(volumesIn(e, e.Base), " ")
+			return kit.Expect(!strings.Contains(left, "snapshot"), "there are %s", left)
+		})
 	}
 
 	e.Part("no pause is allowed", func() {
 		adminWant(e, 1, take("busy"), "no snapshot was taken", "forbids a pause")
-		e.AwaitSnapshotGone("busy-db")
 		wantNothingLeft()
 	})
 	annotateClaim(e, "db", wire.AnnMaxPause, "30s")
 	e.Part("a full disk", func() {
 		e.OnNode(kit.Node2, `head -c 30M /dev/urandom >"$1/large"`, dir)
 		adminWant(e, 1, take("full"), "too little free space")
-		e.AwaitSnapshotGone("full-db")
 		wantNothingLeft()
 		awaitCounting(e, dir)
 		e.OnNode(kit.Node2, `rm "$1/large"`, dir)
@@ -191,7 +190,7 @@ func TestScheduleTakesAGroupTogetherAndPrunesOnlyItsOwn(t *testing.T) {
 	provisionFilled(e, map[string]kit.ClaimOption{"data": kit.OfClass(class), "wal": kit.OfClass(class), "typo": kit.Annotated(volume.AnnSchedule, "hourly")})
 	e.StartPod("db", "data", kit.Mount("wal", "/wal"))
 	e.TakeSnapshot("by-hand", "data")
-	e.Kubectl("annotate", "storageclass", class, volume.AnnSchedule+"=10s=1")
+	e.Kubectl("annotate", "storageclass", class, volume.AnnSchedule+"=10s=2")
 	e.AwaitEvent("typo", "Warning SnapshotFailed", "needs the number of snapshots")
 
 	first := awaitScheduled(e, "")
@@ -222,7 +221,7 @@ func awaitScheduled(e *kit.Env, after string) (name string) {
 
 func TestChartWorksWithoutTheCRDsAndItsUninstallKeepsSnapshots(t *testing.T) {
 	e := kit.Exclusive(t)
-	e.Run("kubectl", "delete", "--ignore-not-found", "--filename", kit.SnapshotCRDs())
+	e.Run("kubectl", "delete", "--ignore-not-found", "--timeout=3m", "--filename", kit.SnapshotCRDs())
 	if notes := helmInstall(e, chartDir, "--set", "snapshots=true"); !strings.Contains(notes, "lacks the VolumeSnapshot CRDs") {
 		t.Errorf("the notes are:\n%s", notes)
 	}

@@ -210,6 +210,15 @@ func (c *Cache) ContentOf(s *snapshotv1.VolumeSnapshot) (*snapshotv1.VolumeSnaps
 	return content, true
 }
 
+// BoundTo returns the VolumeSnapshot that a content is bound to.
+func (s *Snapshots) BoundTo(content *snapshotv1.VolumeSnapshotContent) (*snapshotv1.VolumeSnapshot, bool) {
+	object, ok := s.Get(snapshot.SnapshotKey(content))
+	if !ok || !snapshot.Bound(object, content) {
+		return nil, false
+	}
+	return object, true
+}
+
 // HasOtherContent reports whether a VolumeSnapshot for which ContentOf finds none has another driver's, or has had one that is gone.
 func (c *Cache) HasOtherContent(s *snapshotv1.VolumeSnapshot) bool {
 	content, ok := c.Snapshots.Contents.Get(snapshot.ContentName(s))

@@ -154,7 +154,7 @@ func (s State) waitingClones(d Directory) (clones []*corev1.PersistentVolumeClai
 		switch _, ours := s.Cache.ClassOf(clone); {
 		case !ours:
 		case d.Orphan && !replaced,
-			!d.Orphan && stored && volume.AskedInTime(clone, pv) && !s.wipeBegun(pv) &&
+			!d.Orphan && stored && volume.AskedInTime(clone, pv) && !s.WipeBegun(pv) &&
 				clone.Spec.Resources.Requests.Storage().Cmp(*pv.Spec.Capacity.Storage()) >= 0:
 			clones = append(clones, clone)
 		}
@@ -165,7 +165,7 @@ func (s State) waitingClones(d Directory) (clones []*corev1.PersistentVolumeClai
 // waitingSnapshot returns the namespace/name of a VolumeSnapshot that was asked for before the directory's claim was deleted, or "".
 func (s State) waitingSnapshot(d Directory) string {
 	pv, stored := s.Cache.Volumes.Get(d.PV)
-	if d.Orphan || !stored || s.Cache.Snapshots.Unavailable() != nil || s.wipeBegun(pv) {
+	if d.Orphan || !stored || s.Cache.Snapshots.Unavailable() != nil || s.WipeBegun(pv) {
 		return ""
 	}
 	for _, object := range s.Cache.Snapshots.Of(d.Claim.String()) {
@@ -191,8 +191,8 @@ func (s State) snapshotUnderWay(d Directory) string {
 	return ""
 }
 
-// wipeBegun reports whether the PV's directory may no longer be whole.
-func (s State) wipeBegun(pv *corev1.PersistentVolume) bool {
+// WipeBegun reports whether the PV's directory may no longer be whole.
+func (s State) WipeBegun(pv *corev1.PersistentVolume) bool {
 	_, deleting := s.Operations.Get(task.Delete, pv.Name)
 	_, archiving := s.Operations.Get(task.Archive, pv.Name)
 	return deleting || archiving || s.Wiping.Has(pv.UID)

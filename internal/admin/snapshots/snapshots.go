@@ -118,7 +118,7 @@ func Known(cache *kube.Cache) (all []Snapshot) {
 			// One whose node is gone keeps the name that this had.
 			s.Stored, _ = cache.Nodes.LocateSnapshot(stored)
 		}
-		if object, ok := cache.Snapshots.Get(snapshot.SnapshotKey(content)); ok && snapshot.Bound(object, content) {
+		if object, ok := cache.Snapshots.BoundTo(content); ok {
 			s.Object = object
 			if claim := object.Spec.Source.PersistentVolumeClaimName; claim != nil {
 				s.Claim.Namespace, s.Claim.Name = object.Namespace, *claim

@@ -52,8 +52,8 @@ func (s *Scheduler) isPending(object *snapshotv1.VolumeSnapshot) bool {
 // by those of the empty one that has taken its place.
 func (s *Scheduler) takenOf(pv string) (taken []scheduled) {
 	for _, content := range s.Cache.Snapshots.OfVolume(pv) {
-		object, ok := s.Cache.Snapshots.Get(snapshot.SnapshotKey(content))
-		if !ok || !snapshot.Bound(object, content) || !snapshot.Taken(content) || object.DeletionTimestamp != nil {
+		object, ok := s.Cache.Snapshots.BoundTo(content)
+		if !ok || !snapshot.Taken(content) || object.DeletionTimestamp != nil {
 			continue
 		}
 		// One from a clock that was far ahead would put the next off until then.

@@ -77,7 +77,10 @@ func (s *Scheduler) Run(ctx context.Context) {
 		}
 	})
 	s.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
-		if claim, ok := s.Cache.Claim(volume.FromPV(change.Object).Claim); ok && change.Old == nil && s.asksForSnapshots(claim) {
+		if change.Old != nil {
+			return
+		}
+		if claim, ok := s.Cache.Claim(volume.FromPV(change.Object).Claim); ok && s.asksForSnapshots(claim) {
 			s.queue.AddAfter(claim.Namespace, gatherFor)
 		}
 	})

@@ -18,6 +18,7 @@ import (
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/ownership"
 	"local-path-provisioner/internal/workload"
 )
 
@@ -143,16 +144,10 @@ func (s *Snapshotter) usableVolume(m member) (*corev1.PersistentVolume, error) {
 		return nil, task.BlockedOn(m.pv(), "claim %s no longer has its volume %s", claim, m.pv())
 	case volume.DiskStateOf(pv) == volume.Outdated:
 		return nil, task.BlockedOn(pv.Name, "the disks are ahead of the cluster, so the PV of claim %s names an outdated copy; its events say what to do", claim)
-	case pv.Status.Phase != corev1.VolumeBound && (!s.Cache.WaitsFor(m.object, pv) || s.wipeBegun(pv.Name)):
+	case pv.Status.Phase != corev1.VolumeBound && (!s.Cache.WaitsFor(m.object, pv) || ownership.State{Operations: s.Operations}.WipeBegun(pv)):
 		return nil, task.BlockedOn(pv.Name, "the volume of claim %s is %s", claim, pv.Status.Phase)
 	}
 	return pv, nil
-}
-
-func (s *Snapshotter) wipeBegun(pv string) bool {
-	_, deleting := s.Operations.Get(task.Delete, pv)
-	_, archiving := s.Operations.Get(task.Archive, pv)
-	return deleting || archiving
 }
 
 // guard looks at the volumes again before the helper starts, since one may be wiped while that waits its turn. From then on, it holds them.

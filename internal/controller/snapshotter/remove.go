@@ -166,8 +166,8 @@ func (s *Snapshotter) keepsData(content *snapshotv1.VolumeSnapshotContent) bool 
 	if content.DeletionTimestamp == nil {
 		return true
 	}
-	object, ok := s.Cache.Snapshots.Get(snapshot.SnapshotKey(content))
-	return ok && snapshot.Bound(object, content) && (object.DeletionTimestamp == nil || s.userOf(object) != "")
+	object, ok := s.Cache.Snapshots.BoundTo(content)
+	return ok && (object.DeletionTimestamp == nil || s.userOf(object) != "")
 }
 
 // warnOfRemoval tells the content too, since a namespace that is being deleted takes no event.

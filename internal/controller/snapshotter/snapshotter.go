@@ -122,7 +122,10 @@ func (s *Snapshotter) watchVolumes() {
 		for _, object := range s.Cache.Snapshots.Of(volume.FromPV(change.Object).Claim.String()) {
 			s.wake(object)
 		}
-		if state, err := move.Of(change.Object); err == nil && change.Gone {
+		if !change.Gone {
+			return
+		}
+		if state, err := move.Of(change.Object); err == nil {
 			for _, v := range state.Volumes {
 				s.wakeNamed(v.Source.Claim.Namespace + "/" + state.Snapshots[v.Source.PV])
 			}

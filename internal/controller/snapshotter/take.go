@@ -24,8 +24,8 @@ const gatherWithin = 10 * time.Second
 // takeGroupOf is called for each content of a group. The first that is not taken does the work for all.
 // It marks itself as taken last, so that no other takes that work up meanwhile.
 func (s *Snapshotter) takeGroupOf(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
-	object, ok := s.Cache.Snapshots.Get(snapshot.SnapshotKey(content))
-	if !ok || !snapshot.Bound(object, content) || object.DeletionTimestamp != nil {
+	object, ok := s.Cache.Snapshots.BoundTo(content)
+	if !ok || object.DeletionTimestamp != nil {
 		return nil
 	}
 	g, err := s.groupOf(object)

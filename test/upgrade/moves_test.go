@@ -47,6 +47,11 @@ func upgradeMoves(e *kit.Env, c upgradeCase) {
 	s.write(purgedClaim, targetNode, "after its move")
 	s.write(restoredClaim, targetNode, "after its move")
 	s.write(exportedClaim, sourceNode, "after its export")
+	if c.resident {
+		// Moves run in pods of their own. Without other work, their target gets a resident helper only when its Node
+		// object next changes, which can take over five minutes.
+		deleteClaims(e, volume{claim: "passing", pv: e.Provision("passing", targetNode)})
+	}
 	s.holdMoves(oldPlugin)
 	if c.resident {
 		awaitResidents(e, c.release().Image())
@@ -77,7 +82,8 @@ func upgradeMoves(e *kit.Env, c upgradeCase) {
 	s.awaitPhase(undoingClaim, "Stopping")
 	s.cancel(undoingClaim)
 	s.awaitEnd(undoingClaim, "new", "Cancelled", sourceNode)
-	s.awaitEnd(exportedClaim, "new", "Moved", targetNode)
+	// It cannot move back until its old directory is out of the way.
+	s.awaitArchive(exportedClaim, "new")
 
 	// The released plugin meets a volume that the new controller has moved.
 	s.wantExport(oldPlugin, exportedClaim)

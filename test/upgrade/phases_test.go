@@ -73,8 +73,13 @@ func (s *stock) holdMoves(plugin string) {
 	s.AwaitEvent(undoingClaim, "MoveDelayed", "has not ended")
 	s.cancel(undoingClaim)
 	s.awaitPhase(switchingClaim, "Switching")
+	s.awaitPhase(cancelledClaim, "Stopping")
+	s.Await("the eviction of pod "+stoppingClaim, func() error {
+		return kit.Expect(s.AwaitRunning(stoppingClaim).DeletionTimestamp != nil, "it has not begun")
+	})
 
-	// These holds do not last for ever, so they begin last.
+	// These holds do not last for ever, so they begin last. With the two of stoppingClaim, their helpers also reach
+	// targetNode's limit, so a move that had not made its first copy by now would never make it.
 	s.ask(copyingClaim, request{ID: heldID, Node: targetNode, Bandwidth: ballastBandwidth})
 	s.ask(lastPassClaim, request{ID: heldID, Node: targetNode})
 	s.ask(preparingClaim, request{ID: heldID, Node: targetNode})
@@ -122,9 +127,6 @@ func (s *stock) awaitHeld() {
 	s.awaitPhase(undoingClaim, "Undoing")
 	s.AwaitPVGone(s.pvs[undoingClaim])
 	s.awaitPhase(cancelledClaim, "Stopping")
-	s.Await("the eviction of pod "+stoppingClaim, func() error {
-		return kit.Expect(s.AwaitRunning(stoppingClaim).DeletionTimestamp != nil, "it has not begun")
-	})
 	s.awaitPhase(stoppingClaim, "Stopping")
 	s.Await("the setup of claim "+preparingClaim, func() error {
 		return kit.Expect(s.Exists(targetNode, s.dirs[preparingClaim]), "it has not made its directory")

@@ -21,7 +21,7 @@ import (
 // Env is one test's share of the cluster. When the test ends, its namespaces and folders go,
 // and so does every class, PV, cluster role, binding and admission policy whose name holds Name.
 type Env struct {
-	T      *testing.T
+	T      T
 	Ctx    context.Context
 	Client kubernetes.Interface
 	// Snapshots works after InstallSnapshotCRDs.
@@ -69,11 +69,12 @@ func newEnv(t *testing.T, exclusive bool) *Env {
 	t.Helper()
 	name := "e2e-" + rand.String(6)
 	e := &Env{
-		T: t, Ctx: context.Background(), Client: cluster.client, Snapshots: cluster.snapshots, exclusive: exclusive,
+		T: T{t}, Ctx: context.Background(), Client: cluster.client, Snapshots: cluster.snapshots, exclusive: exclusive,
 		Name: name, Namespace: name, Dir: nodeDir(name), Shared: sharedDir(name),
 		System: systemNamespace(name), Deployment: product, ConfigMap: "local-path-config",
 		Provisioner: "example.test/" + name, Class: name, Base: path.Join(nodeDir(name), "base"),
 	}
+	t.Cleanup(func() { RepeatReasons(t) })
 	how := syscall.LOCK_SH
 	if exclusive {
 		how = syscall.LOCK_EX
@@ -127,7 +128,7 @@ func (e *Env) Part(name string, test func()) {
 	whole := e.T
 	defer func() { e.T = whole }()
 	whole.Run(name, func(t *testing.T) {
-		e.T = t
+		e.T = T{t}
 		test()
 	})
 }

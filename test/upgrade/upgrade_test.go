@@ -20,6 +20,7 @@ type upgradeCase struct {
 func runCases(t *testing.T, cases []upgradeCase, test func(*kit.Env, upgradeCase)) {
 	t.Helper()
 	requireReleases(t)
+	t.Cleanup(func() { kit.RepeatReasons(t) })
 	for _, c := range cases {
 		t.Run(fmt.Sprintf("%.7s %s", c.commit, c.name), func(t *testing.T) {
 			e := kit.Parallel(t)

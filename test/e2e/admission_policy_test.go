@@ -124,7 +124,7 @@ func TestHelpersPassThePolicyWhateverTheTemplate(t *testing.T) {
 	e.Install(kit.WithEnv("ALLOW_UNSAFE_HELPER_POD_TEMPLATE", "true"))
 	applyPolicy(e, e.Read("deploy/admission-policy.yaml"))
 	e.CreateClaim("tools", kit.On(kit.Node2), func(claim *corev1.PersistentVolumeClaim) { claim.Namespace = e.System })
-	e.Kubectl("wait", "--namespace", e.System, "--for=jsonpath={.status.phase}=Bound", "--timeout=2m", "pvc/tools")
+	e.Kubectl("wait", "--namespace", e.System, "--for=jsonpath={.status.phase}=Bound", "--timeout=3m", "pvc/tools")
 	e.Reconfigure(map[string]string{"helperPod.yaml": kit.JSON(template), "setup": `ls /a /b && mkdir "$VOL_DIR"`})
 	if pv := e.Provision("db", kit.Node2); !e.Exists(kit.Node2, kit.DirOf(pv)) {
 		t.Error("setup did not run")

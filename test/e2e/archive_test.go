@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os"
 	"path"
 	"testing"
 	"time"
@@ -14,7 +15,8 @@ import (
 
 func TestArchiveIsKeptAndPurgedOnTime(t *testing.T) {
 	const period = 15 * time.Second
-	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("teardown", `echo "$VOL_DIR" >>"$VOL_BASE/.teardowns"`+"\n"+deleteLine))
+	// The gate keeps the purge from overtaking the test's look at the archive.
+	e := kit.Parallel(t).Install(kit.WithoutLeaderElection(), kit.WithConfig("teardown", `echo "$VOL_DIR" >>"$VOL_BASE/.teardowns"`+"\n"+gateLine+deleteLine))
 	timed := e.CreateClass(map[string]string{"onDelete": "archive", "archiveFor": period.String(), "pathPattern": byClaimName})
 	e.CreateClaim("forever", kit.On(kit.Node2), kit.OfClass(e.CreateClass(map[string]string{"onDelete": "archive"})))
 	pv, forever := e.Provision("db", kit.Node2, kit.OfClass(timed)), e.AwaitBound("forever")
@@ -24,16 +26,20 @@ func TestArchiveIsKeptAndPurgedOnTime(t *testing.T) {
 	archive := e.Base + "/.archive/" + pv.Name + "_" + e.Namespace + "_db"
 
 	deleteVolume(e, kit.Node2, forever)
-	deleted := time.Now()
+	// The time of a purge is stored in whole seconds.
+	deleted := time.Now().Truncate(time.Second)
 	deleteVolume(e, kit.Node2, pv)
 	wantFile(e, kit.Node2, archive+"/f", "timed")
+	openGate(e, kit.Node2)
 	e.AwaitEvent(pv.Name, "VolumeArchived", archive)
 	wantNoVolumes(e, e.Base)
 
 	e.KillController()
 	e.StartController()
 	e.AwaitRemoved(kit.Node2, archive)
-	if kept := time.Since(deleted); kept < period {
+	begun, err := os.Stat(e.NodePath(kit.Node2, e.Base+"/.teardowns"))
+	e.Must(err)
+	if kept := begun.ModTime().Sub(deleted); kept < period {
 		t.Errorf("the archive was purged after only %s", kept)
 	}
 	e.AwaitPVGone("archive-" + pv.Name)

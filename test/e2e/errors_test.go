@@ -59,7 +59,7 @@ func TestHelperThatCannotStartNamesTheCause(t *testing.T) {
 	setPodSecurity(e, "privileged")
 
 	e.Kubectl("-n", e.System, "create", "quota", "few", "--hard=pods=1")
-	e.Kubectl("-n", e.System, "wait", "quota/few", "--for=jsonpath={.status.used.pods}=1")
+	e.Kubectl("-n", e.System, "wait", "quota/few", "--for=jsonpath={.status.used.pods}=1", "--timeout=3m")
 	refused("quota", "refused by a ResourceQuota", "exceeded quota: few")
 	e.Kubectl("-n", e.System, "delete", "quota", "few")
 

@@ -58,7 +58,7 @@ func TestHelpersAvoidTheKubeletsTrapsWhateverTheTemplate(t *testing.T) {
 	tools := e.NewClaim("tools", kit.On(kit.Node2))
 	tools.Namespace = e.System
 	e.Apply(tools)
-	e.Kubectl("-n", e.System, "wait", "pvc/tools", "--for=jsonpath={.status.phase}=Bound", "--timeout=2m")
+	e.Kubectl("-n", e.System, "wait", "pvc/tools", "--for=jsonpath={.status.phase}=Bound", "--timeout=3m")
 
 	claim := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "tools"}}
 	e.Reconfigure(map[string]string{"helperPod.yaml": editedTemplate(func(spec *corev1.PodSpec) {

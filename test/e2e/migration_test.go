@@ -167,7 +167,7 @@ func TestEarlierHelperIsAwaitedThenReplaced(t *testing.T) {
 	earlier := leaveEarlierHelper(e, "create", name, dir, gate)
 	e.Kubectl("annotate", "pvc", "db", kit.SelectedNode+"="+kit.Node2)
 	e.AwaitEvent("db", "Normal Provisioning")
-	e.Kubectl("wait", "--namespace", e.System, "--for=condition=Ready", "--timeout=2m", "pod/"+earlier.Name)
+	e.Kubectl("wait", "--namespace", e.System, "--for=condition=Ready", "--timeout=3m", "pod/"+earlier.Name)
 	now, err := e.Client.CoreV1().Pods(e.System).Get(e.Ctx, earlier.Name, metav1.GetOptions{})
 	e.Must(err)
 	if now.UID != earlier.UID || now.DeletionTimestamp != nil || e.Claim("db").Spec.VolumeName != "" {

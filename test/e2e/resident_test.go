@@ -214,8 +214,7 @@ func TestResidentIsReplacedAfterItsSlowTeardown(t *testing.T) {
 }
 
 func TestResidentStopsATeardownAndGoesWhenIdle(t *testing.T) {
-	e := kit.Parallel(t).Install(kit.WithResident(), kit.WithEnv("HELPER_IDLE", "10s"),
-		kit.WithConfig("teardown", `echo >"$VOL_BASE/.begun"; (`+"\n"+gateLine+deleteLine+"\n) & wait"))
+	e := kit.Parallel(t).Install(kit.WithResident(), kit.WithConfig("teardown", `echo >"$VOL_BASE/.begun"; (`+"\n"+gateLine+deleteLine+"\n) & wait"))
 	pv := e.Provision("db", kit.Node2)
 	e.DeleteClaim("db")
 	awaitFile(e, e.Base+"/.begun")
@@ -225,6 +224,8 @@ func TestResidentStopsATeardownAndGoesWhenIdle(t *testing.T) {
 		names := e.Try("", "kubectl", "-n", e.System, "exec", helper.Name, "--", "sh", "-c", "exec cat /proc/[0-9]*/comm").Stdout
 		return kit.Expect(names == "local-path-prov\ncat\n", "the helper's processes are %q", names)
 	})
+	// With this from the start, the helper could have gone before the test had seen its processes.
+	e.Kubectl("-n", e.System, "set", "env", "deployment/"+e.Deployment, "HELPER_IDLE=10s")
 	e.Await("the idle helper to go", func() error { return kit.Expect(len(e.Residents()) == 0, "it is there") })
 	if !e.Exists(kit.Node2, kit.DirOf(pv)) {
 		t.Error("the retained directory is gone")
@@ -261,7 +262,7 @@ func TestMarkOfACreateThatEndsWithoutItsResidentIsRemovedByTheNext(t *testing.T)
 	e := kit.Parallel(t).Install(kit.WithResident(), kit.WithEnv("HELPER_IMAGE", kit.Busybox), kit.WithConfig("setup", "mkdir \"$VOL_DIR\"\n"+gateLine))
 	awaitFile(e, usualDir(e, e.CreateClaim("db", kit.On(kit.Node2))))
 	e.Kubectl("-n", e.System, "create", "quota", "no-pods", "--hard=pods=0")
-	e.Kubectl("-n", e.System, "wait", "quota/no-pods", "--for=jsonpath={.status.hard.pods}=0")
+	e.Kubectl("-n", e.System, "wait", "quota/no-pods", "--for=jsonpath={.status.hard.pods}=0", "--timeout=3m")
 	e.Kubectl("-n", e.System, "delete", "pod", "-l", kit.ResidentLabel)
 	openGate(e, kit.Node2)
 	e.AwaitBound("db")

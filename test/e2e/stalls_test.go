@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -85,7 +84,9 @@ func TestVolumeWhosePVIsRefusedIsRolledBackWithItsClaim(t *testing.T) {
 }
 
 func TestTeardownsAndCopiesLeaveASlotForACreate(t *testing.T) {
-	e := kit.Parallel(t).Install(kit.WithEnv("HELPERS_PER_NODE", "2"),
+	e := kit.Parallel(t)
+	// The copy's setup must not time out, which would free its slot.
+	e.Install(withTimeout(e, 3600), kit.WithEnv("HELPERS_PER_NODE", "2"),
 		kit.WithConfig("setup", createLine+"case $VOL_DIR in *_copy) "+gateLine+"esac"), kit.WithConfig("teardown", gateLine+deleteLine))
 	e.CreateClaim("source", kit.On(kit.Node2))
 	old := e.Provision("old", kit.Node2)
@@ -98,10 +99,7 @@ func TestTeardownsAndCopiesLeaveASlotForACreate(t *testing.T) {
 		return kit.Expect(count == 2, "there are %v helpers", count)
 	})
 
-	e.CreateClaim("new", kit.On(kit.Node2))
-	e.AwaitWithin(100*time.Second, "a plain claim to bind before the copy's setup times out", func() error {
-		return kit.Expect(e.Claim("new").Status.Phase == corev1.ClaimBound, "it waits")
-	})
+	e.Provision("new", kit.Node2)
 	openGate(e, kit.Node2)
 	e.AwaitBound("copy")
 	e.AwaitPVGone(old.Name)

@@ -26,8 +26,7 @@ func TestArchiveIsKeptAndPurgedOnTime(t *testing.T) {
 	archive := e.Base + "/.archive/" + pv.Name + "_" + e.Namespace + "_db"
 
 	deleteVolume(e, kit.Node2, forever)
-	// The time of a purge is stored in whole seconds.
-	deleted := time.Now().Truncate(time.Second)
+	deleted := time.Now()
 	deleteVolume(e, kit.Node2, pv)
 	wantFile(e, kit.Node2, archive+"/f", "timed")
 	openGate(e, kit.Node2)

@@ -110,6 +110,7 @@ func newHelperPods(p *controller.Process, cache *kube.Cache) helperPods {
 	client := helperpod.NewClient(store, cache.Nodes, install, p.Config.Load, p.Events, p.Flags.HelpersPerNode)
 	client.KeepResidents(resident.Options{
 		Wanted: p.Flags.HelperMode == options.ResidentMode, Idle: p.Flags.HelperIdle, Sole: p.Elected(), Cache: cache,
+		Budgets:    p.Client.PolicyV1().PodDisruptionBudgets(install.Namespace),
 		ConfigMaps: p.Client.CoreV1().ConfigMaps(install.Namespace), ConfigMap: p.Flags.ConfigMapName, Log: p.Log,
 	})
 	return helperPods{client}

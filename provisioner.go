@@ -166,12 +166,16 @@ func (p provisioner) Delete(ctx context.Context, cached *corev1.PersistentVolume
 	if err == nil {
 		err = p.Deleter.Delete(ctx, pv, v)
 	}
-	if kept, ok := errors.AsType[provision.KeptError](err); ok {
+	kept, isKept := errors.AsType[provision.KeptError](err)
+	if err != nil && !isKept {
+		return err
+	}
+	if err := p.Deleter.RemoveStandby(ctx, pv, isKept); err != nil {
+		return err
+	}
+	if isKept {
 		p.Events.Warn(pv, events.DataNotWiped, kept.Error())
 		return nil
-	}
-	if err != nil {
-		return err
 	}
 	p.Log.WithFields(logrus.Fields{"pv": v.PV, "claim": v.Claim.String(), "at": v.Where(), "archived": v.Archive}).Info("Deleted volume")
 	return nil

@@ -26,6 +26,7 @@ import (
 	"local-path-provisioner/internal/controller/rollback"
 	"local-path-provisioner/internal/controller/schedule"
 	"local-path-provisioner/internal/controller/snapshotter"
+	"local-path-provisioner/internal/controller/standby"
 	"local-path-provisioner/internal/controller/standin"
 	"local-path-provisioner/internal/controller/usage"
 	"local-path-provisioner/internal/controller/verify"
@@ -43,6 +44,8 @@ type Helpers interface {
 	Queued() int
 	// Attend adds the work of resident helpers to the store, and looks after them until ctx ends.
 	Attend(ctx context.Context) (stopped func())
+	// Syncers are the resident helpers, as far as they keep standbys.
+	Syncers() task.Syncers
 }
 
 // Controller holds the parts for one stretch of leadership. Nothing in it outlasts that, so each starts from the cluster alone.
@@ -99,8 +102,8 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	placer := c.Reserver.Placer
 	resizer := resize.Resizer{Env: c.env, Placer: placer}
 	lost := &nodeloss.Claims{Env: c.env, Absence: c.Deleter.Absence, AllowRecreate: c.Flags.AllowRecreate}
-	moves := &mover.Mover{Env: c.env, Placer: placer, Allowed: c.Flags.AllowMove, AllowQuotas: c.Flags.AllowQuotas}
-	verifier := verify.New(c.env, c.Flags.AllowMove)
+	moves := &mover.Mover{Env: c.env, Placer: placer, Allowed: c.Flags.MovesAllowed(), AllowQuotas: c.Flags.AllowQuotas}
+	verifier := verify.New(c.env, c.Flags.MovesAllowed())
 	loops := []func(context.Context){
 		c.Dispatcher.Prepare(ctx, c.Client, provisioner), janitor, c.Deleter.Archive.Run, resizer.Run, resizer.RunMetadata, lost.Run, moves.Run, c.retryWhenWorthIt,
 		provision.WaitingClones{Env: c.env}.Run,
@@ -116,6 +119,15 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 		loops = append(loops, nodename.Selector{Env: c.env, Pods: c.Reserver.Pods}.Run)
 	}
 	collectors := []prometheus.Collector{backlog, moves, verifier}
+	keeper := standby.NewKeeper(c.env)
+	keeper.Placer, keeper.AllowQuotas, keeper.Grace = placer, c.Flags.AllowQuotas, c.Flags.NodeGoneGrace
+	loops = append(loops, keeper.Run)
+	if c.Flags.Standby {
+		syncs := standby.NewSyncs(c.env, c.Helpers.Syncers(), c.Flags.Namespace)
+		watcher := &standby.Watcher{Syncs: syncs, Absence: c.Deleter.Absence, Refused: keeper.Review}
+		keeper.Syncs, moves.Standbys = syncs, syncs
+		loops, collectors = append(loops, syncs.Run, watcher.Run), append(collectors, syncs)
+	}
 	if c.Cache.Snapshots != nil {
 		scheduler := &schedule.Scheduler{Env: c.env, PerClaim: c.Flags.SnapshotsPerClaim}
 		loops, collectors = append(loops, c.snapshotter().Run, scheduler.Run), append(collectors, scheduler)

@@ -114,7 +114,7 @@ func (f Finder) basesOn(node *corev1.Node) (bases []string) {
 	for _, storage := range f.Config.Storages() {
 		bases = append(bases, storage.PathsFor(node.Name, node.Labels)...)
 	}
-	for _, v := range f.Cache.OurVolumesOn(node) {
+	for _, v := range slices.Concat(f.Cache.OurVolumesOn(node), f.Cache.StandbysOn(node)) {
 		bases = append(bases, cmp.Or(v.Base, volume.DeepestBase(bases, v.Path), v.Root()))
 	}
 	slices.Sort(bases)

@@ -101,7 +101,7 @@ func (f Findings) Rank(v volume.Volume, m *wire.Metadata, identity string) Rank 
 
 // AsOf returns the time whose state the copy holds.
 func (c Copy) AsOf() time.Time {
-	if c.Role == wire.Incoming && !c.ReadAt.IsZero() {
+	if (c.Role == wire.Incoming || c.Role == wire.Standby) && !c.ReadAt.IsZero() {
 		return c.ReadAt
 	}
 	return c.Changed
@@ -135,6 +135,8 @@ func (c Copy) Describe() string {
 		return fmt.Sprintf("it was filled from an export or a snapshot at %s, and is %s", age(c.Changed), c.ConsistencyWord())
 	case c.Role == wire.Incoming:
 		return fmt.Sprintf("its data was read at %s, and the copy %s", age(c.ReadAt), c.Consistency.Describe())
+	case c.Role == wire.Standby:
+		return fmt.Sprintf("it is a standby that holds the volume as it was at %s, and is consistent", age(c.ReadAt))
 	case c.Role == wire.Retired && !c.RetiredAt.IsZero():
 		return fmt.Sprintf("it was the volume until %s, and is consistent", age(c.RetiredAt))
 	}

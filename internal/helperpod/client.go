@@ -59,6 +59,9 @@ func (c *Client) KeepResidents(options resident.Options) *resident.Client {
 // Attend looks after resident helpers until ctx ends, after which stopped returns. It follows KeepResidents.
 func (c *Client) Attend(ctx context.Context) (stopped func()) { return c.residents.Attend(ctx) }
 
+// Syncers follows KeepResidents.
+func (c *Client) Syncers() task.Syncers { return c.residents }
+
 // Forget implements task.Store. The marks of a create go with it.
 func (c *Client) Forget(ctx context.Context, op task.Operation) error {
 	if err := c.Store.Forget(ctx, op); err != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 )
@@ -35,6 +36,15 @@ func MovePermissions() []Permission {
 		{Resource: "pods", Verbs: "list"},
 		{Resource: "pods/eviction", Verbs: "create"},
 		{Resource: "persistentvolumeclaims", Verbs: "patch"},
+	}
+}
+
+// StandbyPermissions are what standbys need besides those of moves.
+func StandbyPermissions(namespace string) []Permission {
+	return []Permission{
+		{Resource: "pods", Verbs: "list watch delete"},
+		{Resource: "leases.coordination.k8s.io", Verbs: "get", Namespace: corev1.NamespaceNodeLease},
+		{Resource: "poddisruptionbudgets.policy", Verbs: "create delete", Namespace: namespace},
 	}
 }
 

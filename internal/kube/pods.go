@@ -15,9 +15,11 @@ import (
 	"local-path-provisioner/internal/api/volume"
 )
 
-// LivePods lists the pods that have not ended, in one namespace or in all. No cache holds those that run.
+const notEnded = "status.phase!=Succeeded,status.phase!=Failed"
+
+// LivePods lists the pods that have not ended, in one namespace or in all.
 func LivePods(ctx context.Context, client kubernetes.Interface, namespace string) ([]corev1.Pod, error) {
-	list, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"})
+	list, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: notEnded})
 	if err != nil {
 		return nil, fmt.Errorf("listing pods: %w", err)
 	}
@@ -65,12 +67,37 @@ const indexUsedClaim = "usedClaim"
 
 // NewPendingPods returns the cache, not yet started.
 func NewPendingPods(client kubernetes.Interface, log logrus.FieldLogger) *PendingPods {
+	return &PendingPods{watchPods(client, log, "status.phase=Pending")}
+}
+
+func watchPods(client kubernetes.Interface, log logrus.FieldLogger, selector string) Watched[*corev1.Pod] {
 	informer := coreinformers.NewFilteredPodInformer(client, metav1.NamespaceAll, 0, cache.Indexers{indexUsedClaim: IndexBy(ClaimsOf)},
-		func(options *metav1.ListOptions) { options.FieldSelector = "status.phase=Pending" })
-	return &PendingPods{Watch(log, informer, func(pod *corev1.Pod) *corev1.Pod {
-		pod.Annotations, pod.Status, pod.Spec = nil, corev1.PodStatus{}, corev1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}
+		func(options *metav1.ListOptions) { options.FieldSelector = selector })
+	return Watch(log, informer, func(pod *corev1.Pod) *corev1.Pod {
+		claims := slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim == nil && v.Ephemeral == nil })
+		pod.Annotations, pod.Status, pod.Spec = nil, corev1.PodStatus{}, corev1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: slices.Clone(claims)}
 		return pod
-	})}
+	})
+}
+
+// Pods holds the pods of all namespaces that have not ended, with only their node and their claims.
+type Pods struct{ Watched[*corev1.Pod] }
+
+// NewPods returns the cache, not yet started.
+func NewPods(client kubernetes.Interface, log logrus.FieldLogger) Pods {
+	return Pods{watchPods(client, log, notEnded)}
+}
+
+// Using returns the pods that use any of the claims, also those that are being deleted.
+func (p Pods) Using(claims ...volume.Claim) (pods []corev1.Pod) {
+	for _, claim := range claims {
+		for _, pod := range p.ByIndex(indexUsedClaim, claim.String()) {
+			if !slices.ContainsFunc(pods, func(other corev1.Pod) bool { return other.UID == pod.UID }) {
+				pods = append(pods, *pod)
+			}
+		}
+	}
+	return pods
 }
 
 // Claims returns the keys of the claims that the pods use.

@@ -28,7 +28,8 @@ type Volumes struct {
 
 func newVolumes(client kubernetes.Interface, log logrus.FieldLogger) Volumes {
 	informer := coreinformers.NewPersistentVolumeInformer(client, 0, cache.Indexers{
-		indexPlace: IndexBy(placeOf),
+		indexPlace:   IndexBy(placeOf),
+		indexStandby: IndexBy(standbyPlaces),
 		indexMove: indexIf(func(pv *corev1.PersistentVolume) (string, bool) {
 			return indexMove, pv.Annotations[move.AnnState] != ""
 		}),
@@ -48,6 +49,9 @@ func newVolumes(client kubernetes.Interface, log logrus.FieldLogger) Volumes {
 	IndexByDirectory(informer, func(pv *corev1.PersistentVolume) []string {
 		if source, ok := volume.MoveSource(pv); ok {
 			return []string{volume.PathOf(pv), source.Path}
+		}
+		if s, ok := volume.StandbyOf(pv); ok {
+			return []string{volume.PathOf(pv), s.Copy.Path}
 		}
 		return []string{volume.PathOf(pv)}
 	})

@@ -82,7 +82,8 @@ func (p *Planner) chosen(ctx context.Context, source volume.Volume, node *corev1
 	if err := p.AloneButForItself(ownership.Directory{Volume: at}); err != nil {
 		return v, err
 	}
-	v.Outranked = outranked(source, chosen, found)
+	v.Outranked, v.IsStandby = outranked(source, chosen, found), chosen.Role == wire.Standby
+	v.RetiredStandby = p.standbyToKeep(source, chosen, found)
 	return v, nil
 }
 

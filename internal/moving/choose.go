@@ -39,14 +39,16 @@ func (p *Planner) otherNodes(than string) []*corev1.Node {
 	return nodes
 }
 
-// Choose is Plan to the best other node: the one that has most of the volume's group already, then the one with the fewest
+// Choose is Plan to the best other node: that of the standby, then the one that has most of the volume's group already, then the one with the fewest
 // replicas of the same workload, then with no taint, then with the most free space.
 func (p *Planner) Choose(ctx context.Context, source volume.Volume, request move.Request) (move.Move, error) {
 	var plans []move.Move
 	var refusals []error
 	for _, node := range p.otherNodes(source.Node.Name) {
 		request.Node = node.Name
-		if m, err := p.Plan(ctx, source.PV, request); err == nil {
+		if m, err := p.Plan(ctx, source.PV, request); err == nil && m.ToStandby {
+			return m, nil
+		} else if err == nil {
 			plans = append(plans, m)
 		} else {
 			refusals = append(refusals, fmt.Errorf("to %s: %w", node.Name, err))
@@ -62,17 +64,18 @@ func (p *Planner) Choose(ctx context.Context, source volume.Volume, request move
 	free := func(m move.Move) int64 { return p.disks[m.Node].free(m.Volumes[0].Target) }
 	return slices.MinFunc(plans, func(a, b move.Move) int {
 		return cmp.Or(
-			cmp.Compare(len(a.Volumes), len(b.Volumes)), cmp.Compare(p.replicasAtTarget(a), p.replicasAtTarget(b)),
+			cmp.Compare(len(a.Volumes), len(b.Volumes)), cmp.Compare(p.replicasOn(a.Node, a.Sources()), p.replicasOn(b.Node, b.Sources())),
 			cmp.Compare(taints(a), taints(b)), cmp.Compare(free(b), free(a)),
 		)
 	}), nil
 }
 
-func (p *Planner) replicasAtTarget(m move.Move) (count int) {
-	for _, pod := range p.PodsOf(m.Sources()) {
+// replicasOn counts the pods on a node that belong to the same workloads as those of some volumes.
+func (p *Planner) replicasOn(node string, volumes []volume.Volume) (count int) {
+	for _, pod := range p.PodsOf(volumes) {
 		owner := metav1.GetControllerOf(pod)
 		for i := range p.Pods {
-			if theirs := metav1.GetControllerOf(&p.Pods[i]); owner != nil && theirs != nil && theirs.UID == owner.UID && p.nodeOfPod(&p.Pods[i]) == m.Node {
+			if theirs := metav1.GetControllerOf(&p.Pods[i]); owner != nil && theirs != nil && theirs.UID == owner.UID && p.nodeOfPod(&p.Pods[i]) == node {
 				count++
 			}
 		}

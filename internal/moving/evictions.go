@@ -26,7 +26,7 @@ const useNoEvict = "with --no-evict (noEvict in a request), the move waits for t
 
 // evictedBy returns the pods that the move would evict if it were to stop them now. It passes over those of a node that is down.
 func (p *Planner) evictedBy(m move.Move) []*corev1.Pod {
-	if m.NoEvict {
+	if m.NoEvict || m.Failover {
 		return nil
 	}
 	reachable := slices.DeleteFunc(m.Sources(), func(v volume.Volume) bool { return !p.Cache.Nodes.IsReady(v.Node.Name) })

@@ -40,26 +40,22 @@ type Planner struct {
 
 // Plan returns the move that a request on a PV stands for, or why it is refused.
 func (p *Planner) Plan(ctx context.Context, pv string, request move.Request) (move.Move, error) {
+	if request.Failover {
+		return p.planFailover(ctx, pv, request)
+	}
 	request.DataIsThere = request.DataIsThere || request.Promote
 	m := move.Move{Request: request, Phase: move.Preparing}
 	sources, err := p.sources(pv, &m.Request)
 	if err != nil {
 		return m, err
 	}
-	node, ok := p.Cache.Nodes.Get(m.Node)
-	switch {
-	case !ok:
-		return m, fmt.Errorf("there is no node %q", m.Node)
-	case !kube.Ready(node):
-		return m, fmt.Errorf("node %s is not Ready", node.Name)
+	node, err := p.destination(m.Node, sources)
+	if err != nil {
+		return m, err
 	}
-	if slices.ContainsFunc(sources, func(v volume.Volume) bool { return v.Node.Name != node.Name }) {
-		if kube.UnderPressure(node) {
-			return m, fmt.Errorf("node %s is under pressure, so no workload could start there", node.Name)
-		}
-		if err := p.checkPods(sources, node); err != nil {
-			return m, err
-		}
+	if m.Volumes, err = p.toStandbys(m.Request, sources); err != nil || len(m.Volumes) > 0 {
+		m.ToStandby = true
+		return m, err
 	}
 	taken := map[string]int64{}
 	for i, source := range sources {
@@ -74,6 +70,22 @@ func (p *Planner) Plan(ctx context.Context, pv string, request move.Request) (mo
 		m.Volumes = append(m.Volumes, v)
 	}
 	return m, nil
+}
+
+// destination returns the node of that name, or why the volumes cannot go there.
+func (p *Planner) destination(name string, sources []volume.Volume) (*corev1.Node, error) {
+	node, ok := p.Cache.Nodes.Get(name)
+	switch {
+	case !ok:
+		return nil, fmt.Errorf("there is no node %q", name)
+	case !kube.Ready(node):
+		return nil, fmt.Errorf("node %s is not Ready", node.Name)
+	case !slices.ContainsFunc(sources, func(v volume.Volume) bool { return v.Node.Name != node.Name }):
+		return node, nil
+	case kube.UnderPressure(node):
+		return nil, fmt.Errorf("node %s is under pressure, so no workload could start there", node.Name)
+	}
+	return node, p.checkPods(sources, node)
 }
 
 // sources returns the volumes that the request names, and those that must go with them. It fills in the request's node.
@@ -272,13 +284,22 @@ func (p *Planner) place(ctx context.Context, request move.Request, source volume
 	if targets[0].EnforceSize && !p.AllowQuotas {
 		return v, task.ErrQuotasNotAllowed
 	}
-	used, err := p.used(ctx, source)
-	if err != nil {
-		return v, err
-	}
 	d, err := p.disksOf(ctx, node.Name, nil, targets)
 	if err != nil {
 		return v, err
+	}
+	if v.Target, v.Used, err = p.roomiest(ctx, d, source, targets, taken); err != nil {
+		return v, err
+	}
+	taken[d.filesystem(v.Target)] += need(v.Target, v.Used)
+	return v, nil
+}
+
+// roomiest returns the target with the most free space of those that can hold the source's copy, and the bytes that this takes there.
+func (p *Planner) roomiest(ctx context.Context, d *disks, source volume.Volume, targets []volume.Volume, taken map[string]int64) (best volume.Volume, takes int64, err error) {
+	used, err := p.used(ctx, source)
+	if err != nil {
+		return best, 0, err
 	}
 	var refusals []error
 	most := int64(-1)
@@ -287,14 +308,13 @@ func (p *Planner) place(ctx context.Context, request move.Request, source volume
 		if err := p.checkTarget(d, source, target, free, used); err != nil {
 			refusals = append(refusals, err)
 		} else if free > most {
-			v.Target, v.Used, most = target, used.on(d.at[target.Path]), free
+			best, takes, most = target, used.on(d.at[target.Path]), free
 		}
 	}
 	if most < 0 {
-		return v, errors.Join(refusals...)
+		return best, 0, errors.Join(refusals...)
 	}
-	taken[d.filesystem(v.Target)] += need(v.Target, v.Used)
-	return v, nil
+	return best, takes, nil
 }
 
 // checkTarget says why a place, with so many bytes free, cannot hold the source's copy.
@@ -331,8 +351,8 @@ func need(target volume.Volume, used int64) int64 {
 // Accept has later plans count on this one's having been carried out.
 func (p *Planner) Accept(m move.Move) {
 	for _, v := range m.Volumes {
-		// The plan of a rollback has counted itself.
-		if d := p.disks[m.Node]; m.HasLastPass() {
+		// The plan of a rollback has counted itself, and a standby takes its space already.
+		if d := p.disks[m.Node]; m.HasLastPass() && !m.ToStandby {
 			d.planned[d.filesystem(v.Target)] += need(v.Target, v.Used)
 		}
 	}

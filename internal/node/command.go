@@ -118,14 +118,16 @@ func stepCommand(verb wire.Verb) *cobra.Command {
 
 func serveCommand() *cobra.Command {
 	var bases []string
+	var standbys bool
 	cmd := &cobra.Command{
 		Use:          "serve",
 		Short:        "Run a node's resident helper",
 		Hidden:       true,
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
-		RunE:         func(cmd *cobra.Command, _ []string) error { return serve(bases, cmd.OutOrStdout()) },
+		RunE:         func(cmd *cobra.Command, _ []string) error { return serve(bases, standbys, cmd.OutOrStdout()) },
 	}
 	cmd.Flags().StringArrayVar(&bases, "base", nil, "a base path that is mounted under its own name")
+	cmd.Flags().BoolVar(&standbys, "standby", false, "keep standbys up to date")
 	return cmd
 }

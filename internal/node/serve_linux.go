@@ -4,29 +4,36 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"os"
+	"path"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/resident"
+	"local-path-provisioner/internal/node/standby"
+	"local-path-provisioner/internal/node/transfer"
 )
 
 // serve returns once the mount of a base path has changed.
-func serve(bases []string, out io.Writer) error {
-	listener, err := (&net.ListenConfig{KeepAliveConfig: wire.KeepAlive}).Listen(context.Background(), "tcp", fmt.Sprint(":", wire.ResidentPort))
+func serve(bases []string, standbys bool, out io.Writer) error {
+	listener, err := transfer.Listen(fmt.Sprint(":", wire.ResidentPort))
 	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(wire.NodeRun); err == nil {
-		watchdog := newStep()
-		watchdog.out = os.Stderr
-		go func() { watchdog.tellOfThaw(nil, watchdog.watchdog()) }()
-	}
-	return resident.Serve(listener, resident.Settings{
+	settings := resident.Settings{
 		Bases: bases, HostRoot: wire.HostRoot, ControllersFile: wire.ControllersFile, Log: out, Builtin: runInProcess,
 		// Every pod has this in memory, so a full disk stops no job.
 		Scratch: "/dev/shm",
-	})
+	}
+	watchdog := newStep()
+	watchdog.out = os.Stderr
+	if standbys {
+		// This process pauses pods, so its watchdog has a container of its own.
+		limitMemory()
+		settings.Standbys = &standby.Node{Network: transfer.TCP, Proc: path.Join(wire.HostRoot, "proc"), Freezer: watchdog.freezer(), Log: out}
+	} else if _, err := os.Stat(wire.NodeRun); err == nil {
+		go func() { watchdog.tellOfThaw(nil, watchdog.watchdog()) }()
+	}
+	return resident.Serve(listener, settings)
 }
 
 func runInProcess(ctx context.Context, verb wire.Verb, getenv func(string) string, out io.Writer) error {

@@ -19,14 +19,14 @@ var (
 		wire.Copy: step.copy, wire.Export: step.export, wire.Import: step.importTar, wire.Rollback: step.rollback,
 		wire.Subpaths: func(s step, p volumedir.Place) error { return volumedir.MakeSubpaths(p, s.Subpaths) },
 		wire.Record:   func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.Refresh) },
-		wire.Promote:  step.promote,
-		wire.Adopt:    func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.RestoreOrphan) },
+		wire.Promote:  settled(step.promote),
+		wire.Adopt:    settled(func(s step, p volumedir.Place) error { return s.withMetadata(p, volumedir.RestoreOrphan) }),
 		wire.MarkChanged: func(_ step, p volumedir.Place) error {
 			return volumedir.Update(p, func(m *wire.Metadata) { m.Copy = wire.Changed })
 		},
 	}
 	onArchivesToo = map[wire.Verb]func(step, volumedir.Place) error{
-		wire.Check: step.check, wire.Unlimit: step.unlimit, wire.Move: step.move, wire.Remove: step.remove,
+		wire.Check: step.check, wire.Unlimit: step.unlimit, wire.Move: settled(step.move), wire.Remove: step.remove,
 		wire.Disown: func(_ step, p volumedir.Place) error { return volumedir.Disown(p) },
 	}
 )

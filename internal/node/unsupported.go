@@ -17,4 +17,4 @@ func (step) delete() error { return errNeedsLinux }
 
 func (step) run(wire.Verb) error { return errNeedsLinux }
 
-func serve([]string, io.Writer) error { return errNeedsLinux }
+func serve([]string, bool, io.Writer) error { return errNeedsLinux }

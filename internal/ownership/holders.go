@@ -25,6 +25,8 @@ type holder struct {
 	willNotWipe bool
 	// moving is the source or the target of a move, whose record is the PV.
 	moving bool
+	// standby is that of the volume with its PV's name.
+	standby bool
 	// operation is the helper pod that is at work there, if the volume has no PV.
 	operation string
 }
@@ -32,6 +34,9 @@ type holder struct {
 func (h holder) String() string {
 	if h.operation != "" {
 		return "helper pod " + h.operation
+	}
+	if h.standby {
+		return "the standby of PV " + h.PV
 	}
 	return "PV " + h.PV
 }
@@ -66,6 +71,10 @@ func (s State) holders(d Directory) []holder {
 	}
 	for _, pv := range pvs {
 		other := volume.FromPV(pv)
+		// The PV that removes a standby is made before the volume's lets go of that.
+		if standby, ok := volume.StandbyOf(pv); ok && d.PV != standby.RemovalPVName() {
+			add(pv.Name+"/standby", holder{Volume: standby.Copy, standby: true})
+		}
 		if source, moving := volume.MoveSource(pv); moving {
 			// A move that is ending hands one of its directories to a PV that is to remove it.
 			if source.PV = pv.Name; other.Of != d.Of {

@@ -64,6 +64,8 @@ func mayTake(v volume.Volume, holders []holder) error {
 		switch {
 		case other.moving:
 			return task.BlockedOn(other.PV, "%s is held by %s until that move ends", other.Where(), other)
+		case other.standby:
+			return task.BlockedOn(other.PV, "%s would overlap %s; change the class's pathPattern or what it reads from the claim", v.Where(), other)
 		case other.beingDeleted || other.Of != "" || predecessor && !other.retained:
 			return task.BlockedOn(other.PV, "waiting for volume %s to be removed from %s", other.PV, other.Where())
 		case same && (v.IsClone() || other.IsClone()):

@@ -80,6 +80,12 @@ func (e *Env) InstallWithPauses(options ...Option) *Env {
 	return e.installWith("deploy/move, deploy/pause", options)
 }
 
+// InstallWithStandby is Install with the shipped component for standbys. Unless options say otherwise, it has one controller, on Node1.
+func (e *Env) InstallWithStandby(options ...Option) *Env {
+	e.T.Helper()
+	return e.installWith("deploy/standby", append([]Option{WithReplicas(1)}, options...))
+}
+
 func (e *Env) installWith(components string, options []Option) *Env {
 	e.T.Helper()
 	dir := e.T.TempDir()

@@ -139,6 +139,9 @@ snapshotClass:
 snapshotsPerClaim: null
 # How long a snapshot waits after another has paused the same claim's pods. Null: 30s.
 snapshotPauseGap: null
+# Keeps a copy on another node of each claim that has the annotation local.path.provisioner/standby, and fails over to it. It implies allowMove
+# and allowPause, lets the controller watch and delete pods in every namespace, and runs at least two replicas on different nodes.
+standby: false
 # Tells the scheduler each node's available space, for classes that are made from now on. A claim that fits nowhere stays Pending.
 capacityScheduling: false
 # Makes the volumes of pods that have a spec.nodeName, and finds room for all of a pod's claims at once.

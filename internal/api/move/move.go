@@ -61,6 +61,9 @@ type Request struct {
 	// Promote is DataIsThere for a copy that the admin has chosen, which may be older than the one that the PV names.
 	// Path is then the copy's own path or its base, and may be left out if the node has only one. The other copy is kept.
 	Promote bool `json:"promote,omitempty"`
+	// Failover promotes the volumes' standbys as they are, and deletes the pods that are left on the old node. Node may be left out.
+	// If that node turns out to be well, the controller makes an ordinary move to the standbys of it, which loses nothing.
+	Failover bool `json:"failover,omitempty"`
 	// PurgeSource has the old directory removed after the switch, in place of being kept for a day.
 	PurgeSource bool `json:"purgeSource,omitempty"`
 	// Verify has the last pass read both copies in full, and not only what has changed.
@@ -117,7 +120,9 @@ func ParseRequest(text string) (r Request, err error) {
 		err = errors.New("id may have at most 12 lower-case letters and digits")
 	case r.RollsBack() && (r.DataIsThere || r.Promote || r.Verify || r.PurgeSource || r.Bandwidth != 0):
 		err = errors.New("of the options, only noEvict goes with snapshots")
-	case r.Node == "" && r.Path == "" && !r.RollsBack():
+	case r.Failover && (r.RollsBack() || r.DataIsThere || r.Promote || r.Path != "" || r.Options() != Options{}):
+		err = errors.New("failover goes with no other option")
+	case r.Node == "" && r.Path == "" && !r.RollsBack() && !r.Failover:
 		err = errors.New("it has neither node nor path")
 	case r.Bandwidth < 0:
 		err = errors.New("bandwidth is negative")
@@ -158,6 +163,10 @@ type Move struct {
 	Phase   Phase     `json:"phase"`
 	Volumes []Volume  `json:"volumes"`
 	Begun   time.Time `json:"begun,omitzero"`
+	// ToStandby says that the targets are the volumes' standbys. Unless it is a failover, their helpers make the last pass.
+	ToStandby bool `json:"toStandby,omitempty"`
+	// Lost is, for a failover, the most time that can lie between the standbys' instant and the end of their node.
+	Lost time.Duration `json:"lost,omitempty"`
 	// Stopped is when the last pod was seen to have ended.
 	Stopped time.Time `json:"stopped,omitzero"`
 	// Fences has the UIDs of the fenced PVs behind which the last pass was made.
@@ -209,6 +218,12 @@ type Volume struct {
 	Snapshot *snapshot.Stored `json:"snapshot,omitempty"`
 	// Chosen says how old and how consistent a copy is that the admin has chosen, or names that snapshot.
 	Chosen string `json:"chosen,omitempty"`
+	// IsStandby says that the target is a standby until it is promoted.
+	IsStandby bool `json:"isStandby,omitempty"`
+	// AsOf is the instant of a standby that is promoted as it is.
+	AsOf time.Time `json:"asOf,omitzero"`
+	// RetiredStandby is set if the admin has chosen another copy, and the standby may be the newest that is left. It is then kept.
+	RetiredStandby *volume.Standby `json:"retiredStandby,omitempty"`
 	// Outranked is the other copy, if the admin has chosen one to promote and that one is to be retired.
 	Outranked *volume.Volume `json:"outranked,omitempty"`
 	// Prepared says that the target directory is known to hold nothing but this move's work.

@@ -33,7 +33,7 @@ func (m Move) Record(v Volume, provisioner string) *corev1.PersistentVolume {
 	record := standIn(v.Target, volume.MovePVName(v.Source.PV), corev1.PersistentVolumeReclaimRetain, provisioner)
 	record.Finalizers = []string{Finalizer}
 	record.Annotations[volume.AnnMoveSource], record.Annotations[AnnFirst] = Encode(v.Source), m.Name()
-	if m.DataIsThere {
+	if m.HasTarget() {
 		record.Annotations[AnnPromotes] = cmp.Or(v.Archived, v.Target.Path)
 	}
 	if record.Name == m.Name() {
@@ -50,7 +50,7 @@ func (m Move) Vacated(v Volume, provisioner string) *corev1.PersistentVolume {
 	case v.Outranked != nil:
 		old = *v.Outranked
 		old.Archive, old.ArchiveFor = true, 0
-	case m.DataIsThere:
+	case m.DataIsThere, m.keepsSourceAsStandby():
 		return nil
 	case m.PurgeSource:
 		old.Archive, old.ArchiveFor = false, 0
@@ -107,6 +107,7 @@ func (m Move) Switched(v Volume, source *corev1.PersistentVolume) *corev1.Persis
 	delete(pv.Annotations, volume.AnnEpoch)
 	maps.Copy(pv.Annotations, there.Annotations)
 	pv.Annotations[AnnSwitched] = m.ID
+	m.passStandbyOn(v, pv)
 	if delete(pv.Annotations, AnnRolledBack); m.RollsBack() {
 		pv.Annotations[AnnRolledBack] = m.Snapshots[v.Source.PV]
 	}

@@ -38,6 +38,8 @@ type Start struct {
 	SnapshotsPerClaim int
 	SnapshotPauseGap  time.Duration
 
+	Standby bool
+
 	HealthPort int
 	LogFormat  string
 
@@ -94,6 +96,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.Snapshots, "snapshots", false, "serve VolumeSnapshots and their schedules; implies --allow-pause")
 	flags.IntVar(&o.SnapshotsPerClaim, "snapshots-per-claim", 64, "how many snapshots a claim's volume may have")
 	flags.DurationVar(&o.SnapshotPauseGap, "snapshot-pause-gap", 30*time.Second, "how long a snapshot waits after another has paused the same claim's pods")
+	flags.BoolVar(&o.Standby, "standby", false, "keep standby copies of the claims that ask for one, and fail over to them; implies --allow-move and --allow-pause")
 	flags.DurationVar(&o.NodeGoneGrace, "node-gone-grace", 5*time.Minute, "how long a Node object must stay gone to count as lost")
 	flags.DurationVar(&o.SurveyInterval, "survey-interval", 0, "how often to measure volumes; 0 means never")
 
@@ -118,6 +121,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 		"snapshots":                        "SNAPSHOTS",
 		"snapshots-per-claim":              "SNAPSHOTS_PER_CLAIM",
 		"snapshot-pause-gap":               "SNAPSHOT_PAUSE_GAP",
+		"standby":                          "STANDBY",
 		"node-gone-grace":                  "NODE_GONE_GRACE",
 		"survey-interval":                  "SURVEY_INTERVAL",
 	} {
@@ -152,7 +156,10 @@ func (o *Start) ConfigSource(self *corev1.Pod, getenv func(string) string) confi
 }
 
 // PausesAllowed reports whether a copy may freeze the pods of its source.
-func (o *Start) PausesAllowed() bool { return o.AllowPause || o.Snapshots }
+func (o *Start) PausesAllowed() bool { return o.AllowPause || o.Snapshots || o.Standby }
+
+// MovesAllowed reports whether volumes may be moved, and their pods evicted for that.
+func (o *Start) MovesAllowed() bool { return o.AllowMove || o.Standby }
 
 // Validate lists every flag whose value cannot work.
 func (o *Start) Validate() (err error) {

@@ -63,6 +63,7 @@ func (f Filling) Promote(metadata wire.Metadata, how wire.Promotion) Task {
 	metadata.Standing = wire.Standing{Role: wire.Current, Epoch: f.Target.Epoch, Move: f.Move}
 	t := f.own(On(Move, f.Target, wire.Promote))
 	t.Request.Metadata, t.Request.Promotion, t.Urgent = &metadata, &how, true
+	t.Request.Settle = how.Standby
 	return t
 }
 

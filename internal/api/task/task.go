@@ -63,6 +63,8 @@ const (
 	// Move is all work on a move's target, and Send the source's side of any transfer.
 	Move Action = "move"
 	Send Action = "send"
+	// Standby is all work on a standby's directory but its syncs and its teardown.
+	Standby Action = "standby"
 	// Record is also an admin's, and Export and Import are only that.
 	Record Action = "record"
 	Export Action = "export"

@@ -15,18 +15,22 @@ const (
 	Incoming Role = "incoming"
 	// Retired was current, and is kept for a time.
 	Retired Role = "retired"
+	// Standby holds one recent instant of the volume, on another node.
+	Standby Role = "standby"
 )
 
 // Standing is the part of a metadata file that ranks a copy among the others of its volume.
 type Standing struct {
 	// Role may be empty. Metadata.CopyRole says what that means.
 	Role Role `json:"role,omitempty"`
-	// Epoch counts the volume's promotions. An incoming copy has its source's, and a retired one keeps its last.
+	// Epoch counts the volume's promotions. An incoming copy or a standby has its source's, and a retired one keeps its last.
 	Epoch int64 `json:"epoch,omitempty"`
 	// Move is the ID of the move that fills the copy, or that promoted it.
 	Move string `json:"move,omitempty"`
-	// ReadAt is when the last whole pass into the copy began. No file in it is older than that.
+	// ReadAt is when the last whole pass into the copy began. No file in it is older than that. For a standby it is its instant.
 	ReadAt time.Time `json:"readAt,omitzero"`
+	// Sync names a standby's instant. The members of a group have the same.
+	Sync string `json:"sync,omitempty"`
 	// RetiredAt is when a retired copy was marked as that.
 	RetiredAt time.Time `json:"retiredAt,omitzero"`
 }
@@ -45,6 +49,8 @@ type Proof struct {
 type Promotion struct {
 	// Chosen says that the copy is not the target of this move's last pass, so it may have any role.
 	Chosen bool `json:"chosen,omitempty"`
+	// Standby says that the copy must be a standby, unless an earlier try has promoted it.
+	Standby bool `json:"standby,omitempty"`
 	// Proof, if set, is what the copy must show, unless an earlier try has promoted it.
 	Proof *Proof `json:"proof,omitempty"`
 	// From is where the copy lies, if it is in the archive.
@@ -100,6 +106,8 @@ type FoundCopy struct {
 	Consistency Consistency `json:"consistency,omitempty"`
 	// Partial says that files are lacking: no pass into the copy has ended, or its removal has begun.
 	Partial bool `json:"partial,omitempty"`
+	// Journaled says that a standby has a sync in its journal, which is completed or dropped before the copy is used.
+	Journaled bool `json:"journaled,omitempty"`
 	// Identity is equal for one directory that is seen under two names, or from two nodes.
 	Identity string `json:"identity"`
 

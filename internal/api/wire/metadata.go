@@ -30,7 +30,7 @@ type Metadata struct {
 	// MountPoint says that the directory was a mount point when the file was written.
 	MountPoint bool `json:"mountPoint,omitempty"`
 
-	// UnfinishedCopy says that the directory holds a part of a clone, an import or a moved volume, and nothing that a workload wrote.
+	// UnfinishedCopy says that the directory holds a part of a clone, an import or a moved volume, or a standby, and nothing that a workload wrote.
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
 	// Copy is set for a clone, and for the target of a move.
 	Copy Consistency `json:"copy,omitempty"`

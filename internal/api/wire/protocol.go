@@ -168,6 +168,9 @@ type Request struct {
 	Proof       *Proof     `json:"proof,omitempty"`
 	SourceProof *Proof     `json:"sourceProof,omitempty"`
 	Promotion   *Promotion `json:"promotion,omitempty"`
+	// Settle is for a step that makes a volume of a standby. Its pod gets HostRoot, where the step sees how far the last sync has come on the
+	// group's other members. Without it, Promote, Adopt and Move refuse a standby.
+	Settle bool `json:"settle,omitempty"`
 	// OwnerSince is set for a PV that a provisioner made without a metadata file. It is when that was.
 	OwnerSince time.Time `json:"ownerSince,omitzero"`
 	// Orphan says that Path has no PV. It is removed or moved only while Found.Owners would still be SeenOwners.

@@ -14,8 +14,8 @@ const (
 )
 
 // ResidentProtocol rises with each verb or field of a Request that an earlier helper would not know, and must not ignore.
-// A helper that tells a lower one gets no job. At 1 came Verify, Request.Epoch, Request.Spare and Request.Proof.
-const ResidentProtocol = 1
+// A helper that tells a lower one gets no job. At 1 came Verify, Request.Epoch, Request.Spare and Request.Proof, and at 2 standbys.
+const ResidentProtocol = 2
 
 // Method is a call that a resident helper answers.
 type Method string
@@ -40,6 +40,10 @@ const (
 	MarkUnfinished Method = "Helper.Mark"
 	// UnmarkUnfinished takes an Unfinished, and removes its file.
 	UnmarkUnfinished Method = "Helper.Unmark"
+	// AssignDuties takes Duties, and returns a DutyReport.
+	AssignDuties Method = "Helper.Assign"
+	// ReachAddresses takes TCP addresses, and returns whether a machine answers at any.
+	ReachAddresses Method = "Helper.Reach"
 )
 
 // In a Job, these verbs do what the default scripts would, without a process of their own.

@@ -4,7 +4,7 @@ import "fmt"
 
 // Places of the two helper pods that copy a volume over the network.
 const (
-	// TransferPort is where the steps Send, Export and Import listen.
+	// TransferPort is where the steps Send, Export and Import listen, and where a resident helper does for standbys.
 	TransferPort = 7443
 	// They take a spare port if that one is in use, as on a node whose helpers have hostNetwork.
 	FirstSparePort = 7445

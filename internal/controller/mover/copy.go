@@ -32,6 +32,12 @@ func (r *run) preCopy(ctx context.Context) error {
 		}
 		return r.AwaitStoppable(ctx)
 	}
+	if m.ToStandby && m.HasLastPass() {
+		if err := r.awaitCaughtUp(ctx); err != nil {
+			return err
+		}
+		return r.AwaitStoppable(ctx)
+	}
 	for {
 		if !m.DataIsThere {
 			r.Tell("copying while the volume is in use")

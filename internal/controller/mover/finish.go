@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -63,7 +64,11 @@ func (r *run) switchOver(ctx context.Context) error {
 			return err
 		}
 	}
-	if r.allowed {
+	if m.Failover && r.standbys != nil {
+		if err := r.DeleteLeftBehind(ctx); err != nil {
+			return err
+		}
+	} else if r.allowed {
 		if err := r.EvictStranded(ctx); err != nil {
 			r.Log.WithError(err).Warn("Could not look for pods that were sent to a move's source")
 		}
@@ -74,6 +79,9 @@ func (r *run) switchOver(ctx context.Context) error {
 func describeSwitch(m move.Move, v move.Volume) string {
 	message, fate := "the volume is now at "+v.Target.Where(), "archived for a day"
 	switch {
+	case m.Failover:
+		return fmt.Sprintf("failed over from %s: at most %d seconds of writes are lost, those after %s; %s. If %s returns, its copy is retired, "+
+			"and kept with whatever it has been given since", v.Source.Node, int(math.Ceil(m.Lost.Seconds())), m.OldestData().UTC().Format(time.RFC3339), message, v.Source.Node)
 	case v.Outranked != nil:
 		return fmt.Sprintf("%s; the copy at %s is retired, and kept until you remove it", message, v.Outranked.Where())
 	case m.DataIsThere:
@@ -83,6 +91,11 @@ func describeSwitch(m move.Move, v move.Volume) string {
 			v.Chosen, v.Target.Where())
 	case m.PurgeSource:
 		fate = "removed"
+	case m.ToStandby:
+		fate = "the standby now"
+	}
+	if m.ToStandby {
+		v.Progress = m.Progress()
 	}
 	return fmt.Sprintf("%s; the last pass sent %s, and the switch came %s after the last pod's end; the old directory is %s",
 		message, humanize.IBytes(uint64(v.Progress.Sent)), time.Since(m.Stopped).Round(100*time.Millisecond), fate)
@@ -156,7 +169,7 @@ func (r *run) settleDoubt(ctx context.Context) error {
 // abandon leaves a target to be torn down, which waits until the source has proved itself. Where that cannot be, the target is kept.
 func (r *run) abandon(ctx context.Context, m move.Move, v move.Volume) error {
 	switch {
-	case m.DataIsThere, m.Outcome == move.Refused, m.Doubt == move.DisksAhead:
+	case m.HasTarget(), m.Outcome == move.Refused, m.Doubt == move.DisksAhead:
 		return nil
 	case !v.Prepared:
 		if err := r.rollBack(ctx, m, v); err != nil && ctx.Err() == nil {
@@ -177,7 +190,7 @@ func (r *run) describeUndo(ctx context.Context, m move.Move, v move.Volume) stri
 	case m.Doubt == move.DisksAhead:
 		return fmt.Sprintf("no copy was changed: %s; `kubectl local-path copies %s -n %s` lists them, and `kubectl local-path promote` adopts one",
 			m.Message, v.Source.Claim.Name, v.Source.Claim.Namespace)
-	case m.DataIsThere || m.Doubt == "":
+	case m.HasTarget() || m.Doubt == "":
 		return stays
 	case m.Doubt == move.MaybePromoted:
 		message = fmt.Sprintf("%s; the copy at %s is kept, since it may have been promoted, and `orphans remove` removes it", stays, v.Target.Where())
@@ -239,11 +252,14 @@ func (r *run) end(ctx context.Context, outcome move.Outcome, messages []string) 
 func (r *run) report(v move.Volume, outcome move.Outcome, message string) {
 	switch claim, begun := v.Source.Claim.Ref(), r.State().Begun; outcome {
 	case move.Moved:
-		reason := events.Moved
-		if r.State().RollsBack() {
-			reason = events.RolledBack
+		switch m := r.State(); {
+		case m.Failover:
+			r.Events.Warn(claim, events.FailedOver, message)
+		case m.RollsBack():
+			r.Events.Tell(claim, events.RolledBack, message)
+		default:
+			r.Events.Tell(claim, events.Moved, message)
 		}
-		r.Events.Tell(claim, reason, message)
 		r.Metrics.Observe(task.Move, v.Source.Class, begun, nil)
 	case move.Cancelled:
 		r.Events.Tell(claim, events.MoveCancelled, message)

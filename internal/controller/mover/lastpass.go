@@ -37,10 +37,13 @@ func (r *run) stopAndCopy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.State().HasLastPass() {
-		err = r.lastPass(ctx, fenced)
-	} else {
+	switch m := r.State(); {
+	case !m.HasLastPass():
 		err = r.enterLastPass(ctx, fenced)
+	case m.ToStandby:
+		err = r.lastSync(ctx, fenced)
+	default:
+		err = r.lastPass(ctx, fenced)
 	}
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ package mover
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/standby"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/controller/loop"
 	"local-path-provisioner/internal/kube"
@@ -29,14 +31,21 @@ type Mover struct {
 	loop.Env
 	Placer               *placement.Placer
 	Allowed, AllowQuotas bool
+	// Standbys is nil where they are switched off.
+	Standbys Standbys
+
+	// admitting has the PVs whose requests are being planned, by either of two queues.
+	admitting sync.Map
 }
 
 // Run works until ctx ends.
 func (m *Mover) Run(ctx context.Context) {
-	requests, records := loop.NewQueue(m.Log), loop.NewQueue(m.Log)
+	requests, urgent, records := loop.NewQueue(m.Log), loop.NewQueue(m.Log), loop.NewQueue(m.Log)
 	m.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
 		pv := change.Object
-		if _, asked := pv.Annotations[move.AnnRequest]; asked || volume.Fenced(pv) {
+		if _, asked := pv.Annotations[move.AnnRequest]; asksForStandby(pv) {
+			urgent.Add(pv.Name)
+		} else if asked || volume.Fenced(pv) {
 			requests.Add(pv.Name)
 		}
 		if source, ok := volume.MoveSource(pv); ok && (change.Old == nil || change.Old.UID != pv.UID || pv.DeletionTimestamp != nil) {
@@ -53,11 +62,16 @@ func (m *Mover) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	// One at a time, so that each plan counts the moves before it.
 	loops.Go(func() { requests.Run(ctx, 1, m.admit) })
+	// These take no space, so they wait for no plan that measures a disk.
+	const urgentWorkers = 8
+	loops.Go(func() { urgent.Run(ctx, urgentWorkers, m.admit) })
 	// A move holds a worker until it ends. The limit on helper pods bounds the work on each node.
 	const workers = 128
 	loops.Go(func() { records.Run(ctx, workers, m.carryOut) })
 	loops.Wait()
 }
+
+var errAdmitting = errors.New("an earlier request for the volume is still being planned")
 
 // admit turns a PV's request into a record, or refuses it.
 func (m *Mover) admit(ctx context.Context, name string) error {
@@ -65,6 +79,10 @@ func (m *Mover) admit(ctx context.Context, name string) error {
 	if !ok {
 		return nil
 	}
+	if _, taken := m.admitting.LoadOrStore(name, true); taken {
+		return errAdmitting
+	}
+	defer m.admitting.Delete(name)
 	record, moving := m.Cache.MoveOf(name)
 	if volume.Fenced(pv) && !moving && !volume.StaysFenced(pv) {
 		return m.begin(ctx, unfencing(pv))
@@ -127,11 +145,22 @@ func (m *Mover) plan(ctx context.Context, pv *corev1.PersistentVolume, request m
 	if planner.Pods, err = workload.Pods(ctx, m.Client, m.Cache, volume.FromPV(pv).Claim.Namespace); err != nil {
 		return move.Move{}, err
 	}
+	if request.Failover {
+		if request, err = m.failoverOrMove(ctx, pv, request); err != nil {
+			return move.Move{}, err
+		}
+	}
 	plan, err := planner.Plan(ctx, pv.Name, request)
 	if err == nil {
 		err = planner.Rehearse(ctx, m.Client, plan)
 	}
-	if err == nil && plan.HasLastPass() {
+	if err == nil && plan.ToStandby && m.Standbys == nil {
+		err = standby.ErrNotAllowed
+	}
+	if err == nil && plan.Failover {
+		plan.Lost = moving.Loss(ctx, m.Client, plan)
+	}
+	if err == nil && plan.HasLastPass() && !plan.ToStandby {
 		err = m.checkAllocation(ctx, plan)
 	}
 	if err != nil {
@@ -140,23 +169,13 @@ func (m *Mover) plan(ctx context.Context, pv *corev1.PersistentVolume, request m
 	return plan, m.forewarn(ctx, &planner, plan)
 }
 
-// checkAllocation holds volumes with requireRoom to what a new volume would need: space that is neither used nor allocated.
 func (m *Mover) checkAllocation(ctx context.Context, plan move.Move) error {
 	node, _ := m.Cache.Nodes.Get(plan.Node)
-	needed := map[string]int64{}
+	var targets []volume.Volume
 	for _, v := range plan.Volumes {
-		if !v.Target.RequireRoom || node == nil {
-			continue
-		}
-		needed[v.Target.Base] += v.Target.Bytes
-		sites := []placement.Site{{Node: node, Bases: []string{v.Target.Base}}}
-		choice, err := m.Placer.Place(ctx, placement.Request{Sites: sites, Bytes: needed[v.Target.Base], Choices: v.Target.Choices})
-		if err != nil {
-			return fmt.Errorf("claim %s: %w", v.Source.Claim, err)
-		}
-		choice.Done()
+		targets = append(targets, v.Target)
 	}
-	return nil
+	return m.Placer.CheckRoomFor(ctx, node, targets)
 }
 
 // unfencing returns the move that fixes a fenced PV whose record has been removed by force.

@@ -31,7 +31,7 @@ func (r *run) prepare(ctx context.Context) error {
 			return calledOffError{outcome: move.Refused, why: fmt.Sprintf("claim %s is being moved already", v.Source.Claim)}
 		}
 	}
-	if m.DataIsThere {
+	if m.HasTarget() {
 		return nil
 	}
 	return r.Each(ctx, r.prepareVolume)

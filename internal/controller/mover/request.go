@@ -42,7 +42,7 @@ func (m *Mover) amend(ctx context.Context, pv, record *corev1.PersistentVolume, 
 func asksForTheSame(running move.Move, pv string, request move.Request) bool {
 	i := slices.IndexFunc(running.Volumes, func(v move.Volume) bool { return v.Source.PV == pv })
 	switch {
-	case i < 0, running.Phase == move.Undoing, !maps.Equal(request.Snapshots, running.Snapshots):
+	case i < 0, running.Phase == move.Undoing, request.Failover, !maps.Equal(request.Snapshots, running.Snapshots):
 		return false
 	case request.ID != "" && request.ID != running.ID, request.Node != "" && request.Node != running.Node:
 		return false

@@ -33,7 +33,8 @@ const (
 // run is one controller's work on one move.
 type run struct {
 	switchover.Procedure
-	allowed bool
+	allowed  bool
+	standbys Standbys
 
 	// evicted says that this try has cost the workload a pod.
 	evicted atomic.Bool
@@ -65,7 +66,7 @@ func (m *Mover) carryOut(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	r := &run{Procedure: procedure, allowed: m.Allowed}
+	r := &run{Procedure: procedure, allowed: m.Allowed, standbys: m.Standbys}
 	if over, err := r.dropIfOver(ctx); over || err != nil {
 		return err
 	}
@@ -243,6 +244,9 @@ func (r *run) calledOff() error {
 	m := r.State()
 	if !r.allowed {
 		return cancelled("moves have been switched off")
+	}
+	if m.ToStandby && r.standbys == nil {
+		return cancelled("standbys have been switched off")
 	}
 	if record, ok := r.Cache.Volumes.Get(m.Name()); !ok || record.UID != r.UID {
 		return cancelled("its record is gone")

@@ -61,13 +61,15 @@ func (c *Claims) check(ctx context.Context, name string) error {
 		c.queue.AddAfter(name, remaining)
 		return nil
 	}
-	asks := c.asksForRecreate(v.Class)
+	standbyNode := c.standbyNodeOf(name)
+	// A standby has the data, which a new claim would not.
+	asks := c.asksForRecreate(v.Class) && standbyNode == ""
 	if time.Since(c.warned[name]) >= remindEvery {
 		if err := c.Absence.Confirm(ctx, v.Node); err != nil {
 			return err
 		}
 		c.warned[name] = time.Now()
-		c.Events.Warn(claim, events.NodeLost, c.advice(v, asks))
+		c.Events.Warn(claim, events.NodeLost, c.advice(v, asks, standbyNode))
 	}
 	if !asks || !c.AllowRecreate {
 		// The class may be replaced by one that asks. Looking costs no API call.
@@ -102,8 +104,24 @@ func (c *Claims) asksForRecreate(className string) bool {
 	return err == nil && parsed.RecreateOnNodeLoss
 }
 
-func (c *Claims) advice(v volume.Volume, asks bool) string {
+// standbyNodeOf returns the node that has a PV's standby, or "" if there is none or that is gone too.
+func (c *Claims) standbyNodeOf(name string) string {
+	pv, ok := c.Cache.Volumes.Get(name)
+	if !ok {
+		return ""
+	}
+	standby, _ := volume.StandbyOf(pv)
+	if _, exists := c.Cache.Nodes.Get(standby.Copy.Node.Name); !exists || !standby.Prepared {
+		return ""
+	}
+	return standby.Copy.Node.Name
+}
+
+func (c *Claims) advice(v volume.Volume, asks bool, standbyNode string) string {
 	text := fmt.Sprintf("node %s, which holds this claim's data at %s, has been gone for %s. ", v.Node, v.Path, c.Absence.Grace)
+	if standbyNode != "" {
+		return text + fmt.Sprintf("It has a standby on %s, and `kubectl local-path failover %s -n %s` uses that", standbyNode, v.Claim.Name, v.Claim.Namespace)
+	}
 	if asks && c.AllowRecreate {
 		return text + "As the class has onNodeLoss: recreate, the claim is deleted once a Pending pod needs it"
 	}

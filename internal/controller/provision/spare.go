@@ -12,11 +12,12 @@ import (
 	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/controller/standby"
 	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
-// A spare copy is one that its volume's PV does not name: the old directory of a move, or the target of one that was undone.
+// A spare copy is one that its volume's PV does not name: the old directory of a move, the target of one that was undone, or a standby.
 // It is removed only after a better one has been seen, or when its volume has been deleted.
 
 // beingPromoted reports whether an admin has chosen the directory to become its volume again.
@@ -90,6 +91,20 @@ func (d Deleter) releaseSpares(ctx context.Context, v volume.Volume) (err error)
 		}
 	}
 	return err
+}
+
+// RemoveStandby comes just before a deleted volume's PV goes. dataKept says that the volume itself was not wiped or archived.
+func (d Deleter) RemoveStandby(ctx context.Context, pv *corev1.PersistentVolume, dataKept bool) error {
+	s, ok := volume.StandbyOf(pv)
+	if !ok {
+		return nil
+	}
+	// Where the data was meant to outlast its claim, the standby may be all that is left of it.
+	v := volume.FromPV(pv)
+	if dataKept && (v.Archive || d.appliedAgain(pv)) {
+		return standby.Retire(ctx, d.Env, s, v.Epoch)
+	}
+	return standby.Remove(ctx, d.Env, s, v.Epoch)
 }
 
 // withdraw removes a spare copy's teardown that has not begun. On a node that is down it could otherwise run long after its check.

@@ -217,7 +217,7 @@ func (s *Store) Allocated(node *corev1.Node) (stored, coming []volume.Volume) {
 	}
 	// Reservations come first: one that becomes a PV meanwhile is then seen twice, not missed.
 	reserved := s.On(name)
-	for _, v := range s.state.Cache.OurVolumesOn(node) {
+	for _, v := range slices.Concat(s.state.Cache.OurVolumesOn(node), s.state.Cache.StandbysOn(node)) {
 		if delete(reserved, v.PV); !v.IsArchive() {
 			stored = append(stored, v)
 		}

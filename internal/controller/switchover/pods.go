@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/move"
@@ -84,7 +85,7 @@ func (p Procedure) AwaitStoppable(ctx context.Context) error {
 // obstacle names a disruption budget that would refuse an eviction, or a pod that the last fence has kept from starting.
 func (p Procedure) obstacle(ctx context.Context) (string, error) {
 	m := p.State()
-	if m.NoEvict && m.Stops == 0 {
+	if m.Failover || m.NoEvict && m.Stops == 0 {
 		return "", nil
 	}
 	pods, err := p.users(ctx, func(pod *corev1.Pod) bool { return p.Cache.Nodes.IsReady(pod.Spec.NodeName) })
@@ -124,6 +125,10 @@ func (p Procedure) checkNodes(m move.Move) error {
 // It reports whether it has cost the workload a pod, also if it fails.
 func (p Procedure) StopPods(ctx context.Context, fences Fences) (evicted bool, err error) {
 	m, fenced := p.State(), fences.latest()
+	if m.Failover {
+		// The old node cannot be counted on to end a pod, and what one still writes is kept in the old copy.
+		return false, p.checkNodes(m)
+	}
 	since, served := time.Now(), time.Now()
 	p.Tell("no new pod can use the volume now; the pods that use it must end")
 	err = kube.Poll(ctx, func() (bool, error) {
@@ -185,6 +190,19 @@ func (p Procedure) EvictStranded(ctx context.Context) error {
 	})
 	for i := 0; i < len(pods) && err == nil; i++ {
 		_, err = p.evict(ctx, &pods[i], false)
+	}
+	return err
+}
+
+// DeleteLeftBehind follows a failover. It deletes the pods of the old node without waiting for that to say that they have ended,
+// since a StatefulSet makes no new pod until then.
+func (p Procedure) DeleteLeftBehind(ctx context.Context) error {
+	pods, err := p.users(ctx, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != p.State().Node })
+	for _, pod := range pods {
+		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+		if failure := kube.IgnoreStale(p.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)); failure != nil {
+			err = errors.Join(err, fmt.Errorf("deleting pod %s/%s, which is left on the old node: %w", pod.Namespace, pod.Name, failure))
+		}
 	}
 	return err
 }

@@ -69,7 +69,7 @@ func (p Procedure) promoteAll(ctx context.Context, resumed bool) error {
 				return err
 			}
 		}
-		return p.promoteCopy(ctx, m.Filling(v), pvs[i], wire.Promotion{Chosen: m.DataIsThere, From: v.Archived})
+		return p.promoteCopy(ctx, m.Filling(v), pvs[i], wire.Promotion{Chosen: m.HasTarget(), Standby: v.IsStandby, From: v.Archived})
 	})
 }
 

@@ -11,7 +11,12 @@ import (
 // ScheduleRetirement hands the copy that a volume has left to a stand-in, from where it goes the way of any deleted volume.
 func (p Procedure) ScheduleRetirement(ctx context.Context, v move.Volume) error {
 	m := p.State()
-	if m.DataIsThere {
+	if v.RetiredStandby != nil {
+		if err := kube.EnsureVolume(ctx, p.Client, move.Retirement(*v.RetiredStandby, v.Target.Epoch-1, p.Cache.Provisioner)); err != nil {
+			return err
+		}
+	}
+	if m.HasTarget() {
 		if err := p.callOffRemoval(ctx, v); err != nil {
 			return err
 		}

@@ -5,7 +5,7 @@
 // Until Promote has succeeded, PutBack undoes it. Every step can be repeated, and keeps what it must remember in the Record.
 //
 // It decides nothing. Its driver fills the new copies, says when each step is due, and chooses what follows a failure. Package mover
-// drives it for a move, a promotion and a rollback. docs/development/architecture.md says how a failover would use it.
+// drives it for a move, a promotion, a rollback and a failover.
 package switchover
 
 import (

@@ -52,6 +52,9 @@ func (s *Surveyor) Collect(out chan<- prometheus.Metric) {
 				}
 			}
 		}
+		for _, standby := range s.Cache.StandbysOn(node) {
+			allocated[standby.Root()] += float64(standby.Bytes)
+		}
 		for path, base := range found.bases {
 			gauge(totalDesc, float64(base.TotalBytes), name, path)
 			gauge(freeDesc, float64(base.FreeBytes), name, path)

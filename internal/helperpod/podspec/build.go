@@ -32,13 +32,15 @@ type Install struct {
 	PullSecrets []corev1.LocalObjectReference
 	AllowQuotas bool
 	AllowPause  bool
+	// Standby says that resident helpers keep standbys.
+	Standby bool
 }
 
 // InstallOf returns the install of a controller with these flags. self is its pod, or nil.
 func InstallOf(flags options.Start, self *corev1.Pod) Install {
 	in := Install{
 		Provisioner: flags.ProvisionerName, Namespace: flags.Namespace, ServiceAccount: flags.ServiceAccount, ConfigMap: flags.ConfigMapName,
-		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas, AllowPause: flags.PausesAllowed(),
+		HelperImage: flags.HelperImage, AllowQuotas: flags.AllowQuotas, AllowPause: flags.PausesAllowed(), Standby: flags.Standby,
 	}
 	if self != nil {
 		in.OwnImage, in.PullSecrets = config.OwnContainer(self).Image, self.Spec.ImagePullSecrets

@@ -151,7 +151,7 @@ func (b builder) builtinSecurity(verb wire.Verb) *corev1.SecurityContext {
 	}
 	// Other steps work as the scripts' user, whom a filesystem that squashes root may know better.
 	opensVolume := slices.Contains([]wire.Verb{wire.Copy, wire.Receive, wire.Import, wire.Promote, wire.Tidy, wire.TakeSnapshots, wire.RemoveSnapshot}, verb) ||
-		verb == wire.Record && b.task.Action == task.Move
+		verb == wire.Record && (b.task.Action == task.Move || b.task.Action == task.Standby) || b.task.Request.Settle
 	if b.setsQuota(verb) || opensVolume || onlyThaws(verb) || b.task.ReadsOnly() {
 		security.RunAsUser, security.RunAsGroup, security.RunAsNonRoot = new(int64(0)), new(int64(0)), new(false)
 	}

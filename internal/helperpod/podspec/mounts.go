@@ -18,6 +18,7 @@ const (
 	scriptVolume = "script"
 	sourceVolume = "clone-source"
 	procVolume   = "node-proc"
+	rootVolume   = "node-root"
 
 	scriptDir = "/script"
 	// annFile, followed by a name, is the annotation that becomes that file in scriptDir.
@@ -59,6 +60,9 @@ func (b builder) builtinMounts(verb wire.Verb) []corev1.VolumeMount {
 	}
 	if b.checksMounts() {
 		mounts = append(mounts, readOnlyMount(procVolume, "/proc", wire.NodeProc))
+	}
+	if b.task.Request.Settle {
+		mounts = append(mounts, readOnlyMount(rootVolume, "/", wire.HostRoot))
 	}
 	if verb == wire.Copy {
 		mounts = append(mounts, corev1.VolumeMount{Name: sourceVolume, MountPath: wire.SourceRoot})
@@ -109,6 +113,9 @@ func (b builder) mount(pod *corev1.Pod) {
 	}
 	if b.checksMounts() {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(procVolume, "/proc", corev1.HostPathDirectory))
+	}
+	if b.task.Request.Settle {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(rootVolume, "/", corev1.HostPathDirectory))
 	}
 	if b.task.Request.Source != "" {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, hostPath(sourceVolume, v.Making.Source.Base, corev1.HostPathDirectory))

@@ -14,7 +14,7 @@ const (
 )
 
 // canWait are the actions that change a disk and free no space on it.
-var canWait = []task.Action{task.Create, task.Move, task.Import, task.Record, task.Snapshot}
+var canWait = []task.Action{task.Create, task.Move, task.Import, task.Record, task.Snapshot, task.Standby}
 
 // SetPriority gives a helper a critical priority class only where that is worth its cost. A kubelet that is short of
 // disk admits no other pod. But on a node that is at its limit on pods, it evicts a workload to admit a critical one.

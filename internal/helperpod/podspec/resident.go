@@ -23,6 +23,9 @@ import (
 // LabelResident is "true" on a resident helper, which has no LabelAction.
 const LabelResident = volume.Prefix + "resident"
 
+// LabelInstance is on a resident helper that keeps standbys, and has another value on each, by which a disruption budget can select it alone.
+const LabelInstance = volume.Prefix + "instance"
+
 const (
 	// annResident holds a ResidentSpec. annResidentKey holds the helper's key, which its log loses in time.
 	annResident    = volume.Prefix + "resident"
@@ -106,9 +109,12 @@ func (in Install) PlanResident(version *config.Version) ResidentPlan {
 	delete(plan.model.Labels, LabelAction)
 	plan.model.Labels[LabelResident] = "true"
 	plan.model.Annotations = labels.Merge(labels.Set{annDaemonSetPod: "true"}, plan.model.Annotations)
-	files := scriptFiles(plan.model.Annotations, map[string]string{
-		string(task.Setup): version.Setup, string(task.Teardown): version.Teardown, path.Base(wire.ControllersFile): "",
-	})
+	contents := map[string]string{string(task.Setup): version.Setup, string(task.Teardown): version.Teardown, path.Base(wire.ControllersFile): ""}
+	if in.Standby {
+		// The watchdog reads it.
+		contents[path.Base(wire.RequestFile)] = "{}"
+	}
+	files := scriptFiles(plan.model.Annotations, contents)
 	spec := &plan.model.Spec
 	spec.InitContainers, spec.Containers = nil, []corev1.Container{container}
 	spec.Volumes = []corev1.Volume{files, hostPath(dataVolume, "/", corev1.HostPathDirectory)}
@@ -117,8 +123,20 @@ func (in Install) PlanResident(version *config.Version) ResidentPlan {
 		spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, freezerMounts()...)
 		spec.Volumes = append(spec.Volumes, freezerVolumes()...)
 	}
+	if in.Standby && plan.Unusable == nil {
+		plan.Unusable = b.addStandbys(spec)
+	}
 	plan.Digest = digest(encode(plan.model) + encode(in) + strconv.Itoa(wire.ResidentProtocol))
 	return plan
+}
+
+// addStandbys has a resident helper take duties. It then pauses pods, so something else must thaw them if it dies.
+func (b builder) addStandbys(spec *corev1.PodSpec) error {
+	watchdog, err := b.container(task.Step{Verb: wire.Watchdog})
+	watchdog.VolumeMounts = append(watchdog.VolumeMounts, freezerMounts()...)
+	spec.Containers[0].Args = []string{"--standby"}
+	spec.Containers = append(spec.Containers, watchdog)
+	return err
 }
 
 func (b builder) whyNoResident(spec corev1.PodSpec) error {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	typedpolicyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/client-go/util/workqueue"
 
 	"local-path-provisioner/config"
@@ -33,8 +34,10 @@ const (
 
 // Options say whether, and how, a controller keeps resident helpers.
 type Options struct {
-	// Wanted is false for a controller that only sees an earlier one's helpers out.
+	// Wanted says that tasks go to resident helpers. Without it, the controller keeps only those that standbys need, and sees the others out.
 	Wanted bool
+	// Budgets is needed only where the install has standbys.
+	Budgets typedpolicyv1.PodDisruptionBudgetInterface
 	// Idle, unless 0, is how long a helper stays without work.
 	Idle time.Duration
 	// Sole says that this controller was elected, so that no other may give work.
@@ -117,7 +120,7 @@ func (r *Client) Attend(ctx context.Context) (stopped func()) {
 			}
 		})
 	}
-	if r.Wanted {
+	if r.Wanted || r.install.Standby {
 		r.running.Go(func() { r.followConfig(ctx) })
 	}
 	// Tasks wait for their own node's helper in any case.
@@ -141,6 +144,9 @@ func (r *Client) watch() {
 			r.followMarking(change)
 		}
 	})
+	if r.install.Standby {
+		r.Cache.Volumes.OnChange(r.followStandby)
+	}
 	r.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -224,7 +230,7 @@ func (r *Client) basesOf(name string) []string {
 		for _, storage := range r.config().Config.Storages() {
 			bases.Insert(storage.PathsFor(name, node.Labels)...).Insert(storage.SharedFileSystemPath)
 		}
-		for _, v := range r.Cache.OurVolumesOn(node) {
+		for _, v := range slices.Concat(r.Cache.OurVolumesOn(node), r.Cache.StandbysOn(node)) {
 			bases.Insert(v.Base)
 		}
 	}

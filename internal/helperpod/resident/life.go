@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,6 +51,8 @@ type life struct {
 	reminded time.Time
 	// removed says that we have deleted it, which the cache may not show yet.
 	removed bool
+	// holdsDrain says whether the pod has a disruption budget, or is nil if that is not known.
+	holdsDrain *bool
 }
 
 // reconcile takes a node's helper one step on: it starts, connects to, replaces or removes it.
@@ -94,7 +97,8 @@ func (r *Client) reconcile(ctx context.Context, name string) {
 func hasEnded(pod *pods.Helper) bool { return pods.Terminal(pod.Pod) || exitOf(pod) != nil }
 
 func exitOf(pod *pods.Helper) *corev1.ContainerStateTerminated {
-	return stateOf(pod).Terminated
+	// A helper without its watchdog can pause nothing.
+	return cmp.Or(stateOf(pod).Terminated, pods.StateOf(pod.Pod, podspec.ContainerOf(wire.Watchdog)).Terminated)
 }
 
 // stateOf returns the state of the container that serves.
@@ -191,7 +195,12 @@ func (r *Client) giveUp(ctx context.Context, n *resident, pod *pods.Helper, caus
 
 // needed reports whether a node without a helper is to get one. It needs the lock.
 func (r *Client) needed(n *resident, node *corev1.Node) bool {
-	if !r.Wanted || r.plan(r.config()).Unusable != nil || time.Now().Before(n.retryAt) {
+	switch {
+	case r.plan(r.config()).Unusable != nil || time.Now().Before(n.retryAt):
+		return false
+	case r.syncs(n.node):
+		return true
+	case !r.Wanted:
 		return false
 	}
 	// A node that is being drained gets one only for work.
@@ -229,6 +238,9 @@ func (r *Client) start(ctx context.Context, n *resident, node *corev1.Node) erro
 	// `kubectl drain` refuses to evict a pod that has no controller.
 	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID, Controller: new(true)}}
 	pod := r.install.ResidentPod(plan, node.Name, mounts, identity.Key, owners)
+	if r.install.Standby {
+		pod.Labels[podspec.LabelInstance] = uuid.NewString()
+	}
 	podspec.SetResidentPriority(&pod.Spec, kube.UnderPressure(node))
 	_, err = r.pods.Start(ctx, pod)
 	return r.failIfRefused(n, err)
@@ -303,7 +315,8 @@ func (r *Client) review(ctx context.Context, n *resident, pod *pods.Helper) erro
 	r.mu.Lock()
 	r.unmarkFinished(ctx, l)
 	idleIn := r.Idle - time.Since(n.lastWork)
-	outdated, unwanted := r.Wanted && r.outdated(n), !r.Wanted || r.Idle > 0 && idleIn <= 0
+	syncs := r.syncs(n.node)
+	outdated, unwanted := (r.Wanted || syncs) && r.outdated(n), !syncs && (!r.Wanted || r.Idle > 0 && idleIn <= 0)
 	// The marks of creates that are under way can only be removed by a helper.
 	marks := len(r.store.Marks.OnNode(n.node)) > 0
 	n.leaving = outdated || unwanted

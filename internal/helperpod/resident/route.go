@@ -56,7 +56,8 @@ func (r *Client) Route(ctx context.Context, version *config.Version, t task.Task
 	if err := r.Cache.Nodes.CheckReady(node); err != nil {
 		return Route{}, err
 	}
-	if !r.Wanted {
+	// A helper that is there for standbys also answers questions, which spares a failover the start of a pod.
+	if !r.Wanted && (t.Action != task.Verify || !r.isSyncing(node)) {
 		return r.routeInPodMode(t), nil
 	}
 	if err := r.findBase(ctx, t); err != nil {

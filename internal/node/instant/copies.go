@@ -30,13 +30,15 @@ type Remote struct {
 	source *transfer.Source
 	// pass is the source's, with whatever its caller adds.
 	pass  func(transfer.Tree, fstree.Size) (*transfer.Witness, error)
+	space aside.Space
 	spool *os.File
 }
 
 // NewRemote gives the source a manifest.
 func NewRemote(v *Volume, source *transfer.Source, pass func(transfer.Tree, fstree.Size) (*transfer.Witness, error)) *Remote {
-	source.Manifest = transfer.NewManifest(v.base, aside.SpaceOf(v.base).Limit)
-	return &Remote{volume: v, source: source, pass: pass}
+	space := aside.SpaceOf(v.base)
+	source.Manifest = transfer.NewManifest(v.base, space.Limit)
+	return &Remote{volume: v, source: source, pass: pass, space: space}
 }
 
 // CatchUp implements Copy.
@@ -48,7 +50,7 @@ func (r *Remote) Capture() (*transfer.Witness, error) {
 	if err != nil {
 		return nil, notPutAside(err)
 	}
-	witness, err := r.source.PassAside(r.volume.Tree, aside.SpaceOf(r.volume.base).Limit(spool))
+	witness, err := r.source.PassAside(r.volume.Tree, r.space.Limit(spool))
 	if err != nil {
 		_ = spool.Close() // It has no name.
 		return nil, notPutAside(err)

@@ -97,10 +97,7 @@ func catchUp(copies []Copy, mayPause bool) (unchanged bool, err error) {
 		}
 		took := time.Since(begun)
 		held, err := allHold(witnesses)
-		settlesIn := time.Duration(0)
-		for _, w := range witnesses {
-			settlesIn = max(settlesIn, w.SettlesIn())
-		}
+		settlesIn := latestSettling(witnesses)
 		switch {
 		case err != nil:
 			return false, err

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/standby"
 )
 
 const (
@@ -34,6 +35,8 @@ type Settings struct {
 	// Scratch is a folder for the files of running jobs.
 	Scratch string
 	Log     io.Writer
+	// Standbys, if set, has the helper take duties. Serve fills in what only it knows.
+	Standbys *standby.Node
 	// Builtin runs a step that has a verb, and gives up when ctx ends.
 	Builtin func(ctx context.Context, verb wire.Verb, getenv func(string) string, out io.Writer) error
 }
@@ -53,6 +56,14 @@ func Serve(listener net.Listener, settings Settings) error {
 		return err
 	}
 	s := &server{Settings: settings, identity: identity, disks: disks, jobs: newJobs(settings, disks)}
+	if settings.Standbys != nil {
+		node := *settings.Standbys
+		node.Identity, node.Bases, node.CheckBase = identity, settings.Bases, disks.check
+		if s.standbys, err = standby.Start(node); err != nil {
+			return err
+		}
+		defer s.standbys.Stop()
+	}
 	go s.accept(listener)
 	changed := <-disks.changed
 	s.jobs.windDown(changed)
@@ -65,6 +76,7 @@ type server struct {
 	identity wire.Identity
 	disks    *disks
 	jobs     *jobs
+	standbys *standby.Agent
 }
 
 func (s *server) accept(listener net.Listener) {
@@ -167,3 +179,21 @@ func (s session) Look(bases []string, seen *wire.Bases) error {
 func (s session) Mark(u wire.Unfinished, _ *struct{}) error { return s.server.disks.mark(u) }
 
 func (s session) Unmark(u wire.Unfinished, _ *struct{}) error { return s.server.disks.unmark(u) }
+
+var errNoStandbys = errors.New("the resident helper was started without standbys")
+
+func (s session) Assign(duties wire.Duties, report *wire.DutyReport) error {
+	if s.server.standbys == nil {
+		return errNoStandbys
+	}
+	*report = s.server.standbys.Assign(duties)
+	return nil
+}
+
+func (s session) Reach(addresses []string, answers *bool) error {
+	if s.server.standbys == nil {
+		return errNoStandbys
+	}
+	*answers = s.server.standbys.Reaches(addresses)
+	return nil
+}

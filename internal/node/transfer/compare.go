@@ -38,6 +38,10 @@ func (p *patch) compare(listed *message) error {
 		defer old.Close()
 		c.narrow(old)
 	}
+	if ranges, known := p.witness.tree.Written.in(&p.stat); known && p.knowsStamps && p.theirs.op == hasFile {
+		c.suspect = ranges
+		c.prefetch()
+	}
 	p.recording.add(listed)
 	if err := c.data.extents(chunkBytes, c.extent); err != nil {
 		return err

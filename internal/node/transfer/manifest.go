@@ -47,6 +47,18 @@ func (m *Manifest) Forget() {
 	}
 }
 
+// Fork returns a manifest that says the same, and that passes can change without changing this one. It is empty if that cannot be.
+func (m *Manifest) Fork() *Manifest {
+	fork := &Manifest{folder: m.folder, limit: m.limit, clock: m.clock}
+	if !m.known() {
+		return fork
+	}
+	if fd, err := unix.FcntlInt(m.last.Fd(), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+		fork.last = os.NewFile(uintptr(fd), m.last.Name())
+	}
+	return fork
+}
+
 func (m *Manifest) known() bool { return m != nil && m.last != nil }
 
 func (m *Manifest) listing() *decoder {

@@ -128,6 +128,14 @@ type message struct {
 	metadata metadata
 }
 
+// takesSpace reports whether applying the message may, and returns how much for data.
+func (m *message) takesSpace() (bytes int64, takes bool) {
+	if m.op != opCreate && m.op != opWrite && m.op != opReserve {
+		return 0, false
+	}
+	return m.length + int64(len(m.data)), true
+}
+
 var errMalformed = errors.New("the other helper sent a malformed stream")
 
 func malformed(format string, args ...any) error {

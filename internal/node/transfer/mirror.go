@@ -28,6 +28,8 @@ type Mirror struct {
 	Allow func(bytes int64) error
 	// Borrow, if set, chooses files whose content is not copied. Tree then finds it in the source.
 	Borrow func(*unix.Stat_t) bool
+	// Written, if set, is told of every change to the content of the target's files.
+	Written *Written
 
 	source   Tree
 	target   *fstree.Dir
@@ -55,12 +57,18 @@ func (m *Mirror) Pass() (*Witness, error) {
 	w := newWriter(m.target)
 	defer w.close()
 	emit := func(op *message) error {
-		if op.op == opCreate || op.op == opWrite || op.op == opReserve {
-			if err := m.allow(op.length + int64(len(op.data))); err != nil {
+		if bytes, takes := op.takesSpace(); takes {
+			if err := m.allow(bytes); err != nil {
 				return err
 			}
 		}
-		return w.apply(op)
+		if op.op != opCreate {
+			m.Written.addOp(w.file, op)
+			return w.apply(op)
+		}
+		err := w.apply(op)
+		m.Written.add(w.file, everything)
+		return err
 	}
 	s, err := newSender(m.source, cursor{emit: emit, count: m.count, missing: 1}, m.manifest)
 	if err != nil {

@@ -5,6 +5,7 @@ package transfer
 import (
 	"context"
 	"encoding/json"
+	"math"
 	"net"
 	"time"
 
@@ -17,8 +18,7 @@ import (
 // It closes the connection.
 func Receive(target *fstree.Dir, conn net.Conn, hooks Hooks) (wire.Progress, error) {
 	defer conn.Close()
-	// Small frames let the sender start on a listing early.
-	r := receiver{Hooks: hooks, target: target, conn: conn, in: newDecoder(framed(conn)), out: newEncoder(link{Conn: conn}, blockBytes)}
+	r := NewReceiver(target, conn, hooks)
 	for {
 		var m message
 		if err := r.in.decode(&m); err != nil {
@@ -40,9 +40,14 @@ type Hooks struct {
 	Passed func(begun time.Time) error
 	// Stamp gives the target's stamp from before the first pass, for a caller that has had the time to find it out.
 	Stamp func() (fstree.Stamp, error)
+	// Allow is asked before the target takes so many more bytes.
+	Allow func(bytes int64) error
+	// Journal gets each pass in place of the target, which stays as it is.
+	Journal Journal
 }
 
-type receiver struct {
+// Receiver is the receiving end of a connection.
+type Receiver struct {
 	Hooks
 	target *fstree.Dir
 	conn   net.Conn
@@ -55,13 +60,38 @@ type receiver struct {
 	lacking dropped
 }
 
-func (r *receiver) serve(m *message) error {
+// NewReceiver is for a caller that has more to say on the connection, between the passes.
+func NewReceiver(target *fstree.Dir, conn net.Conn, hooks Hooks) *Receiver {
+	// Small frames let the sender start on a listing early.
+	return &Receiver{Hooks: hooks, target: target, conn: conn, in: newDecoder(framed(conn)), out: newEncoder(link{Conn: conn}, blockBytes)}
+}
+
+// Pass serves one Source.Pass or Source.Deliver, and reads nothing beyond it.
+func (r *Receiver) Pass() error {
+	for r.whole = false; !r.whole; {
+		var m message
+		if err := r.in.decode(&m); err != nil {
+			return err
+		}
+		if err := r.serve(&m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Receiver) serve(m *message) error {
 	switch m.op {
 	case opAsk:
 		if err := checkSpace(r.target, fstree.Size{Inodes: m.offset, FileBytes: m.length}); err != nil {
 			return err
 		}
-		return r.out.encodeNow(describeSpace(r.target))
+		space := describeSpace(r.target)
+		if r.Journal != nil {
+			// A pruner would free nothing.
+			space.offset, space.length, space.marks = math.MaxInt64, math.MaxInt64, 0
+		}
+		return r.out.encodeNow(space)
 	case opStamp:
 		stamp, err := r.stamp()
 		if err != nil {
@@ -80,7 +110,7 @@ func (r *receiver) serve(m *message) error {
 	}
 }
 
-func (r *receiver) stamp() (fstree.Stamp, error) {
+func (r *Receiver) stamp() (fstree.Stamp, error) {
 	if r.Stamp != nil {
 		return r.Stamp()
 	}
@@ -88,14 +118,14 @@ func (r *receiver) stamp() (fstree.Stamp, error) {
 	return size.Stamp, err
 }
 
-func (r *receiver) list(begin op) error {
+func (r *Receiver) list(begin op) error {
 	if begin == opResume {
 		return nil
 	}
 	return list(r.target, r.out, begin == opBegin)
 }
 
-func (r *receiver) walk(begin *message) error {
+func (r *Receiver) walk(begin *message) error {
 	// Whichever of the two fails first has the cause. Closing the connection ends the other.
 	ended := make(chan error, 2)
 	go func() { ended <- r.list(begin.op) }()
@@ -108,14 +138,19 @@ func (r *receiver) walk(begin *message) error {
 	if err := <-ended; err != nil {
 		return err
 	}
-	// After a pruner this matters too: some filesystems hand out freed blocks only once that is on the disk.
-	if err := r.target.SyncFilesystem(); err != nil {
-		return err
+	if r.Journal == nil {
+		// After a pruner this matters too: some filesystems hand out freed blocks only once that is on the disk.
+		if err := r.target.SyncFilesystem(); err != nil {
+			return err
+		}
 	}
 	return r.out.encodeNow(&message{op: hasSynced})
 }
 
-func (r *receiver) write(begin *message) error {
+func (r *Receiver) write(begin *message) error {
+	if r.Journal != nil {
+		return r.record(begin)
+	}
 	w := newWriter(r.target)
 	defer w.close()
 	w.adoptFlags(r.target.FD(), begin)
@@ -125,6 +160,11 @@ func (r *receiver) write(begin *message) error {
 		}
 		if m.op == opWrite {
 			r.received += int64(len(m.data))
+		}
+		if bytes, takes := m.takesSpace(); takes && r.Allow != nil {
+			if err := r.Allow(bytes); err != nil {
+				return err
+			}
 		}
 		if err := w.apply(m); err != nil {
 			if IsFull(err) {

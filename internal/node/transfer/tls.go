@@ -36,7 +36,7 @@ type Endpoint struct {
 // NewEndpoint makes a key that lives as long as the process.
 func NewEndpoint(peer func() wire.Peer) (*Endpoint, error) {
 	identity, err := wire.NewIdentity()
-	return &Endpoint{Key: identity.Key, Network: tcp{}, peer: peer, config: identity.TLS(func(key string) bool { return key == peer().Key })}, err
+	return &Endpoint{Key: identity.Key, Network: TCP, peer: peer, config: identity.TLS(func(key string) bool { return key == peer().Key })}, err
 }
 
 // Accept returns the peer's connection, and closes the listener. Others who connect hold nothing up.
@@ -69,6 +69,12 @@ func (e *Endpoint) Accept(listener net.Listener) (net.Conn, error) {
 func Listen(address string) (net.Listener, error) {
 	return (&net.ListenConfig{KeepAliveConfig: wire.KeepAlive}).Listen(context.Background(), "tcp", address)
 }
+
+// TCP is the real network.
+var TCP wire.Network = tcp{}
+
+// Format is equal for two builds that can copy to each other.
+const Format = greeting
 
 type tcp struct{}
 

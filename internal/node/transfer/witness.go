@@ -21,6 +21,8 @@ type Tree struct {
 	AtRest bool
 	// Borrowed is set for a copy that has left some files in its source.
 	Borrowed *Borrowed
+	// Written is set for a mirror's copy, if that knows what has changed in it since the manifest of this pass's sender was made.
+	Written *Written
 }
 
 // Witness has seen one pass over a tree, and can tell afterwards whether the tree is still as that pass found it.

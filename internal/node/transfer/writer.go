@@ -259,16 +259,22 @@ func (w *writer) special(name string, m metadata) (err error) {
 }
 
 func (w *writer) link(name, path string) error {
-	names := strings.Split(path, "/")
-	for _, element := range names {
-		if err := checkName(element); err != nil {
-			return err
-		}
-	}
-	dir, err := w.root.Descend(names[:len(names)-1])
+	dir, first, err := descendTo(w.root, path)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	return unix.Linkat(dir.FD(), names[len(names)-1], w.dir.FD(), name, 0)
+	return unix.Linkat(dir.FD(), first, w.dir.FD(), name, 0)
+}
+
+// descendTo opens the directory that has the last name of a path which another helper has sent.
+func descendTo(root *fstree.Dir, path string) (dir *fstree.Dir, name string, err error) {
+	names := strings.Split(path, "/")
+	for _, element := range names {
+		if err := checkName(element); err != nil {
+			return nil, "", err
+		}
+	}
+	dir, err = root.Descend(names[:len(names)-1])
+	return dir, names[len(names)-1], err
 }

@@ -168,6 +168,7 @@ func (b *base) describeCopy(ctx context.Context, found *wire.FoundCopy, measure 
 		return err
 	}
 	defer dir.Close()
+	found.Journaled = found.Role == wire.Standby && volumedir.HasJournal(place.For(volumedir.Owner{PV: found.PV}))
 	if found.Identity, err = volumedir.Identity(dir); err != nil || !measure {
 		return err
 	}

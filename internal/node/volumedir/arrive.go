@@ -33,7 +33,7 @@ func Arrive(p Place, m wire.Metadata, arrival Arrival) error {
 	own := metadataFile{dir: p, pv: m.PV}
 	switch was, err := own.read(); {
 	case errors.Is(err, fs.ErrNotExist):
-	case err != nil || m.Role != wire.Incoming:
+	case err != nil || m.Role != wire.Incoming && m.Role != wire.Standby:
 		return err
 	case was.Epoch > m.Epoch || p.mayExist():
 		return checkPrepared(was, m)
@@ -71,7 +71,7 @@ func (p Place) succeed(file metadataFile, m wire.Metadata, arrival Arrival) erro
 	case !file.dir.mayExist() && len(file.dir.names) > len(p.names), other.UnfinishedCopy && arrival.InUse:
 		// Either would mislead later: the new volume's workload may make such a directory, and has taken over such a copy.
 		return file.remove()
-	case (other.Role == wire.Incoming || other.Role == wire.Retired) && !other.Partial() && !arrival.InUse && file.dir.mayExist():
+	case other.Role != "" && other.Role != wire.Current && !other.Partial() && !arrival.InUse && file.dir.mayExist():
 		return fmt.Errorf("%q holds a copy of volume %.100q, which may be all that is left of it; `orphans` lists it, and `orphans remove` removes it", file.dir, file.pv)
 	case !other.UnfinishedCopy:
 		return nil

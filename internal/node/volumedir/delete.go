@@ -6,12 +6,16 @@ import (
 	"errors"
 	"io/fs"
 
+	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/fstree"
 )
 
 // Delete removes the directory with everything in it, and then its empty parents and its metadata files.
 func Delete(p Place) error {
 	return p.remove(func(dir *fstree.Dir) error {
+		if own, _ := Metadata(p); own.Role == wire.Standby && !awaitLock(dir, p.stop) {
+			return dir.Fail("remove", "", errSyncing)
+		}
 		if p.owner.Spare {
 			// A full or failing disk must not stop a removal.
 			_ = MarkPartial(p)

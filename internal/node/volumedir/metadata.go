@@ -212,7 +212,7 @@ func (f metadataFile) put(create func(folder *fstree.Dir, name string) error) er
 	return nil
 }
 
-// remove also takes what a killed writer left, and the folders that become empty. It needs no free space.
+// remove also takes what a killed writer left, a standby's files, and the folders that become empty. It needs no free space.
 // A file that this helper may not remove stays, since it must not hold up a volume whose data is gone.
 func (f metadataFile) remove() error {
 	at := f.place()
@@ -223,7 +223,7 @@ func (f metadataFile) remove() error {
 	defer folder.Close()
 	names, _, err := folder.Entries()
 	for _, name := range names {
-		if name == at.Name() || strings.HasPrefix(name, f.pv+".") && strings.HasSuffix(name, ".tmp") {
+		if name == at.Name() || strings.HasPrefix(name, f.pv+".") && strings.HasSuffix(name, ".tmp") || strings.HasPrefix(name, f.pv+standbyInfix) {
 			err = errors.Join(err, unlessDenied(folder.Unlink(name)))
 		}
 	}

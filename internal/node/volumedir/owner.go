@@ -136,6 +136,7 @@ func Inspect(p Place) (Inspection, error) {
 		if err != nil {
 			seen.Unreadable = err
 		} else if seen.Last == nil || slices.Contains(m.Predecessors, seen.Last.PV) {
+			m.ReadAt = file.asOf(m)
 			seen.Last = &m
 		}
 	}

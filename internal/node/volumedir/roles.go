@@ -40,8 +40,11 @@ func checkIncoming(own wire.Metadata, epoch int64, move string) error {
 	return nil
 }
 
-// checkPrepared fails unless the file that a move finds at its target is from an earlier try of that move.
+// checkPrepared fails unless the file that a move or a standby finds at its directory is from an earlier try.
 func checkPrepared(own, m wire.Metadata) error {
+	if m.Role == wire.Standby {
+		return checkStandby(own, m.Epoch)
+	}
 	if own.Role == "" && !own.UnfinishedCopy {
 		return anotherCopy(own)
 	}
@@ -77,16 +80,25 @@ func Promote(p Place, m wire.Metadata, how wire.Promotion) error {
 		return missing("was a mount point, and nothing is mounted there")
 	case own.Partial():
 		return missing("holds only a part of the volume")
+	case how.Standby && !promoted && own.Role != wire.Standby:
+		return missing("is not a standby")
 	case !how.Chosen && !promoted && (own.Role != wire.Incoming || own.Move != m.Move || own.UnfinishedCopy):
 		return missing("does not hold the move's last pass")
 	}
 	m.MountPoint, m.ReadAt, m.Copy = p.IsMountPoint(), own.ReadAt, own.Copy
+	if promoted {
+		m.Sync = own.Sync
+	}
 	if unread != nil {
 		return asUnwritable(Adopt(p, m))
 	}
 	// An earlier try is written again, since it may have died before its sync.
 	m.Predecessors = own.Predecessors
-	return asUnwritable(p.ownFile().rewrite(m))
+	if err := asUnwritable(p.ownFile().rewrite(m)); err != nil {
+		return err
+	}
+	p.ownFile().forgetConfirmed()
+	return nil
 }
 
 // PromoteArchived is Promote for a chosen copy that must first leave the archive.
@@ -107,6 +119,8 @@ func Retire(from, to Place) (inPlace bool, err error) {
 	err = Update(from, func(m *wire.Metadata) {
 		if m.CopyRole() == wire.Current {
 			m.Role, m.RetiredAt = wire.Retired, time.Now().UTC().Truncate(time.Second)
+		} else if m.Role == wire.Standby && !m.Partial() {
+			m.Role, m.RetiredAt, m.UnfinishedCopy = wire.Retired, m.ReadAt.Truncate(time.Second), false
 		}
 	})
 	// Its lower epoch ranks a copy whose disk takes no more writes.
@@ -148,6 +162,7 @@ func Copies(base string, wanted func(wire.Metadata) bool) (copies []wire.Metadat
 		m, _ := file.read()
 		m = file.complete(m)
 		if len(file.dir.names) > 0 && wanted(m) && file.dir.mayExist() {
+			m.ReadAt = file.asOf(m)
 			copies = append(copies, m)
 		}
 	}

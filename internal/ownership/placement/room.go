@@ -10,6 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
 )
@@ -97,6 +99,24 @@ func (p *Placer) Free(v volume.Volume) *int64 {
 	seen, fresh := p.prober.since(keyOf(v), time.Now().Add(-statsLife))
 	if base := seen.bases[v.Root()]; fresh && base.TotalBytes > 0 {
 		return &base.FreeBytes
+	}
+	return nil
+}
+
+// CheckRoomFor holds those copies of volumes that have requireRoom to what a new volume would need: space that is neither used nor allocated.
+// A node that is nil has gone meanwhile, and passes.
+func (p *Placer) CheckRoomFor(ctx context.Context, node *corev1.Node, copies []volume.Volume) error {
+	needed := map[string]int64{}
+	for _, v := range copies {
+		if !v.RequireRoom || node == nil {
+			continue
+		}
+		needed[v.Base] += v.Bytes
+		choice, err := p.Place(ctx, Request{Sites: []Site{{Node: node, Bases: []string{v.Base}}}, Bytes: needed[v.Base], Choices: v.Choices})
+		if err != nil {
+			return fmt.Errorf("claim %s: %w", v.Claim, err)
+		}
+		choice.Done()
 	}
 	return nil
 }

@@ -14,6 +14,18 @@
 {{- if and (gt (int .Values.replicaCount) 1) (not $elect) }}
 {{- fail "more than one replica needs leaderElect=true" }}
 {{- end }}
+{{- $replicas := int .Values.replicaCount }}
+{{- $affinity := .Values.affinity | default dict }}
+{{- if .Values.standby }}
+{{- if not $elect }}
+{{- fail "standby needs leaderElect=true, so that a second replica can take over when the controller's node dies" }}
+{{- end }}
+{{- if eq $replicas 1 }}
+{{- $replicas = 2 }}
+{{- end }}
+{{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "local-path.selector" . | fromYaml)) }}
+{{- $affinity = merge (deepCopy $affinity) (dict "podAntiAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart))) }}
+{{- end }}
 {{- /* Settings are variables where they can be: an older binary ignores those it does not know, but rejects such flags. */}}
 {{- $env := dict
   "PROVISIONER_NAME" (include "local-path.provisioner" .)
@@ -32,6 +44,7 @@
   "SNAPSHOTS" (.Values.snapshots | default nil)
   "SNAPSHOTS_PER_CLAIM" .Values.snapshotsPerClaim
   "SNAPSHOT_PAUSE_GAP" .Values.snapshotPauseGap
+  "STANDBY" (.Values.standby | default nil)
   "WATCH_PODS" (.Values.watchPods | default nil)
   "CAPACITY_PROVISIONER_NAME" (ternary (include "local-path.driver" .) nil (not (not .Values.capacityScheduling)))
   "LOG_FORMAT" .Values.logFormat }}
@@ -54,7 +67,12 @@ kind: Deployment
 metadata:
   {{- include "local-path.metadata" (list . (include "local-path.fullname" .)) | nindent 2 }}
 spec:
-  replicas: {{ int .Values.replicaCount }}
+  replicas: {{ $replicas }}
+  {{- if .Values.standby }}
+  # There may be no further node for an extra replica.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "local-path.selector" . | nindent 6 }}
@@ -78,7 +96,7 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ toYaml . }}
       {{- end }}
-      {{- range $field, $value := dict "securityContext" $podSecurity "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" .Values.affinity }}
+      {{- range $field, $value := dict "securityContext" $podSecurity "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" $affinity }}
       {{- with $value }}
       {{ $field }}:
         {{- toYaml . | nindent 8 }}

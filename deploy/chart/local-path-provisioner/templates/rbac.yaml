@@ -32,7 +32,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  {{- if .Values.allowMove }}
+  {{- if or .Values.allowMove .Values.standby }}
   # For moves.
   - apiGroups: [""]
     resources: [pods]
@@ -82,6 +82,16 @@ rules:
     resources: [jobs, cronjobs]
     verbs: [list]
   {{- end }}
+  {{- if .Values.standby }}
+  # For standbys: the pods that a sync pauses or a drain evicts, and those that a failover leaves on the dead node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  # To tell when a node was last heard of.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  {{- end }}
   {{- if .Values.watchPods }}
   # For pods with spec.nodeName or several claims.
   - apiGroups: [""]
@@ -125,6 +135,12 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [list, watch, create, patch, delete]
+  {{- end }}
+  {{- if .Values.standby }}
+  # To have a drain wait for the switch to a standby.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, delete]
   {{- end }}
   {{- if ne (toString .Values.leaderElect) "false" }}
   - apiGroups: [coordination.k8s.io]

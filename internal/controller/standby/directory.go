@@ -1,0 +1,174 @@
+package standby
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/storageclass"
+	"local-path-provisioner/internal/api/task"
+	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/controller/loop"
+	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/kube/events"
+	"local-path-provisioner/internal/moving"
+)
+
+// This file makes, grows and gives up one standby. Its place is on the PV before its directory is made, and stays there until a stand-in has it.
+
+// errChanged says that a PV is no longer as the review has read it.
+var errChanged = errors.New("the PV has changed meanwhile")
+
+// annotate changes a member's PV, unless something else has.
+func (r *groupReview) annotate(ctx context.Context, m *member, annotations kube.Fields) error {
+	patch := move.Encode(kube.Fields{"metadata": kube.Fields{"resourceVersion": m.pv.ResourceVersion, "annotations": annotations}})
+	pv, err := r.Client.CoreV1().PersistentVolumes().Patch(ctx, m.PV, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return errChanged
+	} else if err != nil {
+		return fmt.Errorf("updating PV %s: %w", m.PV, err)
+	}
+	m.pv, m.HasMetadata = pv, volume.FromPV(pv).HasMetadata
+	m.standby, _ = volume.StandbyOf(pv)
+	return nil
+}
+
+func (r *groupReview) record(ctx context.Context, m *member, standby volume.Standby) error {
+	return r.annotate(ctx, m, kube.Fields{volume.AnnStandbyCopy: standby.Encode()})
+}
+
+func (r *groupReview) removeAll(ctx context.Context, why string) error {
+	for _, m := range r.members {
+		if err := r.remove(ctx, m, why); errors.Is(err, errChanged) {
+			return nil // The change has brought another review.
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *groupReview) remove(ctx context.Context, m *member, why string) error {
+	return r.giveUp(ctx, m, Remove, "is removed: "+why)
+}
+
+// retire is for a directory that is not what the PV takes it for, and so may hold anything.
+func (r *groupReview) retire(ctx context.Context, m *member, why string) error {
+	return r.giveUp(ctx, m, Retire, "is given up, and what is there is archived: "+why)
+}
+
+func (r *groupReview) giveUp(ctx context.Context, m *member, how func(context.Context, loop.Env, volume.Standby, int64) error, fate string) error {
+	if !m.hasStandby() {
+		return nil
+	}
+	// The cache may be behind a move that has come to count on the standby.
+	live, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, m.PV, metav1.GetOptions{})
+	if kube.IgnoreNotFound(err) != nil {
+		return err
+	}
+	if err != nil || live.ResourceVersion != m.pv.ResourceVersion {
+		return errChanged
+	}
+	was := m.standby
+	if err := how(ctx, r.Env, was, m.Epoch); err != nil {
+		return err
+	}
+	if err := r.annotate(ctx, m, kube.Fields{volume.AnnStandbyCopy: nil}); err != nil {
+		return err
+	}
+	r.outlasts(m.PV+"/"+was.ID, false)
+	if was.Prepared {
+		r.Events.Tell(m.Claim.Ref(), events.StandbyRemoved, fmt.Sprintf("the standby at %s %s", was.Copy.Where(), fate))
+	}
+	return nil
+}
+
+// completeAll does what the members' records still lack.
+func (r *groupReview) completeAll(ctx context.Context) error {
+	for _, m := range r.members {
+		if !m.hasStandby() {
+			continue
+		}
+		if standby := m.standby; standby.Group != r.name {
+			standby.Group = r.name
+			if err := r.record(ctx, m, standby); err != nil {
+				return err
+			}
+		}
+		if err := r.prepare(ctx, m); err != nil {
+			return err
+		}
+	}
+	return r.growAll(ctx)
+}
+
+// prepare gives up a standby whose directory cannot be made, so that the next review may choose another node.
+func (r *groupReview) prepare(ctx context.Context, m *member) error {
+	if m.standby.Prepared {
+		return nil
+	}
+	if err := r.writeVolumeMetadata(ctx, m); err != nil {
+		return err
+	}
+	standby := m.standby
+	// The first sync gives the directory the volume's owner and mode, so a pattern that no longer renders is no reason to fail.
+	class, _ := moving.Class(r.Cache, m.Volume)
+	owner, _ := storageclass.Subject{PVName: m.PV, PVC: m.claim.ObjectMeta}.Owner(class)
+	result, err := r.Runner.Run(ctx, task.ForStandby(standby, owner, *standby.Copy.Metadata(volume.OptionsOf(m.pv), m.claim.ObjectMeta)), nil)
+	if err == nil && standby.Copy.EnforceSize && result.LimitID == "" {
+		err = fmt.Errorf("the helper did not confirm a limit on %s", standby.Copy.Where())
+	}
+	if _, waits := errors.AsType[*task.BlockedError](err); waits || ctx.Err() != nil {
+		return err
+	} else if err != nil {
+		r.mu.Lock()
+		r.failed[standby.Copy.Node.Name] = time.Now()
+		r.mu.Unlock()
+		return errors.Join(err, r.remove(ctx, m, "its directory could not be made"))
+	}
+	standby.Prepared, standby.Copy.LimitID = true, result.LimitID
+	return r.record(ctx, m, standby)
+}
+
+// writeVolumeMetadata gives a volume its metadata file before it gets a second copy. A disk that takes no more writes goes without.
+func (r *groupReview) writeVolumeMetadata(ctx context.Context, m *member) error {
+	write := task.ForMetadata(m.Volume, m.Metadata(volume.OptionsOf(m.pv), m.claim.ObjectMeta))
+	write.Action, write.Subject, write.About = task.Standby, m.PV+"-"+m.standby.ID+"-source", m.Claim.Ref()
+	_, err := r.Runner.Run(ctx, write, nil)
+	switch {
+	case task.Refused(err, wire.Unwritable):
+		return nil
+	case err != nil || m.HasMetadata:
+		return err
+	}
+	return r.annotate(ctx, m, kube.Fields{volume.AnnMetadata: "true"})
+}
+
+// growAll follows the expansion of a claim.
+func (r *groupReview) growAll(ctx context.Context) error {
+	for _, m := range r.members {
+		standby := m.standby
+		if !standby.Prepared || standby.Copy.Bytes >= m.Bytes {
+			continue
+		}
+		standby.Copy.Bytes = m.Bytes
+		if standby.Copy.LimitID != "" {
+			raise := task.ForStandbyLimit(standby)
+			raise.Request.Epoch = m.Epoch
+			if _, err := r.Runner.Run(ctx, raise, nil); err != nil {
+				return fmt.Errorf("raising the size limit at %s: %w", standby.Copy.Where(), err)
+			}
+		}
+		if err := r.record(ctx, m, standby); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -50,7 +50,7 @@ type connection struct {
 func (c *connection) commands() []*cobra.Command {
 	return []*cobra.Command{
 		c.volumesCommand(), c.disksCommand(), c.doctorCommand(), c.orphansCommand(), c.moveCommand(), c.evacuateCommand(),
-		c.copiesCommand(), c.promoteCommand(), c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
+		c.failoverCommand(), c.copiesCommand(), c.promoteCommand(), c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
 		c.snapshotCommand(), c.snapshotsCommand(), c.rollbackCommand(),
 	}
 }

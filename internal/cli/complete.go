@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/cli/install"
 )
 
@@ -49,6 +51,39 @@ func (c *connection) complete(cmd *cobra.Command) {
 		file, _ := c.clientConfig().RawConfig()
 		return slices.Sorted(maps.Keys(file.Contexts)), cobra.ShellCompDirectiveNoFileComp
 	})
+}
+
+// completeFailover offers the nodes, and the namespace's claims that have a standby.
+func (c *connection) completeFailover(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	namespace, _, _ := c.clientConfig().Namespace()
+	found, directive := c.fromCluster(failoverTargets(namespace, strings.Contains(typed, "/")))(cmd, args, typed)
+	slices.Sort(found)
+	return slices.Compact(found), directive
+}
+
+func failoverTargets(namespace string, withKind bool) lookUp {
+	var nodeKind, claimKind string
+	if withKind {
+		nodeKind, claimKind = "node/", "pvc/"
+	}
+	return func(ctx context.Context, client kubernetes.Interface) (found []string) {
+		for _, name := range names(client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})) {
+			found = append(found, nodeKind+name)
+		}
+		pvs, err := client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return found
+		}
+		for i := range pvs.Items {
+			if standby, ok := volume.StandbyOf(&pvs.Items[i]); ok && standby.Copy.Claim.Namespace == namespace {
+				found = append(found, claimKind+standby.Copy.Claim.Name)
+			}
+		}
+		return found
+	}
 }
 
 func (c *connection) fromCluster(values lookUp) cobra.CompletionFunc {

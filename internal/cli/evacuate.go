@@ -57,7 +57,7 @@ func (o evacuateOptions) run(ctx context.Context, s *session, name string) error
 		return err
 	case o.parallel < 1:
 		return errors.New("--parallel must be at least 1")
-	case !s.install.Flags.AllowMove:
+	case !s.install.Flags.MovesAllowed():
 		return move.ErrNotAllowed
 	}
 	node, err := s.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})

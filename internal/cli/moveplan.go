@@ -15,7 +15,7 @@ import (
 )
 
 func (s *session) newMovePlanner(ctx context.Context) (*moving.Planner, error) {
-	if !s.install.Flags.AllowMove {
+	if !s.install.Flags.MovesAllowed() {
 		return nil, move.ErrNotAllowed
 	}
 	version, err := s.Version()

@@ -145,6 +145,15 @@ var phaseNames = map[move.Phase]string{
 	move.Undoing:   "undoing the move",
 }
 
+// standbyPhaseNames has those that differ where the target is a standby.
+var standbyPhaseNames = map[move.Phase]string{
+	move.Preparing: "checking the standby",
+	move.Copying:   "checking the standby",
+	move.LastPass:  "syncing the last changes",
+	move.Promoting: "marking the standby as the volume",
+	move.Switching: "switching to the standby",
+}
+
 // doing words the present phase.
 func (t *tracked) doing() string {
 	switch {
@@ -152,15 +161,19 @@ func (t *tracked) doing() string {
 		return "filling it from the snapshot while the workload runs"
 	case !t.HasLastPass() && t.Phase == move.LastPass:
 		return "the workload has stopped"
+	case t.ToStandby && t.Phase == move.Copying && !t.Failover:
+		return "waiting for the standby to be up to date"
+	case t.ToStandby && standbyPhaseNames[t.Phase] != "":
+		return standbyPhaseNames[t.Phase]
 	}
 	return phaseNames[t.Phase]
 }
 
 func (t *tracked) update(s *session, m move.Move) {
 	t.claims = claimsOfMove(m)
-	was := t.Move
+	was, did := t.Move, t.doing()
 	t.Move, t.begun = m, true
-	if m.Phase != was.Phase {
+	if t.doing() != did {
 		s.Note("%s: %s", t.label(), t.doing())
 	}
 	if m.Message != was.Message && m.Message != "" {
@@ -261,18 +274,24 @@ func (s *session) follow(ctx context.Context, running []*tracked, next func([]*t
 	}
 }
 
+// callOff withdraws a move's request, and cancels the move if that has begun.
+func (s *session) callOff(ctx context.Context, t *tracked) error {
+	if !t.begun {
+		if err := s.annotateRequest(ctx, t.pv, nil); err != nil {
+			return err
+		}
+	}
+	return s.deleteRecord(ctx, t)
+}
+
+func (s *session) deleteRecord(ctx context.Context, t *tracked) error {
+	return kube.IgnoreNotFound(s.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.MovePVName(t.pv), metav1.DeleteOptions{}))
+}
+
 func (s *session) cancelMoves(ctx context.Context, moves []*tracked, wait bool) error {
 	var late []error
-	cancel := func(t *tracked) error {
-		return kube.IgnoreNotFound(s.Client.CoreV1().PersistentVolumes().Delete(ctx, volume.MovePVName(t.pv), metav1.DeleteOptions{}))
-	}
 	for _, t := range moves {
-		if !t.begun {
-			if err := s.annotateRequest(ctx, t.pv, nil); err != nil {
-				return err
-			}
-		}
-		if err := cancel(t); err != nil {
+		if err := s.callOff(ctx, t); err != nil {
 			return err
 		}
 	}
@@ -287,7 +306,7 @@ func (s *session) cancelMoves(ctx context.Context, moves []*tracked, wait bool) 
 			switch {
 			case t.result == nil:
 				// The controller may have made the record just as the request was withdrawn.
-				left, err = append(left, t), errors.Join(err, cancel(t))
+				left, err = append(left, t), errors.Join(err, s.deleteRecord(ctx, t))
 			case t.result.Outcome == move.Moved:
 				late = append(late, fmt.Errorf("%s: too late to cancel: %s", t.label(), printable(t.result.Message)))
 			case t.result.Outcome == move.Cancelled:

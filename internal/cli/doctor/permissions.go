@@ -54,7 +54,7 @@ func (e Exam) permissions() (all []permission) {
 		add("list watch create patch delete", "csistoragecapacities.storage.k8s.io", own, lost)
 		add("get", "csidrivers.storage.k8s.io", "", lost)
 	}
-	if e.Install.Flags.AllowMove {
+	if e.Install.Flags.MovesAllowed() {
 		for _, needed := range kube.MovePermissions() {
 			all = append(all, permission{needed, "volumes cannot be moved"})
 		}

@@ -10,7 +10,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/standby"
 	"local-path-provisioner/internal/api/volume"
+	"local-path-provisioner/internal/api/wire"
 )
 
 const (
@@ -55,7 +57,9 @@ func IsEphemeral(claim *corev1.PersistentVolumeClaim) bool {
 
 // followed returns those annotations of a bound claim whose changes the controller acts on, or nil.
 func followed(annotations map[string]string) (some map[string]string) {
-	for _, key := range []string{move.AnnRequest, volume.AnnSchedule} {
+	for _, key := range []string{
+		move.AnnRequest, volume.AnnSchedule, standby.AnnInterval, standby.AnnBandwidth, standby.AnnMaxAge, standby.AnnFailover, wire.AnnMaxPause,
+	} {
 		if value, ok := annotations[key]; ok {
 			some = labels.Merge(some, labels.Set{key: value})
 		}

@@ -114,14 +114,19 @@ func (r *groupReview) prepare(ctx context.Context, m *member) error {
 	if m.standby.Prepared {
 		return nil
 	}
-	if err := r.writeVolumeMetadata(ctx, m); err != nil {
+	// The cache leaves out a claim's labels and most of its annotations.
+	claim, err := r.Client.CoreV1().PersistentVolumeClaims(m.Claim.Namespace).Get(ctx, m.Claim.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if err := r.writeVolumeMetadata(ctx, m, claim.ObjectMeta); err != nil {
 		return err
 	}
 	standby := m.standby
 	// The first sync gives the directory the volume's owner and mode, so a pattern that no longer renders is no reason to fail.
 	class, _ := moving.Class(r.Cache, m.Volume)
-	owner, _ := storageclass.Subject{PVName: m.PV, PVC: m.claim.ObjectMeta}.Owner(class)
-	result, err := r.Runner.Run(ctx, task.ForStandby(standby, owner, *standby.Copy.Metadata(volume.OptionsOf(m.pv), m.claim.ObjectMeta)), nil)
+	owner, _ := storageclass.Subject{PVName: m.PV, PVC: claim.ObjectMeta}.Owner(class)
+	result, err := r.Runner.Run(ctx, task.ForStandby(standby, owner, *standby.Copy.Metadata(volume.OptionsOf(m.pv), claim.ObjectMeta)), nil)
 	if err == nil && standby.Copy.EnforceSize && result.LimitID == "" {
 		err = fmt.Errorf("the helper did not confirm a limit on %s", standby.Copy.Where())
 	}
@@ -138,8 +143,8 @@ func (r *groupReview) prepare(ctx context.Context, m *member) error {
 }
 
 // writeVolumeMetadata gives a volume its metadata file before it gets a second copy. A disk that takes no more writes goes without.
-func (r *groupReview) writeVolumeMetadata(ctx context.Context, m *member) error {
-	write := task.ForMetadata(m.Volume, m.Metadata(volume.OptionsOf(m.pv), m.claim.ObjectMeta))
+func (r *groupReview) writeVolumeMetadata(ctx context.Context, m *member, claim metav1.ObjectMeta) error {
+	write := task.ForMetadata(m.Volume, m.Metadata(volume.OptionsOf(m.pv), claim))
 	write.Action, write.Subject, write.About = task.Standby, m.PV+"-"+m.standby.ID+"-source", m.Claim.Ref()
 	_, err := r.Runner.Run(ctx, write, nil)
 	switch {

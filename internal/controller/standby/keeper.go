@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/move"
@@ -125,10 +124,8 @@ func eligibleVolume(cache *kube.Cache, claim *corev1.PersistentVolumeClaim) (*co
 	if !ok {
 		return nil, false
 	}
-	owner := metav1.GetControllerOf(claim)
-	ephemeral := owner != nil && owner.Kind == "Pod"
 	_, bound := boundClaim(cache, pv)
-	return pv, bound && !ephemeral && !volume.FromPV(pv).Shared
+	return pv, bound && !kube.IsEphemeral(claim) && !volume.FromPV(pv).Shared
 }
 
 // review brings the standbys of one namespace in line with its claims.

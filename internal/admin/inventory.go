@@ -141,7 +141,23 @@ func (inv *Inventory) Allocated(node *corev1.Node) (stored, coming []volume.Volu
 			coming = append(coming, v)
 		}
 	}
-	return slices.DeleteFunc(inv.Cache.OurVolumesOn(node), volume.Volume.IsArchive), coming
+	return append(slices.DeleteFunc(inv.Cache.OurVolumesOn(node), volume.Volume.IsArchive), inv.Cache.StandbysOn(node)...), coming
+}
+
+// StandbysAt returns the directories of the install's standbys at a site.
+func (inv *Inventory) StandbysAt(site string) []volume.Volume {
+	node, _ := inv.Cache.Nodes.Get(site)
+	return inv.Cache.StandbysOn(node)
+}
+
+// StandbyOver returns a standby of any provisioner whose directory on a node is that one, or lies in or around it.
+func (inv *Inventory) StandbyOver(node, dir string) (volume.Volume, bool) {
+	for _, pv := range inv.Cache.Volumes.Overlapping(dir) {
+		if standby, ok := volume.StandbyOf(pv); ok && standby.Copy.Node.Name == node && volume.Overlap(standby.Copy.Path, dir) {
+			return standby.Copy, true
+		}
+	}
+	return volume.Volume{}, false
 }
 
 // BasesBySite returns the base paths in the config, and those that the install's PVs name.
@@ -164,6 +180,11 @@ func (inv *Inventory) BasesBySite(cfg config.Config) map[string][]string {
 	for _, h := range inv.Holders {
 		if inv.Ours(h) && h.Lost == nil {
 			add(h.Node.Name, h.Base)
+		}
+	}
+	for _, node := range nodes {
+		for _, standby := range inv.Cache.StandbysOn(node) {
+			add(node.Name, standby.Base)
 		}
 	}
 	return bases

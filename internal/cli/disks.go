@@ -33,7 +33,7 @@ type diskRow struct {
 	SizeBytes int64 `json:"sizeBytes"`
 	UsedBytes int64 `json:"usedBytes"`
 	FreeBytes int64 `json:"freeBytes"`
-	// AllocatedBytes is the sum of the volumes' sizes. The five after it say what the used bytes are.
+	// AllocatedBytes is the sum of the sizes of the volumes, among which standbys count. The five after it say what the used bytes are.
 	AllocatedBytes int64 `json:"allocatedBytes"`
 	VolumeBytes    int64 `json:"volumeBytes"`
 	ArchiveBytes   int64 `json:"archiveBytes"`
@@ -52,6 +52,8 @@ type diskVolume struct {
 	Claim     string `json:"claim"`
 	Path      string `json:"path"`
 	UsedBytes int64  `json:"usedBytes"`
+	// Standby says that it is the standby of a volume on another node.
+	Standby bool `json:"standby,omitempty"`
 }
 
 func (c *connection) disksCommand() *cobra.Command {
@@ -101,6 +103,10 @@ func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
 	for _, site := range slices.Concat(slices.Collect(maps.Keys(bases)), slices.Collect(maps.Keys(volumes))) {
 		if node == "" || site == node {
 			survey.Sites[site] = task.ListingsWithProofs(volumes[site], bases[site]...)
+			if standbys := inv.StandbysAt(site); len(standbys) > 0 {
+				// A standby is not its volume, and would fail the proof.
+				survey.Sites[site] = append(survey.Sites[site], task.Listings(standbys)...)
+			}
 		}
 	}
 	reports, unmeasured := s.Observe(ctx, inv, survey)
@@ -111,7 +117,7 @@ func (s *session) disks(ctx context.Context, node string) ([]*diskRow, error) {
 	for _, site := range slices.Sorted(maps.Keys(reports)) {
 		missing := missingBases(inv, reports[site], volumes[site])
 		present := slices.DeleteFunc(reports[site], func(base wire.BaseReport) bool { return slices.Contains(missing, base.Path) })
-		rows = append(rows, disksOf(site, present, volumes[site], found)...)
+		rows = append(rows, disksOf(site, present, volumes[site], found, inv.StandbysAt(site)...)...)
 		for _, base := range missing {
 			rows = append(rows, &diskRow{Node: site, Paths: []string{base}, Missing: true, Volumes: []diskVolume{}})
 		}
@@ -161,7 +167,7 @@ func missingBases(inv *admin.Inventory, reports []wire.BaseReport, volumes []vol
 	return missing
 }
 
-func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, found []orphans.Orphan) (rows []*diskRow) {
+func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, found []orphans.Orphan, standbys ...volume.Volume) (rows []*diskRow) {
 	byFilesystem, byBase, used := map[string]*diskRow{}, map[string]*diskRow{}, map[string]int64{}
 	aside := map[string]int64{}
 	for _, base := range reports {
@@ -182,9 +188,9 @@ func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, fo
 			used[path.Join(base.Path, dir)] = bytes
 		}
 	}
-	for _, v := range volumes {
+	for i, v := range slices.Concat(volumes, standbys) {
 		if row := byBase[v.Root()]; row != nil {
-			row.addVolume(v, used[v.Path])
+			row.addVolume(v, used[v.Path], i >= len(volumes))
 			// Volumes that share a directory take its bytes once.
 			delete(used, v.Path)
 		}
@@ -210,11 +216,11 @@ func disksOf(site string, reports []wire.BaseReport, volumes []volume.Volume, fo
 	return rows
 }
 
-func (r *diskRow) addVolume(v volume.Volume, used int64) {
+func (r *diskRow) addVolume(v volume.Volume, used int64, standby bool) {
 	// A claim may ask for nearly all of an int64.
 	r.AllocatedBytes += min(v.Bytes, math.MaxInt64-r.AllocatedBytes)
 	r.VolumeBytes += used
-	r.Volumes = append(r.Volumes, diskVolume{Namespace: v.Claim.Namespace, Claim: v.Claim.Name, Path: v.Path, UsedBytes: used})
+	r.Volumes = append(r.Volumes, diskVolume{Namespace: v.Claim.Namespace, Claim: v.Claim.Name, Path: v.Path, UsedBytes: used, Standby: standby})
 }
 
 func (r *diskRow) full() string {
@@ -227,7 +233,11 @@ func (r *diskRow) full() string {
 func (r *diskRow) largest() string {
 	var names []string
 	for _, v := range r.Volumes[:min(len(r.Volumes), largestShown)] {
-		names = append(names, cmp.Or(path.Join(v.Namespace, v.Claim), v.Path)+"="+size(v.UsedBytes))
+		name := cmp.Or(path.Join(v.Namespace, v.Claim), v.Path)
+		if v.Standby {
+			name += "(standby)"
+		}
+		names = append(names, name+"="+size(v.UsedBytes))
 	}
 	return strings.Join(names, ",")
 }

@@ -120,6 +120,7 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 	}
 	done()
 	e.left = append(e.left, s.snapshotsOn(ctx, p.Cache, node.Name)...)
+	e.left = append(e.left, standbysLeftOn(p.Cache, node, e.plans)...)
 	for _, text := range e.left {
 		s.say("Left behind: %s.", text)
 	}
@@ -150,6 +151,24 @@ func (s *session) snapshotsOn(ctx context.Context, cache *kube.Cache, node strin
 		left = append(left, printable(fmt.Sprintf("the snapshots of claim %s, which can be used for as long as the node is there: %s", claim, strings.Join(names[claim], ", "))))
 	}
 	return left
+}
+
+// standbysLeftOn names the standbys that a node has, and those that it will have once the plans are carried out.
+func standbysLeftOn(cache *kube.Cache, node *corev1.Node, plans []move.Move) []string {
+	var claims []string
+	for _, v := range cache.StandbysOn(node) {
+		claims = append(claims, v.Claim.String())
+	}
+	for _, m := range plans {
+		if m.ToStandby && !m.PurgeSource {
+			claims = append(claims, claimsOfMove(m)...)
+		}
+	}
+	if len(claims) == 0 {
+		return nil
+	}
+	slices.Sort(claims)
+	return []string{fmt.Sprintf("the standbys of %s, which stay on %s, and are made again elsewhere once that node is deleted", nameClaims(claims), node.Name)}
 }
 
 func nameClaims(claims []string) string {

@@ -22,7 +22,9 @@ type failingOver struct {
 	// earlier are the moves that must end first, and own is this command's request.
 	earlier []*tracked
 	own     *tracked
-	ended   bool
+	// cancelled are those of the earlier moves whose records have been deleted.
+	cancelled []*tracked
+	ended     bool
 }
 
 // movesOf returns those that any of a group's volumes is part of, or is asked for.
@@ -91,11 +93,15 @@ func (f *failingOver) advance(ctx context.Context, s *session, cache *kube.Cache
 // clearWay is called at each look, since the controller may make a record just as its request is withdrawn.
 func (f *failingOver) clearWay(ctx context.Context, s *session) ([]*tracked, error) {
 	for _, t := range f.earlier {
-		if !standbys.IsInTheWay(t.Move) {
+		// A later record of that name may be the controller's own failover.
+		if !standbys.IsInTheWay(t.Move) || slices.Contains(f.cancelled, t) {
 			continue
 		}
 		if err := s.callOff(ctx, t); err != nil {
 			return nil, fmt.Errorf("%s: cancelling the move: %w", t.label(), err)
+		}
+		if t.begun {
+			f.cancelled = append(f.cancelled, t)
 		}
 	}
 	return f.earlier, nil

@@ -70,13 +70,16 @@ func (f moveFlags) over(earlier move.Request) (move.Request, error) {
 	return earlier, err
 }
 
-func describeOptions(r move.Request) string {
+func (t *tracked) describeOptions(r move.Request) string {
 	pods, rate, source := "evicts pods", "has no bandwidth limit", "keeps the old directory for a day"
 	if r.NoEvict {
 		pods = "evicts no pod"
 	}
 	if r.Bandwidth > 0 {
 		rate = "copies at most " + size(r.Bandwidth) + " a second"
+	}
+	if t.ToStandby {
+		source = "keeps the old directory as the standby"
 	}
 	if r.PurgeSource {
 		source = "removes the old directory after the switch"
@@ -102,8 +105,10 @@ func (s *session) changeOptions(ctx context.Context, moves []*tracked, f moveFla
 			return fmt.Errorf("%s: --purge-source goes only with a move that copies the data", t.label())
 		case want.Verify && (t.DataIsThere || t.Promote):
 			return fmt.Errorf("%s: --verify goes only with a move that copies the data", t.label())
+		case want.Verify && t.ToStandby:
+			return fmt.Errorf("%s: --verify does not go with a switch-over to a standby", t.label())
 		case f.dryRun:
-			s.say("%s: the move would take the new options: %s", t.label(), describeOptions(want))
+			s.say("%s: the move would take the new options: %s", t.label(), t.describeOptions(want))
 			continue
 		}
 		if t.NoEvict && !want.NoEvict && !f.yes && !s.confirm(ctx, fmt.Sprintf("The pods that use %s are evicted once the data is copied.", t.label())) {
@@ -122,7 +127,7 @@ func (s *session) sendOptions(ctx context.Context, t *tracked, want move.Request
 		if err := s.annotateRequest(ctx, t.pv, move.Encode(want)); err != nil {
 			return err
 		}
-		s.say("%s: the request has the new options: %s", t.label(), describeOptions(want))
+		s.say("%s: the request has the new options: %s", t.label(), t.describeOptions(want))
 		return nil
 	}
 	request := want
@@ -149,7 +154,7 @@ func (s *session) sendOptions(ctx context.Context, t *tracked, want move.Request
 	case err != nil:
 		return err
 	case t.Options() == want.Options():
-		s.say("%s: the move has the new options, and keeps its copy: %s", t.label(), describeOptions(want))
+		s.say("%s: the move has the new options, and keeps its copy: %s", t.label(), t.describeOptions(want))
 	default:
 		s.Note("%s: the move is at its end, so the new options come too late", t.label())
 	}

@@ -61,7 +61,11 @@ func (s *session) agree(ctx context.Context, p *moving.Planner, plans []move.Mov
 	for _, obstacle := range obstacles {
 		s.Note("Warning: %s.", obstacle)
 	}
-	if !f.dryRun && !f.yes && !f.noEvict && !s.confirm(ctx, "The pods that use these claims are evicted once the data is copied.") {
+	question := "The pods that use these claims are evicted once the data is copied."
+	if !slices.ContainsFunc(plans, func(m move.Move) bool { return !m.ToStandby }) {
+		question = "The pods that use these claims are evicted, and start again on the standbys' nodes."
+	}
+	if !f.dryRun && !f.yes && !f.noEvict && !s.confirm(ctx, question) {
 		return false, errors.New("nothing was moved")
 	}
 	return !f.dryRun, nil
@@ -78,11 +82,14 @@ func (s *session) printPlans(p *moving.Planner, plans []move.Move) error {
 	options := plans[0].Request
 	if err := list(s.console, &format{}, volumes, []column[move.Volume]{
 		{"CLAIM", true, func(v move.Volume) string { return v.Source.Claim.String() }},
-		{"USED", !options.DataIsThere, func(v move.Volume) string { return size(v.Used) }},
+		{"USED", !options.DataIsThere, bytesToCopy},
 		{"FROM", true, func(v move.Volume) string { return v.Source.Node.String() + ":" + v.Source.Base }},
 		{"TO", true, func(v move.Volume) string { return v.Target.Node.String() + ":" + v.Target.Base }},
 	}, ""); err != nil {
 		return err
+	}
+	for _, m := range plans {
+		s.describeSwitchOver(m)
 	}
 	for _, pod := range pods {
 		switch {
@@ -98,6 +105,26 @@ func (s *session) printPlans(p *moving.Planner, plans []move.Move) error {
 		s.say("Each old directory will be removed after its switch, and not kept for a day.")
 	}
 	return nil
+}
+
+// bytesToCopy has no figure for a volume that goes to its standby, since that is not measured.
+func bytesToCopy(v move.Volume) string {
+	if v.IsStandby {
+		return "<standby>"
+	}
+	return size(v.Used)
+}
+
+// describeSwitchOver says nothing of any other move.
+func (s *session) describeSwitchOver(m move.Move) {
+	if !m.ToStandby {
+		return
+	}
+	fate := ", and the old copy becomes the standby"
+	if m.PurgeSource {
+		fate = ""
+	}
+	s.say("For %s, this is a switch-over to the standby on %s: there is nothing to copy first%s.", nameClaims(claimsOfMove(m)), m.Node, fate)
 }
 
 // obstacles returns what would keep the plans from their end until someone changes the cluster.

@@ -93,9 +93,13 @@ func (s *session) ask(ctx context.Context, plan move.Move) (*tracked, error) {
 }
 
 // requestedPath is the target's base. A copy that is promoted goes by its own path, since one base may hold several.
+// A standby goes by its node alone, which puts the request ahead of those that have to measure a disk.
 func requestedPath(plan move.Move, v move.Volume) string {
-	if plan.Promote {
+	switch {
+	case plan.Promote:
 		return cmp.Or(v.Archived, v.Target.Path)
+	case plan.ToStandby:
+		return ""
 	}
 	return v.Target.Base
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func orphanColumns(wide bool) []column[orphans.Orphan] {
 		{"KIND", true, orphans.Orphan.Kind},
 		{"CLAIM", true, func(o orphans.Orphan) string { return path.Join(o.Namespace, o.Claim) }},
 		{"SIZE", true, func(o orphans.Orphan) string { return size(o.Bytes) }},
-		{"AGE", true, func(o orphans.Orphan) string { return age(o.Changed) }},
+		{"AGE", true, func(o orphans.Orphan) string { return age(cmp.Or(o.AsOf, o.Changed)) }},
 		{"PATH", true, func(o orphans.Orphan) string { return o.Path }},
 		{"EPOCH", wide, func(o orphans.Orphan) string { return strconv.FormatInt(o.Epoch, 10) }},
 		{"PURGE-AFTER", wide, func(o orphans.Orphan) string { return o.PurgeAfter }},

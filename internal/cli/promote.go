@@ -120,6 +120,9 @@ func (s *session) describePromotion(p *moving.Planner, plan move.Move) {
 		if v.Outranked != nil {
 			s.say("The copy at %s will be retired, and kept.", printable(v.Outranked.Where()))
 		}
+		if v.RetiredStandby != nil {
+			s.say("The standby at %s may be newer, and will be retired, and kept.", printable(v.RetiredStandby.Copy.Where()))
+		}
 	}
 	for _, other := range p.LeftOut(pvs) {
 		s.Note("Warning: claim %s is used by the same pods, and keeps its data. If a database spans them, name it too, with its --path.", other.Claim)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,7 @@ func (c *connection) restoreCommand() *cobra.Command {
 		Long: `Bind an archive, or a directory that has no PV, to a new claim. The new PV has the policy Retain.
 The claim gets the name, namespace, labels, annotations, class, size and access modes in the directory's metadata file,
 unless flags say otherwise. Without that file, the directory's name tells the claim, and the rest is guessed.
+A whole standby that no PV records can be restored too. It lacks what was written after its last sync.
 
 --snapshots makes the VolumeSnapshots again of those that only a disk knows of. --all does that too.`,
 		Example: `  local-path-provisioner restore /opt/local-path-provisioner/old-data -n shop --claim db
@@ -77,7 +79,15 @@ unless flags say otherwise. Without that file, the directory's name tells the cl
 // restoreAll goes on with the nodes that answer.
 func (o restoreOptions) restoreAll(ctx context.Context, s *session) error {
 	found, incomplete := orphans.Scan(ctx, s.Session, o.where)
-	chosen, passedOver := restoring.ChooseAll(found, o.Namespace)
+	var elsewhere []orphans.Orphan
+	if o.where.Node != "" && slices.ContainsFunc(found, orphans.Orphan.WholeStandby) {
+		// Its volume's own copy is on another node. That one may well be down, which is no failure here.
+		var unseen error
+		if elsewhere, unseen = orphans.Scan(ctx, s.Session, orphans.Scope{Bases: o.where.Bases}); unseen != nil {
+			s.Note("These nodes may have newer copies than the standbys:\n%v", unseen)
+		}
+	}
+	chosen, passedOver := restoring.ChooseAll(found, o.Namespace, elsewhere...)
 	for _, passed := range passedOver {
 		s.Note("Passing over %s: %s", passed.Orphan, passed.Why)
 	}
@@ -145,6 +155,9 @@ func (o restoreOptions) report(s *session, p restoring.Plan) {
 	if o.DryRun && p.From.Archive {
 		s.Note("Restoring also moves the archive to %s, so applying these objects is not enough.", p.Volume.Path)
 		return
+	}
+	if o.DryRun && p.From.WholeStandby() {
+		s.Note("Restoring also completes the standby's last sync and marks it as the volume, so applying these objects is not enough.")
 	}
 	o.tell(s, p.From.String(), p.String())
 }

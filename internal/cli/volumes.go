@@ -42,8 +42,9 @@ type volumeRow struct {
 	// OnDelete is what becomes of the data when the claim is deleted: "wipe", "archive" or "keep".
 	OnDelete string `json:"onDelete"`
 	// PurgeAfter is set for an archive, or a retired copy, that is kept until then.
-	PurgeAfter string   `json:"purgeAfter,omitempty"`
-	Move       *moveRow `json:"move,omitempty"`
+	PurgeAfter string      `json:"purgeAfter,omitempty"`
+	Move       *moveRow    `json:"move,omitempty"`
+	Standby    *standbyRow `json:"standby,omitempty"`
 
 	holder admin.Holder
 }
@@ -85,7 +86,7 @@ type volumesOptions struct {
 func (c *connection) volumesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "volumes",
-		Short: "List volumes with their claim, node, path, size and state",
+		Short: "List volumes with their claim, node, path, size, state and standby",
 		Example: `  local-path-provisioner volumes -n shop
   local-path-provisioner volumes -A --node worker-1 --path /mnt/ssd --sort-by used`,
 		Args:        cobra.NoArgs,
@@ -140,6 +141,7 @@ func (o volumesOptions) run(ctx context.Context, s *session) error {
 	if o.usage && len(rows) > 0 {
 		incomplete = measure(ctx, s, inv, rows)
 	}
+	s.describeStandbys(ctx, inv, rows)
 	slices.SortFunc(rows, func(a, b *volumeRow) int {
 		return cmp.Or(volumeOrders[o.sortBy](a, b), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Volume, b.Volume))
 	})
@@ -160,13 +162,12 @@ func (o volumesOptions) print(s *session, rows []*volumeRow, none string) error 
 			live = append(live, row)
 		}
 	}
-	moving := slices.ContainsFunc(live, func(r *volumeRow) bool { return r.Move != nil })
-	if err := list(s.console, o.output, live, o.columns(moving), none); err != nil || len(left) == 0 {
+	if err := list(s.console, o.output, live, o.columns(live), none); err != nil || len(left) == 0 {
 		return err
 	}
 	s.say("\nArchives and old copies that will be purged:")
 	purge := column[*volumeRow]{"PURGE-AFTER", true, func(r *volumeRow) string { return r.PurgeAfter }}
-	return list(s.console, o.output, left, append(o.columns(false), purge), "")
+	return list(s.console, o.output, left, append(o.columns(left), purge), "")
 }
 
 func describeVolume(inv *admin.Inventory, h admin.Holder) *volumeRow {
@@ -255,7 +256,9 @@ func (r *volumeRow) shares() string {
 	return fmt.Sprintf("%s of request, %.0f%% of disk", bar(*r.UsedBytes, r.SizeBytes), 100*float64(*r.UsedBytes)/float64(max(r.DiskBytes, 1)))
 }
 
-func (o volumesOptions) columns(moving bool) []column[*volumeRow] {
+func (o volumesOptions) columns(rows []*volumeRow) []column[*volumeRow] {
+	moving := slices.ContainsFunc(rows, func(r *volumeRow) bool { return r.Move != nil && !volume.IsStandIn(r.holder.Stored) })
+	anyStandby := slices.ContainsFunc(rows, func(r *volumeRow) bool { return r.Standby != nil })
 	wide := o.output.value == formatWide
 	ifMeasured := func(text func(*volumeRow) string) func(*volumeRow) string {
 		return func(r *volumeRow) string {
@@ -273,6 +276,8 @@ func (o volumesOptions) columns(moving bool) []column[*volumeRow] {
 		{"USED", o.usage, ifMeasured(func(r *volumeRow) string { return size(*r.UsedBytes) })},
 		{"USAGE", o.usage, ifMeasured((*volumeRow).shares)},
 		{"STATE", true, func(r *volumeRow) string { return r.State }},
+		{"STANDBY", anyStandby, func(r *volumeRow) string { return r.Standby.node() }},
+		{"STANDBY-AGE", anyStandby, func(r *volumeRow) string { return r.Standby.age() }},
 		{"PATH", true, func(r *volumeRow) string { return r.Path }},
 		{"MOVE", moving, func(r *volumeRow) string { return r.Move.String() }},
 		{"VOLUME", wide, func(r *volumeRow) string { return r.Volume }},

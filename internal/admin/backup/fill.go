@@ -169,5 +169,8 @@ func checkUnnamed(ctx context.Context, s *admin.Session, v volume.Volume) error 
 			return fmt.Errorf("%s has it now", h)
 		}
 	}
+	if standby, ok := inv.StandbyOver(v.Node.Name, v.Path); ok {
+		return fmt.Errorf("the standby of PV %s has it now", standby.PV)
+	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"local-path-provisioner/internal/admin"
+	api "local-path-provisioner/internal/api/standby"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/ownership"
@@ -33,6 +34,9 @@ func checkUnheld(ctx context.Context, s *admin.Session, d ownership.Directory) e
 	if err != nil {
 		return err
 	}
+	if standby, ok := inv.StandbyOver(d.Node.Name, d.Path); ok {
+		return standbyInUse(d.Path, standby)
+	}
 	if d.Base != "" {
 		if d, err = ownership.FindAliases(ctx, s, d, inv.Lookalikes(d)); err != nil {
 			return err
@@ -46,6 +50,11 @@ func checkUnheld(ctx context.Context, s *admin.Session, d ownership.Directory) e
 		return fmt.Errorf("%s is in use: %w", copies.Quote(d.Path), elsewhere)
 	}
 	return fmt.Errorf("%s is in use: %s", copies.Quote(d.Path), copies.Quote(refusal.Error()))
+}
+
+func standbyInUse(dir string, standby volume.Volume) error {
+	return fmt.Errorf("%s is in use: %s is the standby of claim %s. `failover %s -n %s` switches to it, and the annotation %s=off on the claim removes it",
+		copies.Quote(dir), copies.Quote(standby.Where()), standby.Claim, standby.Claim.Name, standby.Claim.Namespace, api.AnnInterval)
 }
 
 // mayBeAt reports whether a volume's directory may be on a site's disks.

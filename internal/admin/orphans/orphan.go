@@ -35,11 +35,13 @@ type Orphan struct {
 	Namespace  string `json:"namespace,omitempty"`
 	Claim      string `json:"claim,omitempty"`
 	PurgeAfter string `json:"purgeAfter,omitempty"`
-	// UnfinishedCopy says that it holds a part of a clone, an import or a move.
+	// UnfinishedCopy says that it holds a part of a clone, an import or a move, or a standby.
 	UnfinishedCopy bool `json:"unfinishedCopy,omitempty"`
 	// Role and Epoch are those of its metadata file.
 	Role  wire.Role `json:"role,omitempty"`
 	Epoch int64     `json:"epoch,omitempty"`
+	// AsOf is the instant that a whole standby holds.
+	AsOf time.Time `json:"asOf,omitzero"`
 
 	// Found is all that the node said of it.
 	Found wire.Found `json:"-"`
@@ -74,6 +76,9 @@ func New(site, base string, found wire.Found) Orphan {
 		return o
 	}
 	o.Role, o.Epoch = m.CopyRole(), m.Epoch
+	if o.Role == wire.Standby {
+		o.AsOf = m.ReadAt
+	}
 	if volume.ValidClaim(m.Claim.Namespace, m.Claim.Name) {
 		o.Namespace, o.Claim = m.Claim.Namespace, m.Claim.Name
 		if usualPV.MatchString(m.PV) {
@@ -92,6 +97,10 @@ func (o Orphan) Kind() string {
 		return "newer-copy"
 	case o.Archive:
 		return "archive"
+	case o.WholeStandby():
+		return "standby"
+	case o.Role == wire.Standby:
+		return "partial-standby"
 	case o.UnfinishedCopy:
 		return "unfinished-copy"
 	case o.Role == wire.Retired:
@@ -99,6 +108,9 @@ func (o Orphan) Kind() string {
 	}
 	return "orphan"
 }
+
+// WholeStandby reports whether it is a standby that holds one instant of its volume.
+func (o Orphan) WholeStandby() bool { return o.Role == wire.Standby && !o.AsOf.IsZero() }
 
 // AsVolume describes the orphan for a helper. Its limit counts only where helpers may handle limits.
 func (o Orphan) AsVolume(allowQuotas bool) volume.Volume {

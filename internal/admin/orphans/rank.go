@@ -79,11 +79,17 @@ func (o Orphan) LeftByMove() bool {
 
 // Outranks reports whether both are copies of one volume, and this one is whole and the newer.
 func (o Orphan) Outranks(other Orphan) bool {
-	if o.Volume == "" || o.Volume != other.Volume || o.UnfinishedCopy {
+	if o.Volume == "" || o.Volume != other.Volume || o.UnfinishedCopy && !o.WholeStandby() {
 		return false
 	}
-	if o.Epoch != other.Epoch {
+	switch {
+	case o.Epoch != other.Epoch:
 		return o.Epoch > other.Epoch
+	case other.Role == wire.Standby:
+		// A standby lags behind the copy that was the volume at its epoch.
+		return o.Role != wire.Standby || o.AsOf.After(other.AsOf)
+	case o.Role == wire.Standby:
+		return false
 	}
 	return other.LeftByMove() && !o.LeftByMove()
 }

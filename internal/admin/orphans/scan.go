@@ -82,6 +82,9 @@ func listings(inv *admin.Inventory, site string, bases, paths []string) [][]wire
 			held = append(held, volume.Volume{Base: "/", Path: h.Path})
 		}
 	}
+	for _, standby := range inv.StandbysAt(site) {
+		held = append(held, volume.Volume{Base: "/", Path: standby.Path})
+	}
 	lists, wanted := task.Listings(held, "/"), wantedIn(bases, paths)
 	for i := range lists {
 		lists[i][0].Only = []string{noDirectory}
@@ -137,6 +140,9 @@ func orphansIn(reports map[string][]wire.BaseReport, inv *admin.Inventory, allBa
 // judge adds what the cluster knows of a directory. It reports false for one that holds a base path, or that its own site is using.
 func judge(inv *admin.Inventory, o Orphan, allBases []string) (Orphan, bool) {
 	if _, err := volume.Join(o.Base, o.Found.Dir, allBases); err != nil {
+		return o, false
+	}
+	if _, recorded := inv.StandbyOver(o.Node, o.Path); recorded {
 		return o, false
 	}
 	o.PurgePV = purgePVOf(inv, o)

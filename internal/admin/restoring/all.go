@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"local-path-provisioner/internal/admin/orphans"
+	"local-path-provisioner/internal/api/wire"
 )
 
 // PassedOver is an orphan that `restore --all` does not take.
@@ -16,7 +17,8 @@ type PassedOver struct {
 
 // ChooseAll returns the orphans that can be restored without asking: for each volume its newest whole copy, if its claim is known.
 // Archives, and the volumes of other namespaces than the given one, if any, are neither taken nor passed over.
-func ChooseAll(found []orphans.Orphan, namespace string) (chosen []orphans.Orphan, passed []PassedOver) {
+// A standby is taken only if nothing newer is left of its volume, among the found or the orphans elsewhere.
+func ChooseAll(found []orphans.Orphan, namespace string, elsewhere ...orphans.Orphan) (chosen []orphans.Orphan, passed []PassedOver) {
 	var candidates []orphans.Orphan
 	for _, o := range found {
 		otherNamespace := namespace != "" && o.Claim != "" && o.Namespace != namespace
@@ -29,8 +31,13 @@ func ChooseAll(found []orphans.Orphan, namespace string) (chosen []orphans.Orpha
 			candidates = append(candidates, o)
 		}
 	}
+	all := slices.Concat(found, elsewhere)
 	for _, o := range candidates {
-		if newer, outranked := newerCopy(o, candidates); outranked {
+		rivals := candidates
+		if o.WholeStandby() {
+			rivals = all
+		}
+		if newer, outranked := newerCopy(o, rivals); outranked {
 			passed = append(passed, PassedOver{o, fmt.Sprintf("%s is a newer copy of that volume.", newer)})
 		} else {
 			chosen = append(chosen, o)
@@ -43,7 +50,9 @@ func whyNotUnasked(o orphans.Orphan) string {
 	switch {
 	case o.Held != nil:
 		return o.Held.Error()
-	case o.UnfinishedCopy:
+	case o.Role == wire.Standby && !o.WholeStandby():
+		return "it is a standby that has not had its first whole sync."
+	case o.UnfinishedCopy && !o.WholeStandby():
 		return "it is an unfinished copy."
 	case o.Separate():
 		return fmt.Sprintf("its claim has another copy of that volume, and `copies %s -n %s` compares the two.", o.Claim, o.Namespace)

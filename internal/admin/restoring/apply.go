@@ -49,6 +49,7 @@ func (p Plan) takeDirectory(ctx context.Context, s *admin.Session) error {
 func (p Plan) unarchive(ctx context.Context, s *admin.Session) error {
 	rename := p.From.AsListed(p.newTask(wire.Move))
 	rename.Request.Path, rename.Request.Target, rename.Request.Metadata = p.From.Path, p.Volume.Path, p.Metadata
+	rename.Request.Settle = p.From.WholeStandby()
 	guard := &task.Guard{Confirm: func(ctx context.Context) error { return p.From.CheckUnheld(ctx, s) }}
 	if _, err := s.Run(ctx, rename, guard); err != nil {
 		return fmt.Errorf("%w; if the archive was moved all the same, restore %s", err, copies.Quote(p.Volume.Path))
@@ -59,13 +60,14 @@ func (p Plan) unarchive(ctx context.Context, s *admin.Session) error {
 // adopt rewrites the metadata file of a directory that stays where it is. If the disk takes no writes, the PV keeps the file's epoch.
 func (p Plan) adopt(ctx context.Context, s *admin.Session) error {
 	adopt := p.newTask(wire.Adopt)
-	adopt.Request.Metadata = p.Metadata
+	adopt.Request.Metadata, adopt.Request.Settle = p.Metadata, p.From.WholeStandby()
 	_, err := s.Run(ctx, adopt, nil)
 	if err == nil {
 		return nil
 	}
 	// Another try would not fix such a disk, and getting the data back matters more than its metadata file.
-	if !errors.As(err, new(task.UnwritableError)) {
+	// But a standby may be halfway through a sync, which only a write completes.
+	if !errors.As(err, new(task.UnwritableError)) || p.From.WholeStandby() {
 		return fmt.Errorf("%w; the data is safe in %s: restore it again", err, copies.Quote(p.Volume.Path))
 	}
 	s.Note("The metadata file of %s still names its old volume, so deleting the new one may leave the data: %v", p.From, err)

@@ -17,6 +17,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"local-path-provisioner/config"
 	"local-path-provisioner/internal/admin"
@@ -106,7 +107,10 @@ func (p planner) plan(from orphans.Orphan) (Plan, error) {
 	if err := p.checkRestorable(from); err != nil {
 		return Plan{}, err
 	}
-	if m := from.Found.Metadata; from.UnfinishedCopy {
+	if m := from.Found.Metadata; from.WholeStandby() {
+		p.session.Note("Warning: %s is a standby that holds the volume as it was at %s (%s ago), and lacks what was written after that.",
+			from, from.AsOf.UTC().Format(time.RFC3339), duration.HumanDuration(max(0, time.Since(from.AsOf))))
+	} else if from.UnfinishedCopy {
 		p.session.Note("Warning: %s was read at %s, and the copy %s.", from, m.ReadAt.Format(time.RFC3339), m.Copy.Describe())
 	}
 	r, err := p.recorded(from)
@@ -145,6 +149,8 @@ func (p planner) checkRestorable(from orphans.Orphan) error {
 	switch {
 	case from.Held != nil:
 		return fmt.Errorf("it is in use: %w", from.Held)
+	case from.Role == wire.Standby && !from.WholeStandby():
+		return errors.New("it is a standby that has not had its first whole sync, so it holds only a part of the volume")
 	case from.UnfinishedCopy && (m == nil || m.Partial()):
 		return fmt.Errorf("it is an unfinished copy; make the clone or the import again or, if you have put other data there, delete its file in %s",
 			path.Join(from.Base, wire.MetadataDir))

@@ -69,6 +69,7 @@ func (e Exam) Run(ctx context.Context) {
 		// This needs no controller, and matters most when something is wrong.
 		e.checkDisks(ctx, version.Config)
 	}
+	e.checkStandbys(ctx, version.Config, admitted)
 	if !admitted || !sound || len(classes) == 0 {
 		e.tell(Skipped, "volumes", "nodes are tried once the above is fixed", "")
 		return

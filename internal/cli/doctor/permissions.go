@@ -59,6 +59,11 @@ func (e Exam) permissions() (all []permission) {
 			all = append(all, permission{needed, "volumes cannot be moved"})
 		}
 	}
+	if e.Install.Flags.Standby {
+		for _, needed := range kube.StandbyPermissions(own) {
+			all = append(all, permission{needed, "standbys do not work"})
+		}
+	}
 	return all
 }
 
@@ -87,7 +92,7 @@ func (e Exam) checkPermissions(ctx context.Context) bool {
 			continue
 		}
 		status, role, detail := Failed, "ClusterRole", fmt.Sprintf("service account %s/%s may not %s", namespace, account, denied)
-		if p.Namespace != "" {
+		if p.Namespace == e.Install.Namespace {
 			role = "Role"
 		}
 		if p.lost != "" {

@@ -9,7 +9,7 @@ LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
 TOOLS   := test/cluster/tools
-TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench,instant
+TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench,instant,failover
 # A few tests that cross every part once.
 SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns|TestCapacityRaceIsRescheduledToTheRightNode)$$$$
 # The tests of 'make test'.
@@ -113,8 +113,8 @@ test-release: ## Build a release twice, push it to a registry on loopback, and i
 test-upgrade: ## Upgrade from each released commit, with volumes and work in flight; needs git history
 	$(ON_CLUSTER) -tags upgrade ./test/upgrade -v -run '$(RUN)' $(TESTFLAGS)
 
-soak: ## Churn VOLUMES volumes under FAULTS faults, of all kinds or ONLY some, chosen by SEED, then check the disks
-	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED)) $(if $(ONLY),-only $(ONLY))
+soak: ## Churn VOLUMES volumes, of the kinds whose names hold LIVES, under FAULTS faults, of all kinds or ONLY some, chosen by SEED, then check the disks
+	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED)) $(if $(ONLY),-only $(ONLY)) $(if $(LIVES),-lives '$(LIVES)')
 
 bench bench-move scale: export CLUSTER_UNTUNED := 1
 

@@ -17,35 +17,39 @@ import (
 // audit compares the cluster with the disks, once the controller has caught up.
 func (s *soak) audit() {
 	s.report(persist(s.Ctx, "waiting for the controller to catch up", s.compareObjects))
+	s.report(persist(s.Ctx, "waiting for the standbys to catch up", s.findStandbys))
 	s.awaitSubvolumesFreed()
 	s.report(s.eachKept(s.verify))
 	s.report(s.verifySnapshots())
 	s.report(s.checkPurged())
-	excusedDirs := s.auditDirectories()
-	s.auditLimits(excusedDirs)
+	formerStandbys := s.formerStandbys()
+	excusedDirs := s.auditDirectories(formerStandbys)
+	s.auditLimits(slices.Concat(excusedDirs, formerStandbys))
 	excusedFiles := s.auditMetadataLeftovers()
 	s.report(s.eachKept(s.checkHasMetadata))
 	s.report(s.checkStandings())
 	s.auditRootDisks()
 
-	var live, archives, purged, retries, snapshots, unremoved int
+	var live, standbys, archives, purged, retries, snapshots, unremoved int
 	for _, l := range s.lives {
+		standbys += len(l.standbys)
 		snapshots, unremoved = snapshots+len(l.snapshots), unremoved+len(l.unremoved)
 		live, archives, purged, retries = live+len(l.live), archives+len(l.archives), purged+len(l.purged), retries+len(l.commandFailures)
 	}
-	s.T.Logf("%d volumes and %d lives in cohorts, %d faults, %d changes of leader, %d repeated commands: checked %d live volumes, %d snapshots, %d kept archives and %d purged ones",
-		*volumes, s.cohortLives, *faults, len(s.history.allHandovers()), retries, live, snapshots, archives, purged)
-	s.T.Logf("excused %d empty directories, %d metadata files, and %d snapshots that were deleted while their disk was missing", len(excusedDirs), excusedFiles, unremoved)
+	s.T.Logf("%d volumes and %d lives in cohorts, %d faults, %d changes of leader, %d repeated commands: checked %d live volumes, %d standbys, %d snapshots, %d kept archives and %d purged ones",
+		*volumes, s.cohortLives, *faults, len(s.history.allHandovers()), retries, live, standbys, snapshots, archives, purged)
+	s.T.Logf("excused %d empty directories, %d metadata files, %d snapshots that were deleted while their disk was missing, and %d standbys that were given up while their disk or node was",
+		len(excusedDirs), excusedFiles, unremoved, len(formerStandbys))
 	if !s.T.Failed() {
 		s.T.Log("no data is lost, and nothing else is left over")
 	}
 }
 
-// eachKept checks every live volume and kept archive.
+// eachKept checks every live volume, standby and kept archive.
 func (s *soak) eachKept(check func(volume) error) error {
 	var problems []error
 	for _, l := range s.lives {
-		for _, v := range slices.Concat(l.live, l.archives) {
+		for _, v := range slices.Concat(l.live, l.standbys, l.archives) {
 			problems = append(problems, l.blame(check(v)))
 		}
 	}
@@ -71,7 +75,7 @@ func (s *soak) compareObjects() error {
 	problems := []error{s.compareSnapshotObjects()}
 	for _, l := range s.lives {
 		for _, v := range l.live {
-			problems = append(problems, l.blame(checkBound(v, pvs[v.pv], claims[v.claim])))
+			problems = append(problems, l.blame(checkBound(v, pvs[v.pv], claims[v.claim])), l.blame(checkStandbyRecord(v, pvs[v.pv], claims[v.claim])))
 			delete(pvs, v.pv)
 			delete(claims, v.claim)
 		}

@@ -69,6 +69,14 @@ func (s *soak) request(ctx context.Context, name, size string) error {
 	})
 }
 
+func (s *soak) annotateClaim(ctx context.Context, name, key, value string) error {
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, key, value)
+	return persist(ctx, "annotating claim "+name, func() error {
+		_, err := s.claims().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+		return err
+	})
+}
+
 // remove deletes a claim and awaits its end, but not its PV's.
 func (s *soak) remove(ctx context.Context, name string) error {
 	return persist(ctx, "deleting claim "+name, func() error {

@@ -70,8 +70,8 @@ func (s *soak) accepted(claim *corev1.PersistentVolumeClaim) error {
 	return kit.Expect(waits || len(s.history.helpersOf(pvNameOf(claim))) > 0, "it has no helper pod, and no event says that it waits")
 }
 
-// watchWaiting notes the claims of which the controller says that they wait. It returns when the API server goes away.
-func (s *soak) watchWaiting(ctx context.Context) {
+// watchEvents notes the claims of which the controller says that they wait, and what it could not roll back. It returns when the API server goes away.
+func (s *soak) watchEvents(ctx context.Context) {
 	changes, err := s.Client.CoreV1().Events(s.Namespace).Watch(ctx, metav1.ListOptions{})
 	if err != nil {
 		return
@@ -85,6 +85,9 @@ func (s *soak) watchWaiting(ctx context.Context) {
 		ours := strings.Contains(event.Source.Component+event.ReportingController, s.Provisioner)
 		if ours && strings.Contains(strings.ToLower(event.Reason+event.Message), "wait") {
 			s.waiting.Store(event.InvolvedObject.UID, true)
+		}
+		if ours && event.Reason == "NotRolledBack" {
+			s.notRolledBack.Store(event.Message, true)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,9 +57,12 @@ type member struct {
 	// newest is where the data that the claim must serve is, and former is an archive or a volume that has been deleted.
 	newest, former volume
 	request        move.Request
-	// target is the copy that a move which is held has made.
+	// target is the copy that a move which is held has made, or the standby.
 	target volume
 	taken  snapshot
+	// added has the time by which each of the volume's last files was there, and lost counts those that a failover has left behind.
+	added []time.Time
+	lost  int
 }
 
 // muster makes a cohort for a fault that will strike a node, and takes it to the moment of that fault. It says which moves are then under way.

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"local-path-provisioner/test/kit"
 )
 
@@ -140,6 +142,25 @@ func (s *soak) write(v volume) error {
 		}
 	}
 	return syncFile(dir)
+}
+
+// addFile gives a volume one more file, which has no name until it is whole. So at any instant the volume holds some content.
+func (s *soak) addFile(v volume) error {
+	dir, done := s.reach(v.place)
+	defer done()
+	file, err := os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o644)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := file.WriteString(v.content.text); err != nil {
+		return err
+	}
+	unnamed, name := fmt.Sprint("/proc/self/fd/", file.Fd()), filepath.Join(dir, fileName(v.content.files))
+	if err := unix.Linkat(unix.AT_FDCWD, unnamed, unix.AT_FDCWD, name, unix.AT_SYMLINK_FOLLOW); err != nil {
+		return fmt.Errorf("naming %s: %w", name, err)
+	}
+	return errors.Join(file.Sync(), syncFile(dir))
 }
 
 func syncFile(name string) error {

@@ -53,6 +53,16 @@ var etcdParts = []part{
 		during:  {takeSnapshot, rewrite},
 		after:   {restoreSnapshots, keepSnapshot, keep},
 	}},
+	{name: "before its switch-over", class: oneBase, script: script{
+		prepare: {create, fill, gainStandby},
+		during:  {switchOver, rewrite, awaitOldDirectorySynced},
+		after:   {catchUp, notePromotion, oldCopyIsRetired, keep},
+	}},
+	{name: "before its standby", class: oneBase, away: true, script: script{
+		prepare: {create, fill},
+		during:  {gainStandby},
+		after:   {rewrite, regainStandby, keep},
+	}},
 	{name: "being made", class: oneBase, script: script{
 		launch: {create},
 		during: {fill},

@@ -5,9 +5,11 @@ package soak
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/test/kit"
 )
 
@@ -48,6 +50,19 @@ func (h *history) excuse(helpers []helper) (story string, ok bool) {
 		if !recorded {
 			return fmt.Sprintf("%s was deleted at %s and gone at %s, and there was no leader from %s to %s",
 				last.name, clock(last.deleted), clock(last.gone), clock(gap.lastRenewal), clock(gap.takeover)), true
+		}
+	}
+	return "", false
+}
+
+// excuseUnmadeStandby accepts the directory of a standby whose setup and rollback have both failed, if an event has named it.
+func (s *soak) excuseUnmadeStandby(p place, helpers []helper) (story string, ok bool) {
+	if !slices.ContainsFunc(helpers, func(h helper) bool { return h.action == string(task.Standby) }) {
+		return "", false
+	}
+	for message := range s.notRolledBack.Range {
+		if text := fmt.Sprint(message); strings.Contains(text, p.String()+":") {
+			return text, true
 		}
 	}
 	return "", false

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -45,6 +46,7 @@ var faultKinds = []fault{
 	{"frozen-leader", 2, unchecked(freezeLeader)},
 	{"frozen-node", 2, unchecked(freezeNode)},
 	{"pause", 3, (*soak).breakPause},
+	{"failover", 2, (*soak).failOverNode},
 	{"etcd", 1, (*soak).restoreEtcd},
 	{"missing-disk", 1, (*soak).bootWithoutDisk},
 	{"lost-disk", 1, (*soak).loseDisk},
@@ -81,7 +83,7 @@ func killLeader(s *soak, _ *rand.Rand) string {
 	return "killed the leader, and let its lease run out"
 }
 
-// killLeaderAndFreeLease lets the standby take over at once. Otherwise most of a run would be spent waiting for leases to end.
+// killLeaderAndFreeLease lets the other replica take over at once. Otherwise most of a run would be spent waiting for leases to end.
 func killLeaderAndFreeLease(s *soak, _ *rand.Rand) string {
 	leader := s.awaitLeader()
 	s.KillControllerPod(leader)
@@ -116,14 +118,37 @@ func deleteHelpers(s *soak, random *rand.Rand) string {
 			return err
 		})
 	}
-	if kit.Resident() {
-		node := metav1.ListOptions{LabelSelector: kit.ResidentLabel, FieldSelector: "spec.nodeName=" + pick(random, nodes...)}
-		s.persist("deleting a resident helper", func() error {
-			return s.Client.CoreV1().Pods(s.System).DeleteCollection(s.Ctx, metav1.DeleteOptions{}, node)
-		})
-		return fmt.Sprintf("deleted %d helper pods and a resident helper", count)
+	return fmt.Sprintf("deleted %d helper pods, and %s", count, endResident(s, random))
+}
+
+// endResident seldom kills, since the controller waits longer and longer before it replaces a helper that keeps dying.
+// With helper pods, a node has a resident helper for as long as it takes part in syncs.
+func endResident(s *soak, random *rand.Rand) string {
+	node, kill := pick(random, nodes...), random.IntN(4) == 0
+	for _, pod := range s.controllersOn(node) {
+		if !isResident(pod) {
+			continue
+		}
+		if kill && kit.ReadyContainer(pod) != "" {
+			s.Signal(&pod, "SIGKILL")
+			return "killed the resident helper of " + node
+		}
+		s.deleteOwn(pod, metav1.DeleteOptions{})
+		return "deleted the resident helper of " + node
 	}
-	return fmt.Sprintf("deleted %d helper pods", count)
+	return node + " had no resident helper"
+}
+
+// deleteOwn deletes a pod of the install, and not the next of its name.
+func (s *soak) deleteOwn(pod corev1.Pod, options metav1.DeleteOptions) {
+	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
+	s.persist("deleting "+pod.Name, func() error {
+		err := s.Client.CoreV1().Pods(s.System).Delete(s.Ctx, pod.Name, options)
+		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return nil
+		}
+		return err
+	})
 }
 
 // changeConfig leaves the teardown script alone, and its setup script always ends in the shipped one.

@@ -46,7 +46,7 @@ func (s *soak) recordHistory() (stop func()) {
 	ctx, cancel := context.WithCancel(s.Ctx)
 	var loops sync.WaitGroup
 	loops.Go(func() { wait.UntilWithContext(ctx, s.watchHelpers, 250*time.Millisecond) })
-	loops.Go(func() { wait.UntilWithContext(ctx, s.watchWaiting, time.Second) })
+	loops.Go(func() { wait.UntilWithContext(ctx, s.watchEvents, time.Second) })
 	loops.Go(func() { wait.UntilWithContext(ctx, s.readLease, 500*time.Millisecond) })
 	return func() {
 		cancel()

@@ -4,6 +4,7 @@ package soak
 
 import (
 	"maps"
+	"path/filepath"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -98,7 +99,7 @@ func (s *soak) install() {
 	for _, l := range s.lives {
 		needed = append(needed, l.class, l.cloneClass(), l.restoreClass())
 	}
-	for _, p := range slices.Concat(etcdParts, missingDiskParts, lossParts, pausedParts) {
+	for _, p := range slices.Concat(etcdParts, missingDiskParts, lostDiskParts, lostNodeParts, pausedParts, failoverParts) {
 		needed = append(needed, p.class)
 	}
 	for _, c := range needed {
@@ -106,9 +107,20 @@ func (s *soak) install() {
 			s.classes[c] = s.createClass(c)
 		}
 	}
-	s.InstallWithSnapshots(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
+	s.installProduct(kit.WithConfig("config.json", s.config(s.baseA(), s.baseB())), kit.WithEnv("ALLOW_QUOTAS", "true"),
 		kit.WithEnv("NODE_GONE_GRACE", "5s"), kit.WithReplicas(replicas), kit.ControllerOn(""), kit.Edit(spreadOverNodes))
 	s.setup = s.ConfigData()["setup"]
+}
+
+// installProduct installs the shipped manifest with the components for standbys and snapshots. No snapshot waits for the gap between pauses.
+func (s *soak) installProduct(options ...kit.Option) {
+	s.InstallSnapshotCRDs()
+	manifest := filepath.Join(s.T.TempDir(), "manifest.yaml")
+	s.Run("kubectl", "kustomize", kit.Path("test", "soak"), "--output", manifest)
+	fromRoot, err := filepath.Rel(kit.Path(), manifest)
+	s.Must(err)
+	s.Apply(s.Manifest(fromRoot, append(options, kit.WithEnv("SNAPSHOT_PAUSE_GAP", "0s"))...)...)
+	s.AwaitController()
 }
 
 func spreadOverNodes(deployment *appsv1.Deployment) {

@@ -56,9 +56,9 @@ func (s *soak) controllersOn(node string) (pods []corev1.Pod) {
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != node })
 }
 
-// awaitLeader returns the leader, once it and its standby are both ready.
+// awaitLeader returns the leader, once it and the other replica are both ready.
 func (s *soak) awaitLeader() (leader corev1.Pod) {
-	s.persist("waiting for a leader and a standby", func() error {
+	s.persist("waiting for a leader and a second replica", func() error {
 		pods, err := s.controllers()
 		if err != nil {
 			return err
@@ -79,7 +79,7 @@ func (s *soak) awaitLeader() (leader corev1.Pod) {
 }
 
 func (s *soak) awaitSuccessor(leader corev1.Pod) {
-	s.persist("waiting for the standby to take over", func() error {
+	s.persist("waiting for the other replica to take over", func() error {
 		lease, err := s.lease(s.Ctx)
 		if err != nil {
 			return err
@@ -101,7 +101,7 @@ func (s *soak) freeLease(dead corev1.Pod) {
 	})
 }
 
-// spreadReplicas has the standby made anew if it shares its node with the leader, as it does once the other node has been gone.
+// spreadReplicas has the second replica made anew if it shares its node with the leader, as it does once the other node has been gone.
 func (s *soak) spreadReplicas() {
 	leader := s.awaitLeader()
 	for _, pod := range s.controllersOn(leader.Spec.NodeName) {

@@ -28,6 +28,14 @@ type life struct {
 	live, archives, purged []volume
 	// The audit must find snapshots too. unremoved were deleted while their disk was missing, which leaves their folders.
 	snapshots, unremoved []snapshot
+
+	// hadStandby says that its claim has asked for one at some time.
+	hadStandby bool
+	// standbys and stages are those of the live volumes, as the audit has found them.
+	standbys []volume
+	stages   []place
+	// forgotten are standbys that may stay behind, since their node was deleted.
+	forgotten []place
 }
 
 // volume is a directory that holds data, and the claim and PV that it has or had.
@@ -38,7 +46,7 @@ type volume struct {
 }
 
 func (s *soak) follow(ctx context.Context, l *life) error {
-	if _, err := s.create(ctx, l, l.claim, l.class); err != nil {
+	if _, err := s.create(ctx, l, l.claim, l.class, l.standby.claimOptions()...); err != nil {
 		return err
 	}
 	if l.fate == abandoned {
@@ -46,11 +54,14 @@ func (s *soak) follow(ctx context.Context, l *life) error {
 		return s.remove(ctx, l.claim)
 	}
 	v, err := s.fill(ctx, l)
+	if err == nil {
+		err = s.followStandby(ctx, l, v)
+	}
 	if err == nil && l.snapshot != "" {
 		return s.followSnapshot(ctx, l, v)
 	}
 	if err == nil && l.move {
-		v, err = s.move(ctx, l, v)
+		v, err = s.moveOrSwitchOver(ctx, l, v)
 	}
 	if err != nil {
 		return err

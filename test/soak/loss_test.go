@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path"
+	"slices"
 )
 
 var (
@@ -14,7 +15,7 @@ var (
 	onDoomedHostPath = class{storage: doomed, hostPath: true}
 )
 
-// lossParts are the only volumes on the doomed disk. All that survive end on the other node, so a later loss takes none of them.
+// lossParts are the only volumes on the doomed disk. All that survive end on the other node, so a later loss takes only standbys.
 var lossParts = []part{
 	{name: "moving off the lost disk", class: onDoomedHostPath, script: script{
 		prepare: {create, fill, holdMove},
@@ -41,12 +42,26 @@ var lossParts = []part{
 		launch:  {discard},
 		during:  {awaitDeleted},
 	}},
+	{name: "with its standby on the lost disk", class: onDoomed, away: true, script: script{
+		prepare: {create, fill, gainStandby},
+		during:  {rewrite, keep},
+	}},
 }
+
+var lostDiskParts = append(slices.Clone(lossParts), part{name: "failed over from the lost disk", class: onDoomed, script: script{
+	prepare: {create, fill, gainStandby},
+	during:  {warned("VolumeMissing"), failOver, keep},
+}})
+
+var lostNodeParts = append(slices.Clone(lossParts), part{name: "failed over by itself from the lost node", class: onDoomed, script: script{
+	prepare: {create, fill, allowFenced, gainStandby},
+	during:  {failsOverByItself, keep},
+}})
 
 // loseDisk cuts a node's power, and boots it with an empty disk in place of the doomed one. The churn goes on.
 func (s *soak) loseDisk(ctx context.Context, random *rand.Rand) (string, error) {
 	s.awaitLeader()
-	c, moves, err := s.muster(ctx, random, doomedNode, lossParts)
+	c, moves, err := s.muster(ctx, random, doomedNode, lostDiskParts)
 	if err != nil {
 		return "", err
 	}
@@ -63,7 +78,10 @@ func (s *soak) loseDisk(ctx context.Context, random *rand.Rand) (string, error) 
 func (s *soak) loseNode(ctx context.Context, random *rand.Rand) (outcome string, err error) {
 	err = s.withChurnHeld(ctx, func() error {
 		s.awaitLeader()
-		c, moves, err := s.muster(ctx, random, doomedNode, lossParts)
+		if err := persist(ctx, "listing the standbys", func() error { return s.noteForgotten(doomedNode) }); err != nil {
+			return err
+		}
+		c, moves, err := s.muster(ctx, random, doomedNode, lostNodeParts)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,9 @@ func (s *soak) auditMetadataLeftovers() (excused int) {
 		for _, entry := range entries {
 			if entry.IsDir() {
 				walk(folder.join(entry.Name()), dir.join(entry.Name()))
-			} else if !s.exists(dir) && s.excuseMetadata(folder.join(entry.Name()), dir) {
+			} else if s.exists(dir) {
+				s.auditStandbyFile(folder, dir, entry.Name())
+			} else if s.excuseMetadata(folder.join(entry.Name()), dir) {
 				excused++
 			}
 		}

@@ -31,6 +31,17 @@ var missingDiskParts = []part{
 		during:  {warned("VolumeMissing"), mount, askForMove, moveStumbles, cancelMove, askForClone, cloneFails},
 		after:   {keep, followClone, keep},
 	}},
+	// It ends without a standby, which a later fault would have made again on a root disk.
+	{name: "empty beside its standby while its disk is missing", class: chartDefault, script: script{
+		prepare: {create, fill, gainStandby},
+		during:  {warned("VolumeMissing"), mount, standbyIsKept},
+		after:   {standbyIsKept, syncEvery(never), keep},
+	}},
+	{name: "written while its standby's disk is missing", class: limited, away: true, script: script{
+		prepare: {create, fill, gainStandby},
+		during:  {rewrite},
+		after:   {keep},
+	}},
 	{name: "old copy due while its disk is missing", class: limited, away: true, script: script{
 		prepare: {create, fill, askForMove, finishMove, rewrite},
 		during:  {purge, archiveIsKept},

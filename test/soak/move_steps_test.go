@@ -95,9 +95,13 @@ func hurry(ctx context.Context, m *member) error {
 	return m.s.annotate(ctx, m.newest.pv, move.AnnRequest, move.Encode(m.request))
 }
 
+func startIdlePod(ctx context.Context, m *member) error {
+	return m.s.startPod(ctx, m.newest, kit.Idle, corev1.RestartPolicyNever, corev1.PodRunning)
+}
+
 // holdMove begins a move that has a whole copy and has fenced the PV, and then waits for a pod that does not end.
 func holdMove(ctx context.Context, m *member) error {
-	if err := m.s.startPod(ctx, m.newest, kit.Idle, corev1.RestartPolicyNever, corev1.PodRunning); err != nil {
+	if err := startIdlePod(ctx, m); err != nil {
 		return err
 	}
 	if err := askForMove(ctx, m); err != nil {

@@ -5,6 +5,7 @@ package soak
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"time"
 
@@ -16,6 +17,13 @@ import (
 	record "local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/test/kit"
 )
+
+func (s *soak) moveOrSwitchOver(ctx context.Context, l *life, v volume) (volume, error) {
+	if l.standby == "" {
+		return s.move(ctx, l, v)
+	}
+	return s.switchOver(ctx, l, v)
+}
 
 // move takes a volume to the other node, and returns it as it is afterwards. A move that a fault has refused or failed is asked for again.
 func (s *soak) move(ctx context.Context, l *life, v volume) (volume, error) {
@@ -35,8 +43,11 @@ func (s *soak) move(ctx context.Context, l *life, v volume) (volume, error) {
 		l.node = request.Node
 	}
 	now, err := s.awaitServed(ctx, l, v)
-	if err != nil || result.Outcome != move.Moved {
+	if err != nil || result.Outcome != move.Moved || l.hadStandby && keptAsStandby(result.Message) {
 		return now, err
+	}
+	if l.hadStandby && !s.mayHaveLostStandby(l, l.node) {
+		return now, fmt.Errorf("its move has not used its standby: %s", result.Message)
 	}
 	old, err := s.awaitVacated(ctx, v, request.ID)
 	if err != nil {
@@ -52,6 +63,7 @@ func (s *soak) awaitServed(ctx context.Context, l *life, v volume) (volume, erro
 	if err != nil {
 		return now, err
 	}
+	now.size = v.size
 	return now, persist(ctx, "reading the PV's node", func() error {
 		pv, err := s.pvs().Get(ctx, v.pv, metav1.GetOptions{})
 		if err != nil {

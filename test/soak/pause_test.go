@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	record "local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -31,11 +30,7 @@ func startWriter(ctx context.Context, m *member) error {
 	if err != nil {
 		return err
 	}
-	return persist(ctx, "allowing a long pause", func() error {
-		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "5m"}}}`, wire.AnnMaxPause)
-		_, err := m.s.claims().Patch(ctx, m.claim, types.MergePatchType, patch, metav1.PatchOptions{})
-		return err
-	})
+	return m.s.annotateClaim(ctx, m.claim, wire.AnnMaxPause, "5m")
 }
 
 // stopWriter gives the pod all the time that it needs, which a frozen one would never have enough of.

@@ -47,6 +47,8 @@ type kind struct {
 	// snapshot, if set, has one taken before the volume is changed or moved. keepSnapshot leaves it for the audit.
 	snapshot     snapshotUse
 	keepSnapshot bool
+	// standby, if set, makes a move a switch-over.
+	standby standbyUse
 }
 
 var volumeKinds = []kind{
@@ -87,6 +89,17 @@ var volumeKinds = []kind{
 	{name: "snapshot restored", weight: 1, class: class{storage: twoBases, hostPath: true}, fate: deleted, snapshot: restoredAway},
 	{name: "limited snapshot restored", weight: 1, class: class{storage: btrfs}, fate: deleted, snapshot: restoredHere, keepSnapshot: true},
 	{name: "shared snapshot restored", weight: 1, class: class{storage: shared, byName: true}, fate: deleted, snapshot: restoredHere},
+	{name: "with a standby", weight: 4, class: class{storage: twoBases}, standby: always},
+	{name: "deleted while its standby is made", weight: 2, class: class{storage: twoBases}, fate: deleted, standby: unawaited},
+	{name: "by name with a standby, and reused", weight: 2, class: class{storage: twoBases, byName: true}, fate: deleted, standby: always},
+	{name: "limited, given a standby and expanded", weight: 1, class: class{storage: btrfs}, fate: kept, expand: true, standby: gained},
+	{name: "limited, with its standby dropped", weight: 1, class: class{storage: btrfs}, fate: kept, standby: dropped},
+	{name: "archived with a standby", weight: 1, class: class{storage: twoBases, ending: archiveForADay}, fate: deleted, standby: always},
+	{name: "moved to its standby", weight: 2, class: class{storage: twoBases, hostPath: true}, fate: kept, move: true, standby: always},
+	{name: "limited, moved to its standby and deleted while expanding", weight: 1, class: class{storage: btrfs}, fate: deleted, move: true, expand: true, standby: gained},
+	{name: "move to its standby cancelled", weight: 1, class: class{storage: twoBases}, fate: kept, move: true, cancelMove: true, standby: always},
+	{name: "limited and rolled back with a standby", weight: 1, class: class{storage: btrfs}, fate: kept, snapshot: rolledBack, standby: always},
+	{name: "moved to its standby and rolled back", weight: 1, class: class{storage: twoBases}, fate: deleted, move: true, snapshot: rolledBack, standby: always},
 }
 
 // volumes counts the claims that a life of this kind makes.
@@ -98,7 +111,7 @@ func (k kind) volumes() int {
 }
 
 // isCopied reports whether the product copies the volume's data.
-func (k kind) isCopied() bool { return k.clones > 0 || k.move || k.snapshot != "" }
+func (k kind) isCopied() bool { return k.clones > 0 || k.move || k.snapshot != "" || k.standby != "" }
 
 func (k kind) cloneClass() class {
 	c := k.restoreClass()
@@ -124,10 +137,10 @@ type plan struct {
 }
 
 // planLives keeps the first of each kind that may be kept, so that even a short run has one to audit.
-func planLives(random *rand.Rand, volumes int) []*life {
+func planLives(random *rand.Rand, kinds []kind, volumes int) []*life {
 	var lives []*life
 	seen := map[string]bool{}
-	for number, k := range deal(random, volumeKinds, volumes, func(k kind) int { return k.weight }, kind.volumes) {
+	for number, k := range deal(random, kinds, volumes, func(k kind) int { return k.weight }, kind.volumes) {
 		p := plan{
 			kind: k, number: number, node: pick(random, nodes...), delay: randomDelay(random),
 			byPod:         random.IntN(20) == 0 && !k.isCopied(),
@@ -143,7 +156,7 @@ func planLives(random *rand.Rand, volumes int) []*life {
 			p.content.files = manyFiles
 		}
 		seen[k.name] = true
-		lives = append(lives, &life{plan: p})
+		lives = append(lives, &life{plan: p, hadStandby: k.standby != ""})
 	}
 	return lives
 }

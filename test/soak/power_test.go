@@ -10,8 +10,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"local-path-provisioner/test/kit"
 )
 
 func cutPower(s *soak, random *rand.Rand) string {
@@ -48,9 +46,7 @@ func (s *soak) powerDown(node string) {
 	s.CutPower(node)
 	// A new pod starts with no crash back-off, and its status never names a container from before the cut.
 	for _, pod := range victims {
-		s.persist("deleting "+pod.Name, func() error {
-			return kit.Gone(nil, s.Client.CoreV1().Pods(s.System).Delete(s.Ctx, pod.Name, *metav1.NewDeleteOptions(0)))
-		})
+		s.deleteOwn(pod, *metav1.NewDeleteOptions(0))
 		// This spares the run a wait that another fault covers.
 		s.freeLease(pod)
 	}

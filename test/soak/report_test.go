@@ -51,6 +51,15 @@ func (s *soak) report(err error) {
 		return
 	}
 	s.T.Error(err)
+	if len(s.told) == 0 {
+		// They tell of the syncs.
+		pods, _ := s.controllers()
+		for _, pod := range pods {
+			if isResident(pod) {
+				s.KeepLogs(&pod)
+			}
+		}
+	}
 	for _, l := range livesIn(err) {
 		if !slices.Contains(s.told, l) && len(s.told) < mostStories {
 			s.told = append(s.told, l)

@@ -47,7 +47,7 @@ func (s *soak) followSnapshot(ctx context.Context, l *life, v volume) error {
 		return err
 	}
 	if l.move {
-		if v, err = s.move(ctx, l, v); err != nil {
+		if v, err = s.moveOrSwitchOver(ctx, l, v); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,9 +22,10 @@ import (
 )
 
 var (
-	volumes = flag.Int("volumes", 60, "volumes to make, counting clones and restored ones, but not those of the faults' cohorts")
+	volumes = flag.Int("volumes", 66, "volumes to make, counting clones and restored ones, but not those of the faults' cohorts")
 	faults  = flag.Int("faults", -1, "faults to cause meanwhile; the default is one of each kind")
 	only    = flag.String("only", "", "the kinds of fault to cause, with commas between them; the default is all")
+	named   = flag.String("lives", "", "a text that the name of each kind of life must hold; the default is all kinds")
 	seed    = flag.Uint64("seed", 1, "chooses each volume's life and each fault; their timing is the cluster's")
 	// The janitor takes ten minutes to give up a helper pod that nobody waits for and that never starts.
 	patience = flag.Duration("patience", 12*time.Minute, "how long any one step may take")
@@ -43,6 +46,8 @@ type soak struct {
 	history history
 	// waiting holds the UIDs of the claims that an event has called waiting.
 	waiting sync.Map
+	// notRolledBack holds the messages of the events that have that reason.
+	notRolledBack sync.Map
 
 	// lives are all that the run plans. Each belongs to one worker until it ends. Faults add those of their cohorts.
 	lives    []*life
@@ -61,12 +66,16 @@ func TestSoak(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	lifeKinds := slices.DeleteFunc(slices.Clone(volumeKinds), func(k kind) bool { return !strings.Contains(k.name, *named) })
+	if !slices.ContainsFunc(lifeKinds, func(k kind) bool { return k.volumes() == 1 }) {
+		t.Fatalf("no kind of life that makes one volume has %q in its name", *named)
+	}
 	if *faults < 0 {
 		*faults = len(kinds)
 	}
 	t.Logf("%d volumes, %d faults, seed %d", *volumes, *faults, *seed)
 	random := rand.New(rand.NewPCG(*seed, 0))
-	s := &soak{Env: kit.Exclusive(t), lives: planLives(random, *volumes)}
+	s := &soak{Env: kit.Exclusive(t), lives: planLives(random, lifeKinds, *volumes)}
 	s.install()
 	defer s.recordHistory()()
 

@@ -14,10 +14,11 @@ import (
 	"local-path-provisioner/test/kit"
 )
 
-// auditDirectories fails for everything below a base that is no live volume, kept archive or snapshot. It returns what it excused.
-func (s *soak) auditDirectories() (excused []place) {
+// auditDirectories fails for everything below a base that is no live volume, standby or stage of one, kept archive or snapshot,
+// and is not allowed. It returns what it excused.
+func (s *soak) auditDirectories(allowed []place) (excused []place) {
 	wanted, parents := map[place]bool{}, map[place]bool{}
-	for _, p := range s.keptPlaces() {
+	for _, p := range slices.Concat(s.keptPlaces(), allowed) {
 		wanted[p] = true
 		for dir := path.Dir(p.dir); dir != "/"; dir = path.Dir(dir) {
 			parents[place{p.node, dir}] = true
@@ -49,9 +50,10 @@ func (s *soak) auditDirectories() (excused []place) {
 
 func (s *soak) keptPlaces() (places []place) {
 	for _, l := range s.lives {
-		for _, v := range slices.Concat(l.live, l.archives) {
+		for _, v := range slices.Concat(l.live, l.standbys, l.archives) {
 			places = append(places, v.place)
 		}
+		places = append(places, l.stages...)
 	}
 	for _, snap := range s.snapshotsOnDisk() {
 		places = append(places, snap.folder)
@@ -82,7 +84,11 @@ func isFile(entry os.DirEntry) bool { return !entry.IsDir() }
 // excuseDirectory fails the test for a stray, unless that is an empty directory with an excuse.
 func (s *soak) excuseDirectory(p place, entries []os.DirEntry, readErr error) bool {
 	helpers := s.history.helpersAt(p)
-	if story, ok := s.excuse(helpers); ok && readErr == nil && len(entries) == 0 {
+	story, ok := s.excuse(helpers)
+	if !ok {
+		story, ok = s.excuseUnmadeStandby(p, helpers)
+	}
+	if ok && readErr == nil && len(entries) == 0 {
 		s.T.Logf("%s is left empty: %s", p, story)
 		return true
 	}

@@ -1,0 +1,2 @@
+resources: [../../deploy]
+components: [../../deploy/standby, ../../deploy/snapshots]

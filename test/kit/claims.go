@@ -7,6 +7,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // SelectedNode is the annotation by which the scheduler, or a user, sends a claim to a node.
@@ -100,6 +101,20 @@ func (e *Env) Claim(name string) *corev1.PersistentVolumeClaim {
 	claim, err := e.Client.CoreV1().PersistentVolumeClaims(e.Namespace).Get(e.Ctx, name, metav1.GetOptions{})
 	e.Must(err)
 	return claim
+}
+
+// AnnotateClaim sets annotations of a claim that exists. The value "" removes one.
+func (e *Env) AnnotateClaim(name string, annotations map[string]string) {
+	e.T.Helper()
+	values := map[string]any{}
+	for key, value := range annotations {
+		if values[key] = value; value == "" {
+			values[key] = nil
+		}
+	}
+	patch := JSON(map[string]any{"metadata": map[string]any{"annotations": values}})
+	_, err := e.Client.CoreV1().PersistentVolumeClaims(e.Namespace).Patch(e.Ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	e.Must(err)
 }
 
 // AwaitBound awaits a claim's binding, and returns its PV.

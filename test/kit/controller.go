@@ -81,6 +81,22 @@ func (e *Env) StartController() {
 	e.AwaitController()
 }
 
+// MoveController has the controller run on another node, or on that one still.
+func (e *Env) MoveController(node string) {
+	e.T.Helper()
+	pods := e.Controllers()
+	if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != node }) {
+		return
+	}
+	for i := range pods {
+		e.KeepLogs(&pods[i])
+	}
+	patch := fmt.Appendf(nil, `{"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}, "template": {"spec": {"nodeName": %q}}}}`, node)
+	_, err := e.Client.AppsV1().Deployments(e.System).Patch(e.Ctx, e.Deployment, types.MergePatchType, patch, metav1.PatchOptions{})
+	e.Must(err)
+	e.AwaitController()
+}
+
 // KillControllerPod ends one controller with SIGKILL. The Deployment replaces it at once.
 func (e *Env) KillControllerPod(pod corev1.Pod) {
 	e.T.Helper()

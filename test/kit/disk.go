@@ -75,14 +75,34 @@ func (d *Disk) Destroy() {
 	d.setAttached(true)
 }
 
-// CutPower is a PowerOff in which the node's Disks lose the writes that were not synced. The root disk loses none,
+// CutPower is a PowerOff in which the nodes' Disks lose the writes that were not synced. The root disk loses none,
 // since its page cache is the machine's.
-func (e *Env) CutPower(node string) {
+func (e *Env) CutPower(nodes ...string) {
+	e.T.Helper()
+	e.Halt(nodes...)
+	for _, node := range nodes {
+		e.disturb("halt", machineOf(node))
+	}
+	for _, node := range nodes {
+		e.cutHalted(node)
+	}
+}
+
+// Halt fixes the moment of a CutPower, which must follow. It stops the nodes' processes within about a millisecond.
+// Until the cut, NodePath shows their files as the processes left them.
+func (e *Env) Halt(nodes ...string) {
+	e.T.Helper()
+	e.requireExclusive()
+	for _, node := range nodes {
+		e.Must(beginFreeze(node))
+	}
+}
+
+func (e *Env) cutHalted(node string) {
 	e.T.Helper()
 	e.disks.Lock()
 	defer e.disks.Unlock()
 	affected := e.disksOf(node)
-	e.disturb("freeze", machineOf(node))
 	for _, d := range affected {
 		e.Await("a copy of the disk at "+d.Dir, func() error { return copyAtRest(d.imagePath(), d.imagePath()+".cut") })
 	}

@@ -59,7 +59,7 @@ func Parallel(t *testing.T) *Env {
 }
 
 // Exclusive starts a test that has the cluster to itself. Afterwards nodes get back their power,
-// kubelets, names, labels and taints, and the API server is started.
+// kubelets, names, labels and taints, partitions heal, and the API server is started.
 func Exclusive(t *testing.T) *Env {
 	t.Helper()
 	return newEnv(t, true)

@@ -17,7 +17,7 @@ func (e *Env) disturb(args ...string) {
 	e.Must(control(args...))
 }
 
-// PowerOff ends every process of a node at once. Kubernetes notices about 15 s later.
+// PowerOff ends every process of a node at once, and no packet comes from it any more. Kubernetes notices about 15 s later.
 func (e *Env) PowerOff(node string) {
 	e.T.Helper()
 	e.disturb("power", "off", machineOf(node))
@@ -42,6 +42,12 @@ func (e *Env) PowerOn(node string) {
 func (e *Env) Freeze(node string) {
 	e.T.Helper()
 	e.disturb("freeze", machineOf(node))
+	e.AwaitNotReady(node)
+}
+
+// AwaitNotReady awaits the moment at which Kubernetes has noticed that a node is silent.
+func (e *Env) AwaitNotReady(node string) {
+	e.T.Helper()
 	e.Await(node+" to be NotReady", func() error {
 		current, err := e.Client.CoreV1().Nodes().Get(e.Ctx, node, metav1.GetOptions{})
 		if err != nil {
@@ -147,6 +153,17 @@ func (e *Env) TaintNode(node string, taint corev1.Taint) {
 	e.T.Helper()
 	e.requireExclusive()
 	e.Must(editNode(node, func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, taint) }))
+}
+
+// OutOfService is the taint by which an admin says that a node is off.
+var OutOfService = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
+
+// UntaintNode removes a taint, if the node has it.
+func (e *Env) UntaintNode(node string, taint corev1.Taint) {
+	e.T.Helper()
+	e.Must(editNode(node, func(node *corev1.Node) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
+	}))
 }
 
 func editNode(name string, edit func(*corev1.Node)) error {

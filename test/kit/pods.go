@@ -44,6 +44,16 @@ func ScheduledOn(hostname string) PodOption {
 	return func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: hostname} }
 }
 
+// ScheduledAmong has the scheduler choose one of the nodes with these hostname labels.
+func ScheduledAmong(hostnames ...string) PodOption {
+	among := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: hostnames}
+	return func(pod *corev1.Pod) {
+		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{among}}},
+		}}}
+	}
+}
+
 // AsRoot has a pod run as root.
 func AsRoot(pod *corev1.Pod) { pod.Spec.SecurityContext = nil }
 

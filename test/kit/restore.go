@@ -22,6 +22,9 @@ func restoreCluster() error {
 	if _, err := os.Stat(disturbedMark()); os.IsNotExist(err) {
 		return nil
 	}
+	if err := healAll(); err != nil {
+		return err
+	}
 	if err := control("apiserver", "start"); err != nil {
 		return err
 	}
@@ -46,7 +49,11 @@ func restoreCluster() error {
 }
 
 func restoreNode(name string) error {
-	if err := control("thaw", name); err != nil {
+	undo := []string{"thaw", name}
+	if !plugged(name) {
+		undo = []string{"power", "off", name}
+	}
+	if err := control(undo...); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(DiskPath(name, fstab)); err != nil {

@@ -74,6 +74,13 @@ thaw_cgroup() {
 	if cgroup_v2; then echo 0; else echo THAWED; fi >"$1"
 }
 
+# thaw_all NODE also thaws the pods that a helper has paused.
+thaw_all() {
+	local freezer file
+	freezer=$(freezer_of "$1") || return 0
+	find "${freezer%/*}" -name "${freezer##*/}" 2>/dev/null | while read -r file; do thaw_cgroup "$file" 2>/dev/null || true; done || true
+}
+
 remove_cgroups() {
 	local cgroup list=$STATE/nodes/$1/cgroups
 	[[ -e $list ]] || return 0

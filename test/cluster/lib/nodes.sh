@@ -35,6 +35,7 @@ connect_node() {
 	address=10.77.0.$((10 + number))
 	ip netns add "$network"
 	inside ip link add "veth$number" type veth peer name eth0 netns "$network"
+	set_filter "$1"
 	inside ip link set "veth$number" master br0 up
 	ip -n "$network" link set lo up
 	# A fixed hardware address keeps the neighbours' caches right across a power cut.
@@ -44,10 +45,7 @@ connect_node() {
 	inside ip route replace "10.78.$number.0/24" via "$address"
 }
 
-disconnect_node() {
-	inside ip link delete "veth$(<"$STATE/nodes/$1/number")" 2>/dev/null || true
-	remove_network "$NAME-$1"
-}
+unplug() { inside ip link delete "veth$(<"$STATE/nodes/$1/number")" 2>/dev/null || true; }
 
 # record_init NODE PARENT notes the process that unshare has forked.
 record_init() {
@@ -73,13 +71,24 @@ power_on() {
 	signal_node USR1 "$1"
 }
 
+# power_off unplugs the node first, or the kernel would close its connections and refuse new ones.
 power_off() {
+	local init
+	require_node "$1"
+	unplug "$1"
+	! init=$(pid_of "$1") || kill -KILL "$init" 2>/dev/null || true
 	# With cgroup v1, not even SIGKILL ends a frozen process.
-	thaw "$1"
-	end "$1"
+	while thaw_all "$1" && alive "$1"; do sleep 0.05; done
 	end "$1.parent"
-	disconnect_node "$1"
+	remove_network "$NAME-$1"
 	remove_cgroups "$1"
+}
+
+# halt NODE leaves a node's memory and mounts to be looked at. Only power_off can follow.
+halt() {
+	require_node "$1"
+	unplug "$1"
+	freeze "$1"
 }
 
 freeze() {

@@ -53,7 +53,7 @@ push: bin/release ## Send that release's image and chart to REGISTRY
 generate: ## Bring the generated files in deploy/ up to date
 	bin=$$($(TOOLS) helm) && PATH="$$bin:$$PATH" deploy/generate
 
-demo: image ## Show the product on the test cluster; KEEP=1 leaves that running
+demo: image ## Show a node dying and its data coming back, and more, on the test cluster; KEEP=1 leaves that running
 	go build -ldflags '$(LDFLAGS)' -o dist/demo/kubectl-local_path .
 	@$(if $(KEEP),$(CLUSTER) status >/dev/null 2>&1 || $(CLUSTER) up)
 	@$(CLUSTER) with $(CLUSTER) run test/demo/demo

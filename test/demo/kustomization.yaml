@@ -1,2 +1,2 @@
 resources: [../../deploy]
-components: [../../deploy/move]
+components: [../../deploy/standby]

@@ -39,6 +39,8 @@ type fakeCluster struct {
 	// access is how the last command would have connected.
 	access clientcmd.ClientConfig
 
+	// input is what the admin types.
+	input string
 	// failure is how every task that changes a disk ends.
 	failure error
 
@@ -157,7 +159,7 @@ func (c *fakeCluster) want(fails bool, line string, texts ...string) string {
 	}).commands()...)
 	var out bytes.Buffer
 	root.SetArgs(strings.Fields(line))
-	root.SetIn(strings.NewReader(""))
+	root.SetIn(strings.NewReader(c.input))
 	root.SetOut(&out)
 	root.SetErr(&out)
 	if err := root.ExecuteContext(c.t.Context()); (err != nil) != fails {

@@ -25,13 +25,7 @@ type movingCluster struct {
 func newMovingCluster(t *testing.T, options move.Request) *movingCluster {
 	c := &movingCluster{fakeCluster: newFakeCluster(t), state: move.Move{Request: options, Phase: move.Copying}}
 	c.state.ID, c.state.Node = "abc", "n2"
-	deployments := c.client.AppsV1().Deployments("local-path-storage")
-	controller, err := deployments.Get(t.Context(), "controller", metav1.GetOptions{})
-	c.check(err)
-	container := &controller.Spec.Template.Spec.Containers[0]
-	container.Command = append(container.Command, "--allow-move")
-	_, err = deployments.Update(t.Context(), controller, metav1.UpdateOptions{})
-	c.check(err)
+	c.startWith("--allow-move")
 	for _, name := range []string{"data", "wal"} {
 		pv := testPV(name, "n1", name, corev1.VolumeBound, corev1.PersistentVolumeReclaimDelete)
 		c.add(pv, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: name}})
@@ -40,6 +34,17 @@ func newMovingCluster(t *testing.T, options move.Request) *movingCluster {
 		c.state.Volumes = append(c.state.Volumes, v)
 	}
 	return c
+}
+
+// startWith gives the controller a flag.
+func (c *movingCluster) startWith(flag string) {
+	deployments := c.client.AppsV1().Deployments("local-path-storage")
+	controller, err := deployments.Get(c.t.Context(), "controller", metav1.GetOptions{})
+	c.check(err)
+	container := &controller.Spec.Template.Spec.Containers[0]
+	container.Command = append(container.Command, flag)
+	_, err = deployments.Update(c.t.Context(), controller, metav1.UpdateOptions{})
+	c.check(err)
 }
 
 func (c *movingCluster) check(err error) {

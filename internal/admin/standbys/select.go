@@ -89,7 +89,29 @@ func boundVolumes(inv *admin.Inventory) (all []Member) {
 			all = append(all, Member{h.Volume, standby})
 		}
 	}
+	for _, m := range beingSwapped(inv) {
+		if !slices.ContainsFunc(all, func(other Member) bool { return other.PV == m.PV }) {
+			all = append(all, m)
+		}
+	}
 	slices.SortFunc(all, func(a, b Member) int { return cmp.Compare(a.Claim.String(), b.Claim.String()) })
+	return all
+}
+
+// beingSwapped returns the volumes whose PVs a move is replacing. That lasts if the controller has died with their node.
+func beingSwapped(inv *admin.Inventory) (all []Member) {
+	for _, record := range inv.Cache.Volumes.List() {
+		if !volume.IsRecord(record) || !volume.MadeBy(record, inv.Cache.Provisioner) {
+			continue
+		}
+		m, _ := move.Of(record) // Only a move's first record has its state.
+		for _, v := range m.Volumes {
+			if v.Swapping != nil {
+				standby, _ := volume.StandbyOf(v.Swapping)
+				all = append(all, Member{v.Source, standby})
+			}
+		}
+	}
 	return all
 }
 
@@ -147,8 +169,8 @@ func (t Target) resolve(inv *admin.Inventory, all []Member) ([]Member, error) {
 
 func (t Target) claim(inv *admin.Inventory, all []Member, name string) ([]Member, error) {
 	i := -1
-	if pv, ok := inv.Cache.VolumeOfClaim(t.Namespace + "/" + name); ok {
-		i = slices.IndexFunc(all, func(m Member) bool { return m.PV == pv.Name })
+	if claim, ok := inv.Cache.Claims.Get(t.Namespace + "/" + name); ok {
+		i = slices.IndexFunc(all, func(m Member) bool { return m.PV == claim.Spec.VolumeName && m.Claim.String() == t.Namespace+"/"+name })
 	}
 	switch {
 	case i < 0:

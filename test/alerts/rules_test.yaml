@@ -14,6 +14,8 @@ tests:
       - {series: 'local_path_base_free_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 11+0x30}
       - {series: 'local_path_base_total_bytes{job="local-path-provisioner-metrics", node="n", path="/p"}', values: 100+0x30}
       - {series: 'local_path_snapshot_overdue_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 1800+0x30}
+      - {series: 'local_path_standby_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 300+0x30}
+      - {series: 'local_path_standby_max_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="db"}', values: 300+0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -54,6 +56,31 @@ tests:
             exp_annotations:
               summary: /p on n has 10% free.
               description: "`kubectl local-path disks` shows what fills it."
+
+  - name: a standby fires beyond its own claim's limit, and while it is not whole, but not for a first sync of a few minutes
+    interval: 1m
+    input_series:
+      - {series: 'local_path_standby_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="old"}', values: 301+60x8}
+      - {series: 'local_path_standby_max_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="old"}', values: 300+0x8}
+      - {series: 'local_path_standby_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="lenient"}', values: 301+60x8}
+      - {series: 'local_path_standby_max_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="lenient"}', values: 3600+0x8}
+      - {series: 'local_path_standby_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="none"}', values: Inf Inf Inf Inf Inf Inf Inf Inf Inf}
+      - {series: 'local_path_standby_max_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="none"}', values: 300+0x8}
+      - {series: 'local_path_standby_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="new"}', values: Inf Inf Inf Inf 10+0x4}
+      - {series: 'local_path_standby_max_age_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="new"}', values: 300+0x8}
+    alert_rule_test:
+      - {alertname: LocalPathStandbyStale, eval_time: 4m, exp_alerts: []}
+      - alertname: LocalPathStandbyStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, persistentvolumeclaim: old}
+            exp_annotations:
+              summary: The standby of claim shop/old is too old, or is not whole.
+              description: The claim does not fail over by itself meanwhile. `kubectl local-path volumes` gives the age, and the claim's events the cause.
+          - exp_labels: {severity: warning, namespace: shop, persistentvolumeclaim: none}
+            exp_annotations:
+              summary: The standby of claim shop/none is too old, or is not whole.
+              description: The claim does not fail over by itself meanwhile. `kubectl local-path volumes` gives the age, and the claim's events the cause.
 
   - name: only a disk that keeps filling is said to be full within a day
     interval: 5m

@@ -64,6 +64,17 @@ groups:
         annotations:
           summary: A scheduled snapshot of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has been due for {{ $value | humanizeDuration }}.
           description: "`kubectl local-path snapshots` and the claim's events give the cause. The last good snapshots are kept."
+      # The age is +Inf while a claim has no whole standby.
+      - alert: LocalPathStandbyStale
+        expr: >-
+          max by (namespace, persistentvolumeclaim) (
+            local_path_standby_age_seconds{job="local-path-provisioner-metrics"} > local_path_standby_max_age_seconds
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The standby of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is too old, or is not whole.
+          description: The claim does not fail over by itself meanwhile. `kubectl local-path volumes` gives the age, and the claim's events the cause.
       - alert: LocalPathVolumeNearlyFull
         expr: >-
           max by (namespace, persistentvolumeclaim) (

@@ -143,6 +143,7 @@ func TestChartRefusesValuesThatCannotWork(t *testing.T) {
 		"--set=storageClass.enforceSize=true":                      "needs allowQuotas",
 		"--set=storageClass.onNodeLoss=recreate":                   "needs allowRecreate",
 		"--set=replicaCount=2,leaderElect=false":                   "needs leaderElect",
+		"--set=standby=true,leaderElect=false":                     "standby needs leaderElect",
 		"--set-json=storageClass.permPattern=504":                  "write permPattern in quotes",
 	} {
 		if result := e.Try("", "helm", "template", chartDir, value); result.ExitCode == 0 || !strings.Contains(result.Stderr, want) {

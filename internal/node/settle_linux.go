@@ -38,6 +38,9 @@ func (s step) makeVolume(work func(step, volumedir.Place) error, place, asStandb
 	if err != nil {
 		return err
 	}
+	if was.Partial() {
+		return wire.Refuse(wire.Missing, "the standby holds only a part of the volume")
+	}
 	// The group's other standbys may still have to see that this one has had their last sync.
 	metadata := *s.Metadata
 	metadata.Sync, s.Metadata = was.Sync, &metadata

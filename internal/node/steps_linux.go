@@ -150,10 +150,11 @@ func (s step) withMetadata(place volumedir.Place, write func(volumedir.Place, wi
 	return write(place, *s.Metadata)
 }
 
-func (step) check(place volumedir.Place) error {
+func (s step) check(place volumedir.Place) error {
 	if err := volumedir.Check(place); err != nil {
 		return err
 	}
+	s.clearAside()
 	return volumedir.Surrender(place)
 }
 
@@ -162,10 +163,15 @@ func (s step) remove(place volumedir.Place) error {
 	if exists, err := place.Exists(); err == nil && !exists {
 		s.result.NothingFound = s.MissingOK
 	}
+	s.clearAside()
+	return s.removeWithLimit(place, volumedir.Delete)
+}
+
+// clearAside comes before a volume is removed, since what a killed helper has put aside holds its data.
+func (s step) clearAside() {
 	if err := aside.Clear(s.Base, s.Owner, 0); err != nil {
 		s.say("what an earlier copy has put aside stays: %v", err)
 	}
-	return s.removeWithLimit(place, volumedir.Delete)
 }
 
 func (s step) rollback(place volumedir.Place) error {

@@ -3,6 +3,8 @@
 package instant
 
 import (
+	"io"
+
 	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/transfer"
@@ -14,8 +16,9 @@ import (
 // Elsewhere it works as a Remote does. It is the Copy of the present sync, from Begin until Keep or Drop.
 type Follower struct {
 	volume *Volume
-	space  aside.Space
-	stage  *stage
+	// disk is the volume's, and space what the present sync may take of it.
+	disk, space aside.Space
+	stage       *stage
 	// kept lists the target as it is between two syncs.
 	kept *transfer.Manifest
 	// witness is that of the latest pass over the volume.
@@ -24,14 +27,14 @@ type Follower struct {
 	// These are set during a sync.
 	remote   *Remote
 	announce func() error
+	bytes    int64
 }
 
 // NewFollower makes no stage unless mayStage is set.
 func NewFollower(v *Volume, mayStage bool) *Follower {
-	// A disk that is nearly full already is the one whose data is most wanted elsewhere.
-	f := &Follower{volume: v, space: aside.SpaceOf(v.base).OrHalfOfTheRest()}
-	f.kept = transfer.NewManifest(v.base, f.space.Limit)
-	if mayStage && v.Signs.Extents && aside.SpaceOf(v.base).Check(v.Size.Names*bytesPerName) == nil {
+	f := &Follower{volume: v, disk: aside.SpaceOf(v.base)}
+	f.kept = transfer.NewManifest(v.base, func(to io.Writer) io.Writer { return f.space.Limit(to) })
+	if mayStage && v.Signs.Extents && f.disk.Check(v.Size.Names*bytesPerName) == nil {
 		// Without one the pauses are longer, and the result is the same.
 		f.stage, _ = emptyStage(v)
 	}
@@ -46,7 +49,7 @@ func (f *Follower) CheckSpace() error {
 	if f.stage == nil {
 		return nil
 	}
-	return aside.SpaceOf(f.volume.base).Check(0)
+	return f.disk.Check(0)
 }
 
 // Unchanged reports whether the volume is still as the last sync that was kept has found it. It reads no file.
@@ -59,6 +62,8 @@ func (f *Follower) Unchanged() (bool, error) {
 
 // Begin begins a sync. announce is called before each pass that goes over the source's connection.
 func (f *Follower) Begin(source *transfer.Source, announce func() error) {
+	// A disk that is nearly full already is the one whose data is most wanted elsewhere.
+	f.space, f.bytes = f.disk.OrHalfOfTheRest(), 0
 	source.Manifest = f.kept.Fork()
 	f.remote, f.announce = &Remote{volume: f.volume, source: source, space: f.space}, announce
 }
@@ -67,8 +72,19 @@ func (f *Follower) send(tree transfer.Tree) (*transfer.Witness, error) {
 	if err := f.announce(); err != nil {
 		return nil, err
 	}
-	return f.remote.source.Pass(tree, fstree.Size{})
+	return f.count(f.remote.source.Pass(tree, fstree.Size{}))
 }
+
+// count takes the result of a pass for the target.
+func (f *Follower) count(witness *transfer.Witness, err error) (*transfer.Witness, error) {
+	if err == nil {
+		f.bytes = max(f.bytes, witness.Bytes())
+	}
+	return witness, err
+}
+
+// Bytes returns about the most that the target takes after any pass of this sync.
+func (f *Follower) Bytes() int64 { return f.bytes }
 
 // CatchUp implements Copy.
 func (f *Follower) CatchUp() (_ *transfer.Witness, err error) {
@@ -85,7 +101,7 @@ func (f *Follower) Capture() (_ *transfer.Witness, err error) {
 	if f.stage != nil {
 		f.witness, err = f.stage.Pass()
 	} else {
-		f.witness, err = f.remote.Capture()
+		f.witness, err = f.count(f.remote.Capture())
 	}
 	return f.witness, err
 }

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/freezer"
 	"local-path-provisioner/internal/node/transfer"
 	"local-path-provisioner/internal/node/volumedir"
@@ -58,6 +59,13 @@ func (n *Node) place(m wire.SyncMember) (volumedir.Place, error) {
 	return place.For(volumedir.Owner{PV: m.Proof.PV, Epoch: m.Proof.Epoch}), err
 }
 
+// sweep removes the stages that a killed helper has left, whose volumes may be gone. What stays, the verifier tidies.
+func (n *Node) sweep(base string) {
+	if n.CheckBase(base) == nil {
+		_ = aside.Sweep(base)
+	}
+}
+
 // Agent carries out a node's duties.
 type Agent struct {
 	node     *Node
@@ -78,6 +86,9 @@ func Start(node Node) (*Agent, error) {
 	}
 	a := &Agent{node: &node, listener: listener, sources: map[string]*source{}, standbys: map[string]*standby{}}
 	a.working.Go(a.accept)
+	for _, base := range node.Bases {
+		a.working.Go(func() { node.sweep(base) })
+	}
 	return a, nil
 }
 

@@ -8,16 +8,21 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"time"
+
+	"local-path-provisioner/internal/node/transfer"
 )
 
-// A journal's files are named <sync>.<number> for its passes, and <sync>.<othersFile> for the list of the group's other members.
+// A journal's files are named <sync>.<number> for its passes, and <sync>.<groupFile> if the sync has other members.
 // A sync is committed once a member's metadata file has its ID.
-const othersFile = "with"
+const groupFile = "group"
 
-// other is another member of a sync, by its node's own paths.
-type other struct {
-	Base string `json:"base"`
-	Path string `json:"path"`
+// groupRecord lets a member follow another that has committed the sync.
+type groupRecord struct {
+	Instant time.Time `json:"instant"`
+	// Bases are those of the other members, by the node's own paths, without this member's.
+	Bases []string `json:"bases,omitempty"`
 }
 
 // journal is one member's part of a sync that has not been committed. A nil one has no files.
@@ -80,39 +85,43 @@ func (j *journal) close() {
 	}
 }
 
-// prepareAll returns once every journal could be applied after a power cut, and its disk has the space for that.
-func prepareAll(members []*member) error {
+// prepareAll returns once every journal could be applied after a power cut, within its disk and its standby's limit.
+// bytes has what each member will take.
+func prepareAll(members []*member, bytes []int64, instant time.Time) error {
+	if len(bytes) != len(members) {
+		return fmt.Errorf("the source has sent the sizes of %d of %d volumes", len(bytes), len(members))
+	}
 	growth := map[string]int64{}
-	for _, m := range members {
+	for i, m := range members {
 		if m.journal == nil {
 			continue
 		}
 		growth[m.Base] += m.journal.growth
-		err := m.space.Check(growth[m.Base])
-		if err == nil {
-			err = m.journal.prepare(othersThan(m, members))
+		if err := m.space.Check(growth[m.Base]); err != nil {
+			return explainFull(m.Path, err)
 		}
-		if err != nil {
-			return explainFull(m, err)
+		if err := transfer.CheckReplay(m.dir, m.journal.growth, bytes[i]); err != nil {
+			return explainFull(m.Path, err)
+		}
+		if err := m.prepare(members, instant); err != nil {
+			return explainFull(m.Path, err)
 		}
 	}
 	return nil
 }
 
-func othersThan(own *member, members []*member) (others []other) {
-	for _, m := range members {
-		if m != own {
-			others = append(others, other{Base: m.Base, Path: m.Path})
+func (m *member) prepare(members []*member, instant time.Time) error {
+	if len(members) == 1 {
+		return m.folder.Sync()
+	}
+	record := groupRecord{Instant: instant.UTC()}
+	for _, other := range members {
+		if other.Base != m.Base && !slices.Contains(record.Bases, other.Base) {
+			record.Bases = append(record.Bases, other.Base)
 		}
 	}
-	return others
-}
-
-func (j *journal) prepare(others []other) error {
-	if len(others) > 0 {
-		if err := j.write(othersFile, func(file *os.File) error { return json.NewEncoder(file).Encode(others) }); err != nil {
-			return err
-		}
+	if err := m.journal.write(groupFile, func(file *os.File) error { return json.NewEncoder(file).Encode(record) }); err != nil {
+		return err
 	}
-	return j.folder.Sync()
+	return m.folder.Sync()
 }

@@ -61,7 +61,9 @@ type request struct {
 	Verb   verb
 	Member int `json:",omitempty"`
 	// After is how long after the answer to begin the instant was. So the two nodes' clocks need not agree, and no delay makes a standby look newer.
-	After  time.Duration   `json:",omitempty"`
+	After time.Duration `json:",omitempty"`
+	// Bytes has, for a commit, about the most that each member takes after any of the passes.
+	Bytes  []int64         `json:",omitempty"`
 	Sample transfer.Sample `json:",omitempty"`
 }
 

@@ -3,7 +3,7 @@
 package standby
 
 import (
-	"context"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,7 +12,6 @@ import (
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/aside"
-	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/transfer"
 	"local-path-provisioner/internal/node/volumedir"
 )
@@ -21,8 +20,9 @@ import (
 type receiving struct {
 	*standby
 	link link
-	// stamps has that of each member as the source's manifest lists it, from the first sync on.
-	stamps []fstree.Stamp
+	// imprints has that of each member as the source's manifest lists it, from the first sync on. checkedAt is when an idle sync last compared them.
+	imprints  []imprint
+	checkedAt time.Time
 	// firstTook is how long the first sync has taken, which reads everything.
 	firstTook time.Duration
 }
@@ -43,10 +43,15 @@ func (r *receiving) lockAll(proved bool) (members []*member, err error) {
 		next, err := r.lock(m, proved)
 		if err != nil {
 			unlockAll(members)
+			r.holds(time.Time{})
+			if isFull(err) {
+				return nil, explainFull(m.Path, err)
+			}
 			return nil, fmt.Errorf("the standby at %q: %w", m.Path, err)
 		}
 		members = append(members, next)
 	}
+	r.holds(oldest(members))
 	return members, nil
 }
 
@@ -88,10 +93,10 @@ func (l *locked) admit(m wire.SyncMember, proved bool) (wire.Metadata, error) {
 	case err == nil:
 		err = l.settle("/")
 	}
-	if errors.Is(err, transfer.ErrJournal) && proved {
+	if lost := errors.Is(err, transfer.ErrJournal) || errors.Is(err, errUndecided); lost && proved {
 		// The instant is lost, and the volume can give another.
 		err = l.giveUpJournal()
-	} else if errors.Is(err, transfer.ErrJournal) {
+	} else if lost {
 		return wire.Metadata{}, nil
 	}
 	if err != nil {
@@ -103,19 +108,18 @@ func (l *locked) admit(m wire.SyncMember, proved bool) (wire.Metadata, error) {
 // look finds out what the standby holds, which a failover needs to know while there is no source.
 func (r *receiving) look() error {
 	members, err := r.lockAll(false)
-	r.holds(oldest(members))
 	defer unlockAll(members)
 	for _, m := range members {
 		if m.own.Partial() {
-			r.node.seed(r.group, m)
+			r.seed(m)
 		}
 	}
 	return err
 }
 
-// oldest returns the zero time unless every member is whole.
+// oldest returns the zero time unless every member is whole, and of the same sync, which those of groups that have just joined are not.
 func oldest(members []*member) time.Time {
-	if len(members) == 0 {
+	if len(members) == 0 || slices.ContainsFunc(members, func(m *member) bool { return m.own.Sync != members[0].own.Sync }) {
 		return time.Time{}
 	}
 	return slices.MinFunc(members, func(a, b *member) int { return a.own.ReadAt.Compare(b.own.ReadAt) }).own.ReadAt
@@ -161,11 +165,8 @@ func (r *receiving) sync() error {
 		return err
 	}
 	defer unlockAll(members)
-	r.holds(oldest(members))
-	if r.stamps == nil {
-		if r.stamps, err = stampsOf(members); err != nil {
-			return err
-		}
+	if err := r.checkBefore(members); err != nil {
+		return err
 	}
 	var ready answer
 	id := rand.Text()
@@ -183,7 +184,7 @@ func (r *receiving) sync() error {
 	if err != nil {
 		return err
 	}
-	if err := r.end(members, last.Verb, id, answered.Add(last.After)); err != nil {
+	if err := r.end(members, last, id, answered.Add(last.After)); err != nil {
 		return err
 	}
 	r.note(nil)
@@ -202,16 +203,13 @@ func (r *receiving) receivePasses(members []*member) (request, error) {
 		}
 		m := members[next.Member]
 		if err := r.receivePass(m); err != nil {
-			return next, explainFull(m, err)
+			return next, explainFull(m.Path, err)
 		}
 	}
 }
 
 func (r *receiving) receivePass(m *member) error {
 	if m.receiver == nil {
-		if err := checkUnmounted(m.dir, r.node.Proc); err != nil {
-			return err
-		}
 		hooks := transfer.Hooks{Allow: m.space.Check}
 		if m.journal != nil {
 			hooks.Journal = m.journal
@@ -221,28 +219,36 @@ func (r *receiving) receivePass(m *member) error {
 	return m.receiver.Pass()
 }
 
-func explainFull(m *member, err error) error {
-	if errors.Is(err, aside.ErrNoSpace) || transfer.IsFull(err) {
-		return fmt.Errorf("the standby at %q is out of space: %w; free some on its disk", m.Path, err)
+func isFull(err error) bool { return errors.Is(err, aside.ErrNoSpace) || transfer.IsFull(err) }
+
+func explainFull(path string, err error) error {
+	if isFull(err) {
+		return fmt.Errorf("the standby at %q is out of space: %w; free some on its disk or, if it has come to its size limit, expand the claim", path, err)
 	}
 	return err
 }
 
-func (r *receiving) end(members []*member, how verb, id string, instant time.Time) (err error) {
-	switch how {
+func (r *receiving) end(members []*member, last request, id string, instant time.Time) error {
+	switch last.Verb {
 	case abort:
-		return r.restamp(members, func(m *member) bool { return m.journal == nil })
+		return r.takeImprints(members, isDirect)
 	case confirm:
-		err = confirmAll(members, instant)
+		if err := r.checkIdle(members); err != nil {
+			return err
+		}
 	case commit:
-		err = r.commit(members, id, instant)
+		if err := r.commit(members, last.Bytes, id, instant); err != nil {
+			return err
+		}
 	default:
-		err = fmt.Errorf("the source has sent %.40q during a sync", how)
+		return fmt.Errorf("the source has sent %.40q during a sync", last.Verb)
 	}
-	if err == nil {
-		r.holds(instant)
+	// After a commit too, since the time that was last confirmed is a later one if the clock has been set back.
+	if err := confirmAll(members, instant); err != nil {
+		return err
 	}
-	return err
+	r.holds(instant)
+	return nil
 }
 
 func confirmAll(members []*member, instant time.Time) error {
@@ -251,19 +257,23 @@ func confirmAll(members []*member, instant time.Time) error {
 			// The next sync tries again.
 			_ = volumedir.Update(m.place, func(own *wire.Metadata) { own.Size = m.Size })
 		}
-		if err := volumedir.Confirm(m.place, instant); err != nil {
-			return explainFull(m, err)
+		// Without the note, the standby only looks older after a restart.
+		if err := volumedir.Confirm(m.place, instant); err != nil && !isFull(err) {
+			return err
 		}
 	}
 	return nil
 }
 
 // commit has three steps, and each is done for all members before the next. The first member's second step decides for the group.
-func (r *receiving) commit(members []*member, id string, instant time.Time) error {
-	if err := r.checkUntouched(members); err != nil {
+func (r *receiving) commit(members []*member, bytes []int64, id string, instant time.Time) error {
+	if err := r.checkUntouched(members, isJournaled); err != nil {
 		return err
 	}
-	if err := prepareAll(members); err != nil {
+	if err := r.checkOurs(members); err != nil {
+		return err
+	}
+	if err := prepareAll(members, bytes, instant); err != nil {
 		return err
 	}
 	for _, m := range members {
@@ -272,56 +282,17 @@ func (r *receiving) commit(members []*member, id string, instant time.Time) erro
 	for _, m := range members {
 		if err := volumedir.Update(m.place, func(own *wire.Metadata) {
 			own.Epoch, own.Sync, own.ReadAt, own.MountPoint = m.Proof.Epoch, id, instant.UTC(), m.place.IsMountPoint()
-			if m.Size != "" {
-				own.Size = m.Size
-			}
+			own.Size = cmp.Or(m.Size, own.Size)
 		}); err != nil {
-			return explainFull(m, err)
+			return explainFull(m.Path, err)
 		}
 	}
 	r.holds(instant)
 	for _, m := range members {
 		if err := m.settle("/"); err != nil {
-			return explainFull(m, err)
+			r.holds(time.Time{})
+			return explainFull(m.Path, err)
 		}
 	}
-	return r.restamp(members, func(*member) bool { return true })
-}
-
-// checkUntouched fails if something else has written to a standby, since the sync was worked out from what the last one left.
-func (r *receiving) checkUntouched(members []*member) error {
-	stamps, err := stampsOf(members)
-	if err != nil {
-		return err
-	}
-	for i, m := range members {
-		if m.journal != nil && stamps[i] != r.stamps[i] {
-			return fmt.Errorf("something else has changed the standby at %q, so everything is compared again", m.Path)
-		}
-		if err := checkUnmounted(m.dir, r.node.Proc); err != nil {
-			return fmt.Errorf("the standby at %q: %w", m.Path, err)
-		}
-	}
-	return nil
-}
-
-func (r *receiving) restamp(members []*member, changed func(*member) bool) error {
-	stamps, err := stampsOf(members)
-	for i, stamp := range stamps {
-		if changed(members[i]) {
-			r.stamps[i] = stamp
-		}
-	}
-	return err
-}
-
-func stampsOf(members []*member) (stamps []fstree.Stamp, err error) {
-	for _, m := range members {
-		size, err := fstree.Measure(context.Background(), m.dir)
-		if err != nil {
-			return nil, err
-		}
-		stamps = append(stamps, size.Stamp)
-	}
-	return stamps, nil
+	return r.takeImprints(members, isAny)
 }

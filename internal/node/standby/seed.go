@@ -14,19 +14,19 @@ import (
 
 // seed fills an empty standby from an earlier copy of its volume on the same node, such as the one that a failover has left.
 // The first sync then sends only what differs. If this fails, it sends more.
-func (n *Node) seed(group string, m *member) {
-	if empty, _ := m.dir.Empty(); !empty {
+func (w *worker) seed(m *member) {
+	if empty, _ := m.dir.Empty(); !empty || volumedir.CheckOwner(m.place) != nil {
 		return
 	}
-	place, found := n.latestCopy(m)
+	place, found := w.node.latestCopy(m)
 	if !found {
 		return
 	}
-	if err := copyTree(place, m); err != nil {
-		n.say(group, "%q could not be filled from %q: %v", m.Path, place, err)
-		return
+	if err := copyTree(w.ctx, place, m); err != nil {
+		w.node.say(w.group, "%q could not be filled from %q: %v", m.Path, place, err)
+	} else if empty, _ := m.dir.Empty(); !empty {
+		w.node.say(w.group, "filled %q from %q", m.Path, place)
 	}
-	n.say(group, "filled %q from %q", m.Path, place)
 }
 
 func (n *Node) latestCopy(m *member) (latest volumedir.Place, found bool) {
@@ -43,13 +43,13 @@ func (n *Node) latestCopy(m *member) (latest volumedir.Place, found bool) {
 	return latest, found
 }
 
-func copyTree(from volumedir.Place, to *member) error {
+func copyTree(ctx context.Context, from volumedir.Place, to *member) error {
 	dir, err := from.OpenOrMount()
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	size, err := fstree.Measure(context.Background(), dir)
+	size, err := fstree.Measure(ctx, dir)
 	if err != nil {
 		return err
 	}
@@ -57,7 +57,13 @@ func copyTree(from volumedir.Place, to *member) error {
 	if err != nil {
 		return err
 	}
-	mirror.Allow = to.space.Check
+	mirror.Allow = func(bytes int64) error {
+		// A removal may be waiting for the lock.
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		return to.space.Check(bytes)
+	}
 	_, err = mirror.Pass()
 	return err
 }

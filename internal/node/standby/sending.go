@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/changes"
 	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/instant"
@@ -47,8 +46,8 @@ func (s *sending) open(members []wire.SyncMember, mayStage bool) error {
 		if err != nil {
 			return err
 		}
-		// A helper that was killed has left its stage. What this cannot remove, the verifier has tidied.
-		_ = aside.Sweep(m.Base)
+		// An earlier helper may have ended only after this one began.
+		s.node.sweep(m.Base)
 		v, err := instant.Open(place, m.Proof.PV)
 		if err != nil {
 			return err
@@ -93,16 +92,8 @@ func (s *sending) proveAll(duty wire.Duty) error {
 
 func (s *sending) staged() bool { return slices.ContainsFunc(s.members, (*followed).Staged) }
 
-// lookAgainWithin bounds a wait between two syncs, after which short is looked at.
-func (s *sending) lookAgainWithin() time.Duration {
-	if s.staged() {
-		return 2 * watchSpaceEvery
-	}
-	return time.Hour
-}
-
-// watchSpace ends the connection if a stage comes to fill its disk, however long a sync is taking. stop then returns the cause.
-func (s *sending) watchSpace() (stop func() error) {
+// watchSpace ends the connection if a stage comes to fill its disk, however long a sync is taking. It then calls wake, and stop returns the cause.
+func (s *sending) watchSpace(wake func()) (stop func() error) {
 	var short error
 	var watching sync.WaitGroup
 	done := make(chan struct{})
@@ -111,7 +102,8 @@ func (s *sending) watchSpace() (stop func() error) {
 			select {
 			case <-done:
 				return
-			case <-time.After(watchSpaceEvery):
+			// All groups look at the same moment, which wakes the process only once.
+			case <-time.After(time.Until(time.Now().Truncate(watchSpaceEvery).Add(watchSpaceEvery))):
 			}
 			for _, m := range s.members {
 				short = errors.Join(short, m.CheckSpace())
@@ -120,6 +112,7 @@ func (s *sending) watchSpace() (stop func() error) {
 		if short != nil {
 			s.short.Store(true)
 			s.link.hangUp()
+			wake()
 		}
 	})
 	return func() error {
@@ -155,9 +148,9 @@ func (s *sending) begin(duty wire.Duty) (*opened, error) {
 	return &opened{at: time.Now(), journaled: a.Journaled}, err
 }
 
-func (s *sending) follow(o *opened, bandwidth int64) (copies []instant.Copy) {
+func (s *sending) follow(o *opened) (copies []instant.Copy) {
 	for i, m := range s.members {
-		m.Begin(transfer.NewSource(s.link, bandwidth, &o.count), func() error { return s.link.send(request{Verb: pass, Member: i}) })
+		m.Begin(transfer.NewSource(s.link, 0, &o.count), func() error { return s.link.send(request{Verb: pass, Member: i}) })
 		copies = append(copies, m)
 	}
 	return copies
@@ -193,7 +186,7 @@ func (s *sending) sync(ctx context.Context, duty wire.Duty) (result synced, err 
 		_, err := s.link.ask(request{Verb: confirm})
 		return result, err
 	}
-	if result.Attempt, err = instant.Next(s.follow(o, duty.Bandwidth), s.pauser(ctx, duty)); err != nil {
+	if result.Attempt, err = instant.Next(s.follow(o), s.pauser(ctx, duty)); err != nil {
 		return result, err
 	}
 	if result.Consistency == wire.Changed {
@@ -219,16 +212,18 @@ func (s *sending) pauser(ctx context.Context, duty wire.Duty) instant.Pauser {
 }
 
 func (s *sending) commit(o *opened, duty wire.Duty, at time.Time) error {
+	var bytes []int64
 	for _, m := range s.members {
 		if err := m.Finish(); err != nil {
 			return err
 		}
+		bytes = append(bytes, m.Bytes())
 	}
 	// A volume that was removed meanwhile has been read as an empty one.
 	if err := s.proveAll(duty); err != nil {
 		return err
 	}
-	if _, err := s.link.ask(request{Verb: commit, After: at.Sub(o.at)}); err != nil {
+	if _, err := s.link.ask(request{Verb: commit, After: at.Sub(o.at), Bytes: bytes}); err != nil {
 		return err
 	}
 	for _, m := range s.members {
@@ -262,8 +257,7 @@ func (s *sending) syncLast(duty wire.Duty) (sent int64, err error) {
 	}
 	stopped := changes.AwaitTick()
 	var witnesses []*transfer.Witness
-	// The workload is down meanwhile, so no limit holds.
-	for _, c := range s.follow(o, 0) {
+	for _, c := range s.follow(o) {
 		witness, err := c.CatchUp()
 		if err != nil {
 			return 0, err

@@ -6,9 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"os"
 	"path"
-	"slices"
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -74,7 +75,7 @@ func (l *locked) settle(root string) error {
 		return err
 	}
 	own, err := volumedir.Metadata(l.place)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if own.Role != wire.Standby || own.Partial() {
@@ -83,8 +84,12 @@ func (l *locked) settle(root string) error {
 	if own.Sync, err = l.followOthers(own, files, root); err != nil {
 		return err
 	}
+	// Whoever has committed it may have died before that was on the disk.
+	if err := l.folder.Sync(); err != nil {
+		return err
+	}
 	for _, name := range files {
-		if id, part, _ := strings.Cut(name, "."); id == own.Sync && part != othersFile {
+		if id, part, _ := strings.Cut(name, "."); id == own.Sync && part != groupFile {
 			if err := l.replay(name); err != nil {
 				return err
 			}
@@ -97,41 +102,63 @@ func (l *locked) settle(root string) error {
 func (l *locked) followOthers(own wire.Metadata, files []string, root string) (string, error) {
 	for _, name := range files {
 		id, part, _ := strings.Cut(name, ".")
-		if part != othersFile || id == own.Sync {
+		if part != groupFile || id == own.Sync {
 			continue
 		}
-		others := l.readOthers(name, root)
-		if i := slices.IndexFunc(others, func(m wire.Metadata) bool { return m.Sync == id }); i >= 0 {
-			return id, volumedir.Update(l.place, func(m *wire.Metadata) { m.Sync, m.ReadAt = id, others[i].ReadAt })
+		text, err := l.read(name)
+		if err != nil {
+			return "", err
+		}
+		var record groupRecord
+		if json.Unmarshal(text, &record) != nil {
+			// It was cut short, before any member could commit.
+			continue
+		}
+		committed, err := l.isCommitted(id, record.Bases, root)
+		if err != nil {
+			return "", fmt.Errorf("%w: %w; mount that disk or, if it is lost, remove the file %q", errUndecided, err, l.folder.Path(name))
+		}
+		if committed {
+			return id, volumedir.Update(l.place, func(m *wire.Metadata) { m.Sync, m.ReadAt = id, record.Instant })
 		}
 	}
 	return own.Sync, nil
 }
 
-// readOthers returns the metadata files that can be read. A list that cannot was cut short, before any member could commit.
-func (l *locked) readOthers(name, root string) (found []wire.Metadata) {
+var errUndecided = errors.New("cannot tell whether the other volumes of the group have had it")
+
+func (l *locked) read(name string) ([]byte, error) {
 	file, err := l.folder.Open(name)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer file.Close()
-	var others []other
-	_ = json.NewDecoder(file).Decode(&others)
-	for _, o := range others {
-		base, err := securejoin.SecureJoin(root, o.Base)
-		if err != nil {
-			continue
+	return io.ReadAll(file)
+}
+
+// isCommitted looks at whole bases, since a member may have been archived since, or restored under another name.
+func (l *locked) isCommitted(id string, otherBases []string, root string) (bool, error) {
+	bases := []string{l.place.Base()}
+	var unseen error
+	for _, base := range otherBases {
+		local, err := securejoin.SecureJoin(root, base)
+		if err == nil {
+			// A disk that is not mounted lacks this.
+			_, err = os.Stat(path.Join(local, wire.MetadataDir))
 		}
-		place, err := volumedir.At(base, path.Join(base, strings.TrimPrefix(o.Path, o.Base)))
-		if err != nil {
-			continue
+		if err == nil {
+			bases = append(bases, local)
 		}
-		// It may have been restored since, as a volume of another name.
-		if seen, _ := volumedir.Inspect(place); seen.Last != nil {
-			found = append(found, *seen.Last)
-		}
+		unseen = errors.Join(unseen, err)
 	}
-	return found
+	for _, base := range bases {
+		found, err := volumedir.Copies(base, func(m wire.Metadata) bool { return m.Sync == id })
+		if len(found) > 0 {
+			return true, nil
+		}
+		unseen = errors.Join(unseen, err)
+	}
+	return false, unseen
 }
 
 // replay removes a pass before the next begins, since it could not be applied again after that.

@@ -4,11 +4,11 @@ package standby
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"local-path-provisioner/internal/api/wire"
-	"local-path-provisioner/internal/node/aside"
 	"local-path-provisioner/internal/node/transfer"
 )
 
@@ -53,6 +53,16 @@ func (s *source) edit(change func(*wire.SourceStatus)) {
 	change(&s.status)
 }
 
+// bandwidth is 0 while a last sync is asked for, since the workload is down meanwhile.
+func (s *source) bandwidth() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.duty.LastSync != "" && s.duty.LastSync != s.status.LastSync {
+		return 0
+	}
+	return s.duty.Bandwidth
+}
+
 // whyNot returns the reason to refuse a standby's connection, or "".
 func (s *source) whyNot(h hello) string {
 	s.mu.Lock()
@@ -89,18 +99,20 @@ func (s *source) run() {
 			return
 		case l = <-s.arrived:
 		}
+		l.Conn = &paced{Conn: l.Conn, bandwidth: s.bandwidth}
 		sending := &sending{node: s.node, link: l}
 		err := s.serve(sending)
 		l.hangUp()
 		s.edit(func(status *wire.SourceStatus) { status.CaughtUp = false })
-		s.note(err)
-		if sending.staged() && errors.Is(err, aside.ErrNoSpace) {
+		if sending.staged() && isFull(err) {
 			s.mayStageAt = time.Now().Add(withoutStageFor)
+			err = fmt.Errorf("the volume's disk is filling up, so the syncs give up what they keep there, and pause the workload for longer; free some space: %w", err)
 		} else if !errors.Is(err, transfer.ErrBroken) {
 			s.mu.Lock()
 			s.restUntil = time.Now().Add(restAfter(sending.firstTook))
 			s.mu.Unlock()
 		}
+		s.note(err)
 		if err := sending.close(); err != nil {
 			s.node.say(s.group, "what was put aside stays: %v", err)
 		}
@@ -115,7 +127,7 @@ func (s *source) serve(sending *sending) error {
 		return err
 	}
 	s.connected()
-	stopWatching := sending.watchSpace()
+	stopWatching := sending.watchSpace(s.wake)
 	err := s.keepSyncing(sending)
 	if short := stopWatching(); short != nil {
 		return short
@@ -137,7 +149,7 @@ func (s *source) keepSyncing(sending *sending) error {
 				return err
 			}
 		case time.Now().Before(due):
-			s.await(min(time.Until(due), sending.lookAgainWithin()))
+			s.await(time.Until(due))
 		default:
 			begun = time.Now()
 			rest, err := s.sync(sending, duty)

@@ -57,6 +57,14 @@ func (r *Receiver) record(begin *message) error {
 	return err
 }
 
+// CheckReplay fails if a target's own limit keeps it from taking passes that add at most growth to it, and leave it with so many bytes.
+func CheckReplay(target *fstree.Dir, growth, bytes int64) error {
+	if CheckBytes(target, growth) == nil {
+		return nil
+	}
+	return checkSpace(target, fstree.Size{FileBytes: bytes})
+}
+
 // Replay applies one pass of a journal, and syncs the target. Whatever part of the same pass an earlier call has left on the disk,
 // the result is the same. That does not hold once a later pass has begun.
 func Replay(target *fstree.Dir, pass io.ReadSeeker) error {

@@ -37,6 +37,8 @@ type Witness struct {
 	unsettled bool
 	// now is a time that the clock has shown.
 	now time.Time
+	// bytes is about what the noted names take in a copy.
+	bytes int64
 }
 
 func newWitness(tree Tree) (*Witness, error) {
@@ -47,6 +49,7 @@ func newWitness(tree Tree) (*Witness, error) {
 // note comes before anything is read of a file. It reports whether any later write will give the file another stamp.
 func (w *Witness) note(stat *unix.Stat_t) (settled bool) {
 	w.stamp += fstree.StampOf(stat)
+	w.bytes += min(stat.Blocks*statBlockBytes, stat.Size+-stat.Size&(diskBlockBytes-1)) / max(1, linksOf(stat))
 	changed := time.Unix(stat.Ctim.Unix())
 	if w.now.Sub(changed) <= w.tree.Signs.Settles {
 		w.now = changes.Now()
@@ -62,6 +65,17 @@ func (w *Witness) note(stat *unix.Stat_t) (settled bool) {
 	}
 	return w.tree.Signs.Times
 }
+
+// linksOf returns how many names share a file's blocks.
+func linksOf(stat *unix.Stat_t) int64 {
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return 1
+	}
+	return int64(stat.Nlink)
+}
+
+// Bytes returns about what a copy of the tree takes, as the pass has found it.
+func (w *Witness) Bytes() int64 { return w.bytes }
 
 func (w *Witness) noteDirectory(dir *fstree.Dir) error {
 	stat, err := dir.Stat()

@@ -169,6 +169,7 @@ func Refresh(p Place, m wire.Metadata) error {
 // A full disk does not stop a move: the file is then renamed as it is or, failing that, left out.
 func carryMetadata(from, to Place) error {
 	if own, unreadable := Metadata(from); unreadable == nil {
+		own.ReadAt = from.ownFile().asOf(own)
 		err := Adopt(to, own)
 		if isFull(err) {
 			err = metadataFile{dir: to, pv: from.owner.PV}.renameFrom(from.ownFile())

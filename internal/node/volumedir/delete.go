@@ -13,15 +13,29 @@ import (
 // Delete removes the directory with everything in it, and then its empty parents and its metadata files.
 func Delete(p Place) error {
 	return p.remove(func(dir *fstree.Dir) error {
-		if own, _ := Metadata(p); own.Role == wire.Standby && !awaitLock(dir, p.stop) {
-			return dir.Fail("remove", "", errSyncing)
+		own, _ := Metadata(p)
+		if own.Role == wire.Standby {
+			if err := p.awaitSync(dir); err != nil {
+				return err
+			}
 		}
-		if p.owner.Spare {
+		if p.owner.Spare || own.Role == wire.Standby {
 			// A full or failing disk must not stop a removal.
 			_ = MarkPartial(p)
 		}
 		return fstree.ClearUntil(p.stop, dir)
 	})
+}
+
+// awaitSync locks a standby. It may have been promoted, restored or archived by then.
+func (p Place) awaitSync(dir *fstree.Dir) error {
+	if !awaitLock(dir, p.stop) {
+		return dir.Fail("remove", "", errSyncing)
+	}
+	if !p.leadsTo(dir) && !dir.Removed() {
+		return dir.Fail("remove", "", fstree.ErrMoved)
+	}
+	return CheckOwner(p)
 }
 
 // Until returns the place, whose removal is given up once stop is closed.

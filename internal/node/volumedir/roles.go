@@ -85,7 +85,7 @@ func Promote(p Place, m wire.Metadata, how wire.Promotion) error {
 	case !how.Chosen && !promoted && (own.Role != wire.Incoming || own.Move != m.Move || own.UnfinishedCopy):
 		return missing("does not hold the move's last pass")
 	}
-	m.MountPoint, m.ReadAt, m.Copy = p.IsMountPoint(), own.ReadAt, own.Copy
+	m.MountPoint, m.ReadAt, m.Copy = p.IsMountPoint(), p.ownFile().asOf(own), own.Copy
 	if promoted {
 		m.Sync = own.Sync
 	}
@@ -120,6 +120,7 @@ func Retire(from, to Place) (inPlace bool, err error) {
 		if m.CopyRole() == wire.Current {
 			m.Role, m.RetiredAt = wire.Retired, time.Now().UTC().Truncate(time.Second)
 		} else if m.Role == wire.Standby && !m.Partial() {
+			m.ReadAt = from.ownFile().asOf(*m)
 			m.Role, m.RetiredAt, m.UnfinishedCopy = wire.Retired, m.ReadAt.Truncate(time.Second), false
 		}
 	})

@@ -43,7 +43,26 @@ func Lock(p Place, stop <-chan struct{}) (*fstree.Dir, error) {
 		dir.Close()
 		return nil, dir.Fail("lock", "", errSyncing)
 	}
+	if !p.leadsTo(dir) {
+		dir.Close()
+		return nil, missing("has been moved or removed")
+	}
 	return dir, nil
+}
+
+func (p Place) leadsTo(dir *fstree.Dir) bool {
+	now, err := p.OpenOrMount()
+	if err != nil {
+		return false
+	}
+	defer now.Close()
+	return now.Same(dir)
+}
+
+// CheckOwner fails with ErrOtherVolume if another volume has come to the directory since its owner has.
+func CheckOwner(p Place) error {
+	_, err := p.checkOwner()
+	return err
 }
 
 func awaitLock(dir *fstree.Dir, stop <-chan struct{}) bool {
@@ -117,13 +136,17 @@ func (f metadataFile) forgetConfirmed() {
 type JournalFolder struct {
 	*fstree.Dir
 	prefix string
+	of     metadataFile
 }
 
 // OpenJournal opens the owner's.
 func OpenJournal(p Place) (JournalFolder, error) {
 	dir, err := p.ownFile().place().Parent()
-	return JournalFolder{Dir: dir, prefix: p.owner.PV + standbyInfix + journalPart}, err
+	return JournalFolder{Dir: dir, prefix: p.owner.PV + standbyInfix + journalPart, of: p.ownFile()}, err
 }
+
+// Path returns where one of the journal's files is.
+func (j JournalFolder) Path(name string) string { return j.of.beside(journalPart + name) }
 
 // HasJournal reports whether the owner's journal has any file.
 func HasJournal(p Place) bool {

@@ -26,7 +26,7 @@ ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 120m
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
-.PHONY: help build bin/release image release push generate demo test test-all test-unit test-quota test-instant test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-upgrade soak lint bench bench-move bench-instant scale cluster-up cluster-down
+.PHONY: help build bin/release image release push generate demo test test-all test-unit test-quota test-instant test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-failover test-upgrade soak lint bench bench-failover bench-move bench-instant scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -69,7 +69,7 @@ test-all: ## Run the tests that 'test' leaves out, in both helper modes
 	$(MAKE) --keep-going test-quota test-instant & beside=$$!; \
 	$(CLUSTER) with $(MAKE) --keep-going test-e2e test-upgrade soak test-resident SKIP='$(FEATURES)'; status=$$?; \
 	wait $$beside && exit $$status
-	$(MAKE) test-smoke
+	$(MAKE) --keep-going test-failover test-smoke
 
 # The race detector needs a C compiler, so it is left out where there is none.
 test-unit: RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -83,7 +83,7 @@ test-quota: ## Test XFS and ext4 size limits in an emulated guest
 test-instant: ## Copy busy databases COPIES (4) times on each of FILESYSTEMS, and recover each copy; needs root or sudo
 	bin=$$($(TOOLS) instant) && for filesystem in $(FILESYSTEMS); do \
 		PATH="$$bin:$$PATH" go test -count=1 -timeout 120m -exec "$(CURDIR)/test/instant/on $$filesystem 4G" -tags instant \
-			./internal/node/changes ./internal/node/instant ./internal/node/snapshots ./test/instant -run '$(RUN)' $(TESTFLAGS) || status=1; done; exit $${status:-0}
+			./internal/node/changes ./internal/node/instant ./internal/node/snapshots ./internal/node/standby ./test/instant -run '$(RUN)' $(TESTFLAGS) || status=1; done; exit $${status:-0}
 
 test-arm: ## Run the node's tests, limits included, in emulated arm64 and 32-bit arm guests
 	go test -count=1 -v -timeout 120m -tags quotavm ./test/quotavm -run 'OnArm/$(RUN)'
@@ -94,10 +94,13 @@ test-e2e: ## Run the end-to-end tests, or those that match RUN and not SKIP
 test-resident: ## Run the tests of provisioning, deletion, scripts and crashes, and the soak, with resident helpers
 	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e soak RUN='$(BOTH_MODES)' SKIP= ONLY=$(QUICK_FAULTS)
 
-test-capacity: export CLUSTER_NAME := local-path-three
-test-capacity: export CLUSTER_NODES := node1 node2 node3
+test-capacity test-failover: export CLUSTER_NAME := local-path-three
+test-capacity test-failover: export CLUSTER_NODES := node1 node2 node3
 test-capacity: ## Run the tests of capacity scheduling on a cluster of three nodes
 	$(MAKE) test-e2e RUN='^TestCapacity'
+
+test-failover: ## Fail databases over after CUTS power cuts and PARTITIONS partitions, chosen by SEED, on a cluster of three nodes
+	$(ON_CLUSTER) -tags failover ./test/failover -v -run '$(RUN)' $(TESTFLAGS) $(if $(CUTS),-cuts $(CUTS)) $(if $(PARTITIONS),-partitions $(PARTITIONS)) $(if $(SEED),-seed $(SEED))
 
 test-smoke: ## Run a few end-to-end tests on the oldest supported Kubernetes
 	KUBERNETES=$(firstword $(shell $(TOOLS) releases)) $(MAKE) test-e2e RUN='$(SMOKE)'
@@ -116,7 +119,7 @@ test-upgrade: ## Upgrade from each released commit, with volumes and work in fli
 soak: ## Churn VOLUMES volumes, of the kinds whose names hold LIVES, under FAULTS faults, of all kinds or ONLY some, chosen by SEED, then check the disks
 	$(ON_CLUSTER) -tags soak ./test/soak -v $(if $(VOLUMES),-volumes $(VOLUMES)) $(if $(FAULTS),-faults $(FAULTS)) $(if $(SEED),-seed $(SEED)) $(if $(ONLY),-only $(ONLY)) $(if $(LIVES),-lives '$(LIVES)')
 
-bench bench-move scale: export CLUSTER_UNTUNED := 1
+bench bench-move bench-failover scale: export CLUSTER_UNTUNED := 1
 
 # Only a KUBECONFIG on make's command line counts, so that an exported one never puts this load on a real cluster.
 ifeq ($(origin KUBECONFIG),command line)
@@ -127,11 +130,14 @@ bench: image
 	go build -o dist/bench ./test/bench
 	$(CLUSTER) with $(CLUSTER) run sh -c 'for mode in $(MODES); do \
 		test/demo/install $$mode && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS) || status=1; done; exit $${status:-0}'
-	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move bench-instant)
+	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move bench-failover bench-instant)
 endif
 
 bench-move: ## Time the copy between nodes against rsync, a move's downtime, snapshots and rollbacks; 'bench' runs this too
 	tools=$$($(TOOLS) debian rsync socat) && $(ON_CLUSTER) -tags movebench ./test/movebench -v -run '$(RUN)' -tools "$$tools/.bin"
+
+bench-failover: ## Measure a standby's age and cost under pgbench, a failover, a drain and an idle helper; 'bench' runs this too
+	$(ON_CLUSTER) -tags failover ./test/failoverbench -v -run '$(RUN)' $(TESTFLAGS)
 
 bench-instant: ## Time pauses, and passes over unchanged files, on each of FILESYSTEMS; 'bench' runs this too
 	bin=$$($(TOOLS) instant) && for filesystem in $(FILESYSTEMS); do \

@@ -35,6 +35,8 @@ type network struct {
 	address string
 	// received counts bytes. The connection that takes it past breakAt, if that is set, is closed.
 	received, breakAt atomic.Int64
+	// onRead, if set, is called when bytes have come.
+	onRead func()
 }
 
 func (n *network) Listen(string) (net.Listener, error) {
@@ -60,6 +62,9 @@ type counted struct {
 
 func (c counted) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
+	if n > 0 && c.network.onRead != nil {
+		c.network.onRead()
+	}
 	if total, at := c.network.received.Add(int64(n)), c.network.breakAt.Load(); at > 0 && total > at {
 		c.network.breakAt.Store(0)
 		_ = c.Close()
@@ -185,8 +190,14 @@ func newRigOn(t *testing.T, from, to string, volumes ...string) *rig {
 	return r
 }
 
-// start starts the helpers that do not run, and tells each of the other.
 func (r *rig) start() {
+	r.t.Helper()
+	r.introduce()
+	r.assign()
+}
+
+// introduce starts the helpers that do not run, and names each in the other's duty.
+func (r *rig) introduce() {
 	r.t.Helper()
 	for _, h := range []*host{r.from, r.to} {
 		if h.agent == nil {
@@ -194,7 +205,6 @@ func (r *rig) start() {
 		}
 	}
 	r.from.duty.Peer, r.to.duty.Peer = r.to.peer(), r.from.peer()
-	r.assign()
 }
 
 func (r *rig) stop() {
@@ -252,16 +262,26 @@ func (r *rig) awaitProblem(text string) wire.SyncProblem {
 	return s.standby.Problem
 }
 
-// settled returns the state of the standbys, as a failover would find them.
-func (r *rig) settled() (state string) {
+// hold settles the standbys, as a failover would, and keeps syncs away from them.
+func (r *rig) hold() (release func()) {
 	r.t.Helper()
+	var releases []func()
 	for _, m := range r.to.duty.Members {
 		release, err := Settle(r.to.place(r.t, filepath.Base(m.Path)), "/")
 		tt.Must(r.t, err)
-		defer release()
-		state += describe(r.t, m.Path) + "\n"
+		releases = append(releases, release)
 	}
-	return state
+	return func() {
+		for _, release := range releases {
+			release()
+		}
+	}
+}
+
+func (r *rig) settled() string {
+	r.t.Helper()
+	defer r.hold()()
+	return r.to.describe(r.t)
 }
 
 func (r *rig) wantStandby(want string) {

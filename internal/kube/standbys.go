@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
+	"local-path-provisioner/internal/api/move"
 	"local-path-provisioner/internal/api/standby"
 	"local-path-provisioner/internal/api/volume"
 )
@@ -22,16 +23,36 @@ const (
 
 func standbyPlaces(pv *corev1.PersistentVolume) []string {
 	if s, ok := volume.StandbyOf(pv); ok {
-		return []string{anyStandby, s.Copy.Node.Name}
+		return []string{anyStandby, s.Copy.Node.Name, groupPlace(s)}
 	}
 	return nil
 }
 
-// WithStandby returns this provisioner's PVs that have a standby.
+func groupPlace(s volume.Standby) string { return s.Copy.Node.Name + "/" + s.Group }
+
+// SyncedAs returns this provisioner's PVs whose standbys have the same node and group as that one.
+func (c *Cache) SyncedAs(s volume.Standby) []*corev1.PersistentVolume {
+	return c.withStandbyAt(groupPlace(s))
+}
+
+// WithStandby returns this provisioner's PVs that have a standby. That includes those which a move has deleted for a moment,
+// or their syncs would end just before the last one.
 func (c *Cache) WithStandby() []*corev1.PersistentVolume { return c.withStandbyAt(anyStandby) }
 
 func (c *Cache) withStandbyAt(place string) []*corev1.PersistentVolume {
-	return slices.DeleteFunc(c.Volumes.ByIndex(indexStandby, place), func(pv *corev1.PersistentVolume) bool { return !volume.MadeBy(pv, c.Provisioner) })
+	pvs := c.Volumes.ByIndex(indexStandby, place)
+	for _, record := range c.Volumes.Moves() {
+		m, _ := move.Of(record)
+		for _, v := range m.Volumes {
+			if v.Swapping == nil || !slices.Contains(standbyPlaces(v.Swapping), place) {
+				continue
+			}
+			if !slices.ContainsFunc(pvs, func(pv *corev1.PersistentVolume) bool { return pv.Name == v.Source.PV }) {
+				pvs = append(pvs, v.Swapping)
+			}
+		}
+	}
+	return slices.DeleteFunc(pvs, func(pv *corev1.PersistentVolume) bool { return !volume.MadeBy(pv, c.Provisioner) })
 }
 
 // StandbysOn returns the directories of the standbys on a node, which may be nil. Each has the name of its volume's PV.

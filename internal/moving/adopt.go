@@ -24,10 +24,14 @@ func (p *Planner) finder() copies.Finder {
 	return copies.Finder{Cache: p.Cache, Config: p.Config, Runner: p.Runner, For: string(actionPlan)}
 }
 
+func errOutdated(v volume.Volume) error {
+	return fmt.Errorf("the disks are ahead of the cluster; choose among `copies %s -n %s` with `promote` first", v.Claim.Name, v.Claim.Namespace)
+}
+
 // prove refuses a source that is not the volume. It asks a node about all of its volumes at once, since an evacuation plans each.
 func (p *Planner) prove(ctx context.Context, source volume.Volume) error {
 	if pv, ok := p.Cache.Volumes.Get(source.PV); ok && volume.DiskStateOf(pv) == volume.Outdated {
-		return fmt.Errorf("the disks are ahead of the cluster; choose among `copies %s -n %s` with `promote` first", source.Claim.Name, source.Claim.Namespace)
+		return errOutdated(source)
 	}
 	if _, asked := p.proofs[source.PV]; !asked {
 		node, _ := p.Cache.Nodes.Get(source.Node.Name)

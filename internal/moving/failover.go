@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"local-path-provisioner/internal/api/move"
@@ -15,6 +16,7 @@ import (
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/ownership"
 )
 
 // This file plans the moves whose targets are standbys.
@@ -63,7 +65,7 @@ func (p *Planner) toStandbys(request move.Request, sources []volume.Volume) ([]m
 	return p.standbysOf(sources, request.Node)
 }
 
-// standbysOf returns the part of each volume in a move to its standby. They must be just the volumes that are synced together.
+// standbysOf returns the part of each volume in a move to its standby. They must be synced together.
 func (p *Planner) standbysOf(sources []volume.Volume, nodeName string) (volumes []move.Volume, err error) {
 	node, _ := p.Cache.Nodes.Get(nodeName)
 	first, _ := p.StandbyOf(sources[0].PV)
@@ -76,14 +78,28 @@ func (p *Planner) standbysOf(sources []volume.Volume, nodeName string) (volumes 
 			return nil, fmt.Errorf("the standby of claim %s is on %s, and not on %s", source.Claim, standby.Copy.Node.Name, nodeName)
 		case standby.Group != first.Group:
 			return nil, fmt.Errorf("claims %s and %s are used together, and their standbys are not yet synced together", sources[0].Claim, source.Claim)
+		case source.Node.Name != sources[0].Node.Name:
+			return nil, fmt.Errorf("claims %s and %s are on different nodes, so their standbys are not synced together; move one to the other first", sources[0].Claim, source.Claim)
 		case standby.Copy.LimitID != "" && standby.Copy.Bytes < source.Bytes:
 			return nil, fmt.Errorf("the standby of claim %s has not been given the claim's new size; `promote` uses it as it is", source.Claim)
 		}
 		target := standby.Copy.On(node)
 		target.Bytes, target.Epoch, target.Copy = source.Bytes, source.Epoch+1, source.Copy
+		if p.mayMatch(source.Node, target.Node) {
+			target.Node.LabelKey, target.Node.LabelValue = corev1.LabelHostname, node.Labels[corev1.LabelHostname]
+		}
+		if err := p.AloneButForItself(ownership.Directory{Volume: target}); err != nil {
+			return nil, fmt.Errorf("the standby of claim %s: %w", source.Claim, err)
+		}
 		volumes = append(volumes, move.Volume{Source: source, Target: target, IsStandby: true})
 	}
 	return volumes, nil
+}
+
+// mayMatch reports whether a target's label, such as a zone, could let a pod start on the old node. One that is gone may return with any.
+func (p *Planner) mayMatch(old, target volume.Node) bool {
+	node, exists := p.Cache.Nodes.Get(old.Name)
+	return target.LabelKey != corev1.LabelHostname && (!exists || node.Labels[target.LabelKey] == target.LabelValue)
 }
 
 // planFailover asks only the standbys' node, since any other may be the one that is down.
@@ -104,6 +120,12 @@ func (p *Planner) planFailover(ctx context.Context, pv string, request move.Requ
 	sources, err := p.sources(pv, &m.Request)
 	if err != nil {
 		return m, err
+	}
+	for _, source := range sources {
+		// The newer copy may be on a third node, which is not asked.
+		if pv, ok := p.Cache.Volumes.Get(source.PV); ok && volume.DiskStateOf(pv) == volume.Outdated {
+			return m, fmt.Errorf("claim %s: %w", source.Claim, errOutdated(source))
+		}
 	}
 	if _, err := p.destination(m.Node, sources); err != nil {
 		return m, err

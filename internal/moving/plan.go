@@ -101,7 +101,11 @@ func (p *Planner) sources(pv string, request *move.Request) (sources []volume.Vo
 	names := slices.AppendSeq([]string{pv}, maps.Keys(request.With))
 	names = slices.AppendSeq(names, maps.Keys(request.Snapshots))
 	changesNode := first.Node.Name != node || slices.ContainsFunc(names[1:], func(name string) bool { return p.NodeOf(name) != node })
-	if changesNode {
+	standby, _ := p.StandbyOf(pv)
+	switch {
+	case changesNode && standby.Copy.Node.Name == node && (request.Failover || request.HasLastPass()):
+		names = p.SyncedTogether(names)
+	case changesNode:
 		names = p.Together(names)
 	}
 	slices.Sort(names)

@@ -14,6 +14,7 @@ import (
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
+	"local-path-provisioner/internal/copies"
 	"local-path-provisioner/internal/kube"
 )
 
@@ -48,6 +49,50 @@ func (p *Planner) StandbyNodes(sources []volume.Volume) ([]*corev1.Node, error) 
 	}
 	slices.SortStableFunc(nodes, func(a, b *corev1.Node) int { return slices.Compare(ranks[a.Name], ranks[b.Name]) })
 	return nodes, nil
+}
+
+// SyncedTogether is Together for standbys. A volume that no pod uses stays with those that it has been synced with: its pod may only be
+// away, as when an operator makes it again, or when it has been deleted with its node.
+func (p *Planner) SyncedTogether(pvs []string) []string {
+	for {
+		pvs = p.Together(pvs)
+		var idle []string
+		for _, name := range pvs {
+			for _, other := range p.syncedWith(name) {
+				if !slices.Contains(pvs, other) && (p.isIdle(name) || p.isIdle(other)) {
+					idle = append(idle, other)
+				}
+			}
+		}
+		if len(idle) == 0 {
+			return pvs
+		}
+		pvs = append(pvs, idle...)
+	}
+}
+
+// syncedWith returns the PVs, a volume's own among them, whose claims are to stay and whose standbys are recorded as one group with its own.
+func (p *Planner) syncedWith(name string) (pvs []string) {
+	pv, ok := p.Cache.OurVolume(name)
+	if !ok {
+		return nil
+	}
+	own, ok := volume.StandbyOf(pv)
+	if !ok {
+		return nil
+	}
+	for _, other := range p.Cache.SyncedAs(own) {
+		claim, bound := p.Cache.Claim(volume.FromPV(other).Claim)
+		if bound && claim.DeletionTimestamp == nil && p.NodeOf(other.Name) == p.NodeOf(name) {
+			pvs = append(pvs, other.Name)
+		}
+	}
+	return pvs
+}
+
+func (p *Planner) isIdle(name string) bool {
+	pv, ok := p.Cache.OurVolume(name)
+	return ok && len(p.PodsOf([]volume.Volume{volume.FromPV(pv)})) == 0
 }
 
 // CheckStandbyNode says why the pods of some volumes could not run on the node that has their standby. What passes by itself, such as a
@@ -92,13 +137,15 @@ func (p *Planner) placeStandby(ctx context.Context, source volume.Volume, node *
 	if err != nil {
 		return volume.Standby{}, err
 	}
-	existing := slices.DeleteFunc(all, func(v volume.Volume) bool { return d.at[v.Path].Missing })
-	if standby, found, err := p.findStandby(ctx, source, existing); found || err != nil {
+	inTheWay := slices.ContainsFunc(all, func(v volume.Volume) bool { return !d.at[v.Path].Missing })
+	if standby, found, err := p.findStandby(ctx, source, node, inTheWay); found || err != nil {
 		return standby, err
 	}
+	// If the PV's affinity matches this node too, as that to a zone does, a pod could start on a standby that had the volume's path.
+	matches := node.Labels[source.Node.LabelKey] == source.Node.LabelValue
 	for i, target := range usual {
 		// A copy that is about to be archived or removed is waited for.
-		if !d.at[target.Path].Missing && !p.isLeaving(target) {
+		if matches || !d.at[target.Path].Missing && !p.isLeaving(target) {
 			usual[i] = others[i]
 		}
 	}
@@ -118,25 +165,37 @@ func (p *Planner) isLeaving(target volume.Volume) bool {
 	})
 }
 
-// findStandby looks whether one of some directories is a standby of the volume that nothing records.
-func (p *Planner) findStandby(ctx context.Context, source volume.Volume, existing []volume.Volume) (_ volume.Standby, found bool, err error) {
-	existing = slices.DeleteFunc(existing, func(v volume.Volume) bool { return p.checkFree(v) != nil })
-	if len(existing) == 0 {
-		return volume.Standby{}, false, nil
+// findStandby looks whether the node has a standby of the volume that nothing records, under whatever name.
+// A disk that does not answer is an error only if a directory is in the way, since that may be the one.
+func (p *Planner) findStandby(ctx context.Context, source volume.Volume, node *corev1.Node, inTheWay bool) (_ volume.Standby, found bool, err error) {
+	seen := p.finder().Ask(ctx, []string{node.Name}, nil, &wire.Search{})
+	if slices.ContainsFunc(seen.Of(source.PV), func(c copies.Copy) bool { return c.Role == wire.Standby }) {
+		// Only a copy that is measured shows its size limit.
+		seen = p.finder().Ask(ctx, []string{node.Name}, nil, &wire.Search{PV: source.PV})
 	}
-	seen := p.finder().Ask(ctx, []string{existing[0].Node.Name}, nil, &wire.Search{PV: source.PV})
 	for _, c := range seen.Of(source.PV) {
 		if c.Epoch > source.Epoch {
 			return volume.Standby{}, false, fmt.Errorf("the disks are ahead of the cluster: %s is %s at epoch %d", c.Where(), c.Role, c.Epoch)
 		}
-		i := slices.IndexFunc(existing, c.Is)
-		if i < 0 || c.Role != wire.Standby || existing[i].EnforceSize != (c.LimitID != "") {
-			continue
+		if at, ok := p.asStandby(source, node, c); ok {
+			return volume.Standby{Copy: at, Prepared: true}, true, nil
 		}
-		// Without a size, it is given the volume's limit again.
-		at := existing[i]
-		at.Epoch, at.HasMetadata, at.LimitID, at.Bytes = c.Epoch, true, c.LimitID, 0
-		return volume.Standby{Copy: at, Prepared: true}, true, nil
 	}
-	return volume.Standby{}, false, seen.Incomplete()
+	if inTheWay {
+		return volume.Standby{}, false, seen.Incomplete()
+	}
+	return volume.Standby{}, false, nil
+}
+
+// asStandby returns the place of a copy, if that can go on as the volume's standby.
+func (p *Planner) asStandby(source volume.Volume, node *corev1.Node, c copies.Copy) (volume.Volume, bool) {
+	source.Base, source.Path = c.Base, c.Path
+	places, err := p.places(source, node, c.Base)
+	if err != nil || c.Role != wire.Standby || c.Archived() {
+		return volume.Volume{}, false
+	}
+	// Without a size, it is given the volume's limit again.
+	at := places[0]
+	at.Epoch, at.HasMetadata, at.LimitID, at.Bytes = c.Epoch, true, c.LimitID, 0
+	return at, at.EnforceSize == (c.LimitID != "") && p.checkFree(at) == nil
 }

@@ -32,21 +32,9 @@ func (r *run) preCopy(ctx context.Context) error {
 		}
 		return r.AwaitStoppable(ctx)
 	}
-	if m.ToStandby && m.HasLastPass() {
-		if err := r.awaitCaughtUp(ctx); err != nil {
-			return err
-		}
-		return r.AwaitStoppable(ctx)
-	}
 	for {
-		if !m.DataIsThere {
-			r.Tell("copying while the volume is in use")
-			transfer := wire.Transfer{Kind: wire.PreCopy, Bandwidth: (m.Bandwidth + int64(len(m.Volumes)) - 1) / int64(len(m.Volumes))}
-			// A move that waits for its pods to end could hold pins for days.
-			transfer.Pin = !m.NoEvict && !m.Verify
-			if err := r.transfer(ctx, transfer, nil); err != nil {
-				return err
-			}
+		if err := r.copyAhead(ctx, m); err != nil {
+			return err
 		}
 		copied := time.Now()
 		if err := r.AwaitStoppable(ctx); err != nil {
@@ -56,6 +44,21 @@ func (r *run) preCopy(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// copyAhead leaves little for the last pass.
+func (r *run) copyAhead(ctx context.Context, m move.Move) error {
+	switch {
+	case m.DataIsThere:
+		return nil
+	case m.ToStandby:
+		return r.awaitCaughtUp(ctx)
+	}
+	r.Tell("copying while the volume is in use")
+	transfer := wire.Transfer{Kind: wire.PreCopy, Bandwidth: (m.Bandwidth + int64(len(m.Volumes)) - 1) / int64(len(m.Volumes))}
+	// A move that waits for its pods to end could hold pins for days.
+	transfer.Pin = !m.NoEvict && !m.Verify
+	return r.transfer(ctx, transfer, nil)
 }
 
 // transfer asks mayBegin, if that is set, with the name of each PV whose helpers are ready.

@@ -38,8 +38,9 @@ func (r *run) promote(ctx context.Context) error {
 	case err != nil:
 		return r.giveUp(ctx, calledOffError{move.Failed, err.Error(), move.MaybePromoted})
 	}
+	lost := r.lost(ctx)
 	return r.Save(ctx, func(m *move.Move) {
-		m.Phase, m.Message = move.Switching, ""
+		m.Phase, m.Message, m.Lost = move.Switching, "", lost
 		for i := range m.Volumes {
 			m.Volumes[i].Target.HasMetadata = true
 		}
@@ -80,8 +81,10 @@ func describeSwitch(m move.Move, v move.Volume) string {
 	message, fate := "the volume is now at "+v.Target.Where(), "archived for a day"
 	switch {
 	case m.Failover:
+		// It is a bound, and is rounded up to where the text can always be the same.
+		seconds := max(2, int(math.Ceil(m.Lost.Seconds())))
 		return fmt.Sprintf("failed over from %s: at most %d seconds of writes are lost, those after %s; %s. If %s returns, its copy is retired, "+
-			"and kept with whatever it has been given since", v.Source.Node, int(math.Ceil(m.Lost.Seconds())), m.OldestData().UTC().Format(time.RFC3339), message, v.Source.Node)
+			"and kept with whatever it has been given since", v.Source.Node, seconds, m.OldestData().UTC().Format(time.RFC3339), message, v.Source.Node)
 	case v.Outranked != nil:
 		return fmt.Sprintf("%s; the copy at %s is retired, and kept until you remove it", message, v.Outranked.Where())
 	case m.DataIsThere:

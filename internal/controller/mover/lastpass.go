@@ -33,9 +33,18 @@ func (r *run) stopAndCopy(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := r.checkStillDown(ctx); err != nil {
+		return err
+	}
 	fenced, err := r.Fence(ctx)
 	if err != nil {
 		return err
+	}
+	if m := r.State(); m.ToStandby {
+		// Nothing changes the standby of a PV that is fenced.
+		if err := checkStandbys(m, fenced); err != nil {
+			return err
+		}
 	}
 	switch m := r.State(); {
 	case !m.HasLastPass():

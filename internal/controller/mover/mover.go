@@ -4,8 +4,8 @@
 package mover
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -34,7 +34,7 @@ type Mover struct {
 	// Standbys is nil where they are switched off.
 	Standbys Standbys
 
-	// admitting has the PVs whose requests are being planned, by either of two queues.
+	// admitting has the PVs, or their standbys' groups, whose requests are being planned, by either of two queues.
 	admitting sync.Map
 }
 
@@ -61,17 +61,32 @@ func (m *Mover) Run(ctx context.Context) {
 	m.Cache.Claims.OnChange(m.refuseOnClaim)
 	var loops sync.WaitGroup
 	// One at a time, so that each plan counts the moves before it.
-	loops.Go(func() { requests.Run(ctx, 1, m.admit) })
+	loops.Go(func() { requests.Run(ctx, 1, m.admitFrom(requests)) })
 	// These take no space, so they wait for no plan that measures a disk.
 	const urgentWorkers = 8
-	loops.Go(func() { urgent.Run(ctx, urgentWorkers, m.admit) })
+	loops.Go(func() { urgent.Run(ctx, urgentWorkers, m.admitFrom(urgent)) })
 	// A move holds a worker until it ends. The limit on helper pods bounds the work on each node.
 	const workers = 128
 	loops.Go(func() { records.Run(ctx, workers, m.carryOut) })
 	loops.Wait()
 }
 
-var errAdmitting = errors.New("an earlier request for the volume is still being planned")
+// admitFrom returns a queue's work. A request waits for the plan of another for its group, since two moves that began at once would each refuse the other.
+func (m *Mover) admitFrom(queue loop.Queue) func(context.Context, string) error {
+	return func(ctx context.Context, name string) error {
+		group := name
+		if pv, ok := m.Cache.OurVolume(name); ok {
+			at, _ := volume.StandbyOf(pv)
+			group = cmp.Or(at.Group, name)
+		}
+		if _, taken := m.admitting.LoadOrStore(group, true); taken {
+			queue.AddAfter(name, 200*time.Millisecond)
+			return nil
+		}
+		defer m.admitting.Delete(group)
+		return m.admit(ctx, name)
+	}
+}
 
 // admit turns a PV's request into a record, or refuses it.
 func (m *Mover) admit(ctx context.Context, name string) error {
@@ -79,10 +94,6 @@ func (m *Mover) admit(ctx context.Context, name string) error {
 	if !ok {
 		return nil
 	}
-	if _, taken := m.admitting.LoadOrStore(name, true); taken {
-		return errAdmitting
-	}
-	defer m.admitting.Delete(name)
 	record, moving := m.Cache.MoveOf(name)
 	if volume.Fenced(pv) && !moving && !volume.StaysFenced(pv) {
 		return m.begin(ctx, unfencing(pv))

@@ -47,6 +47,9 @@ type world struct {
 	client *fake.Clientset
 	// snapshots are there from the start.
 	snapshots []kubetest.Snapshot
+	// standbys is nil where they are switched off, and onB are the copies that a search finds on b.
+	standbys Standbys
+	onB      []wire.FoundCopy
 	// stop ends the controller.
 	stop func()
 
@@ -170,6 +173,9 @@ func (w *world) write(action clienttesting.Action) (runtime.Object, error) {
 		pv.UID, pv.CreationTimestamp, pv.Status.Phase = types.UID(fmt.Sprint("made-", w.made)), metav1.Now(), corev1.VolumeBound
 		return pv, tracker.Add(pv)
 	case clienttesting.DeleteActionImpl:
+		if action.Resource == podResource {
+			return nil, tracker.Delete(podResource, action.Namespace, action.Name)
+		}
 		return nil, w.deletePV(action.Name)
 	}
 	_, object, err := clienttesting.ObjectReaction(tracker)(action)
@@ -205,6 +211,9 @@ func (w *world) Run(ctx context.Context, t task.Task, guard *task.Guard) (result
 			if s.Stored.ID == t.Request.SnapshotSearch.ID {
 				report.Snapshots = append(report.Snapshots, s.OnDisk)
 			}
+		}
+		if t.Volume.Node.Name == "b" && t.Request.Search != nil {
+			report.Copies = w.onB
 		}
 		for _, v := range base.Volumes {
 			report.Used[v.Dir] = 1
@@ -253,7 +262,7 @@ func (w *world) run(lastWrite int) {
 	w.lastWrite = lastWrite
 	w.mu.Unlock()
 	version := &config.Version{Config: config.Config{NodePathMap: []config.NodePaths{{Node: config.DefaultNode, Paths: []string{kubetest.Base}}}}}
-	m := &Mover{Allowed: true, Env: loop.Env{
+	m := &Mover{Allowed: true, Standbys: w.standbys, Env: loop.Env{
 		Client: w.client, Cache: cache, Operations: store, Runner: w, Config: func() *config.Version { return version },
 		Events: events.To(&record.FakeRecorder{}, kubetest.Log()), Metrics: metrics.New("test"), Log: kubetest.Log(),
 	}}

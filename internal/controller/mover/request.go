@@ -44,6 +44,8 @@ func asksForTheSame(running move.Move, pv string, request move.Request) bool {
 	switch {
 	case i < 0, running.Phase == move.Undoing, request.Failover, !maps.Equal(request.Snapshots, running.Snapshots):
 		return false
+	case running.Failover, running.ToStandby && request.Verify:
+		return false
 	case request.ID != "" && request.ID != running.ID, request.Node != "" && request.Node != running.Node:
 		return false
 	case request.Path != "" && request.Path != running.Path && path.Clean(request.Path) != running.Volumes[i].Target.Base:
@@ -55,6 +57,10 @@ func asksForTheSame(running move.Move, pv string, request move.Request) bool {
 // newOptions returns the options that amend has left on the record, if the move does not have them yet.
 func (r *run) newOptions() (options move.Options, ok bool) {
 	m := r.State()
+	if m.ToStandby && m.Phase == move.Switching {
+		// A PV may say already whether the old directory is its standby.
+		return options, false
+	}
 	record, ok := r.Cache.Volumes.Get(m.Name())
 	ok = ok && json.Unmarshal([]byte(record.Annotations[move.AnnOptions]), &options) == nil
 	return options, ok && options != m.Options()

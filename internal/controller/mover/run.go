@@ -129,6 +129,9 @@ func (r *run) advance(ctx context.Context) (ended bool, err error) {
 		return true, r.undo(ctx)
 	default:
 	}
+	if m.ToStandby && r.standbys == nil {
+		return false, r.giveUp(ctx, cancelled("standbys have been switched off"))
+	}
 	working, stop := r.untilCalledOff(ctx)
 	defer stop()
 	var next move.Phase
@@ -244,9 +247,6 @@ func (r *run) calledOff() error {
 	m := r.State()
 	if !r.allowed {
 		return cancelled("moves have been switched off")
-	}
-	if m.ToStandby && r.standbys == nil {
-		return cancelled("standbys have been switched off")
 	}
 	if record, ok := r.Cache.Volumes.Get(m.Name()); !ok || record.UID != r.UID {
 		return cancelled("its record is gone")

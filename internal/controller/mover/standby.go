@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/controller/switchover"
 	"local-path-provisioner/internal/kube"
+	"local-path-provisioner/internal/moving"
 )
 
 // This file has what differs for a move to the volumes' standbys.
@@ -24,6 +26,8 @@ const (
 	failingFor = 30 * time.Second
 	// lastSyncWithin bounds the time for which a workload stays down for a last sync.
 	lastSyncWithin = 10 * time.Minute
+	// A failover that has not ended after so long is no longer taken to be as it was planned.
+	heldUpAfter = 30 * time.Second
 )
 
 // Standbys is what a move needs of the syncs. Each method takes the name of any PV of a group.
@@ -52,7 +56,7 @@ func (m *Mover) failoverOrMove(ctx context.Context, pv *corev1.PersistentVolume,
 	}
 	at, ok := volume.StandbyOf(pv)
 	node, _ := m.Cache.Nodes.Locate(volume.FromPV(pv).Node)
-	if !ok || !kube.Ready(node) || m.groupLacksDisk(at.Group) {
+	if !ok || !kube.Ready(node) || groupLacksDisk(m.Cache, at) {
 		return request, nil
 	}
 	// A node counts as Ready for most of a minute after its death.
@@ -66,18 +70,58 @@ func (m *Mover) failoverOrMove(ctx context.Context, pv *corev1.PersistentVolume,
 	return request, nil
 }
 
-func (m *Mover) groupLacksDisk(group string) bool {
-	for _, pv := range m.Cache.WithStandby() {
-		if at, _ := volume.StandbyOf(pv); at.Group == group && volume.DiskStateOf(pv) == volume.Missing {
-			return true
+func groupLacksDisk(cache *kube.Cache, at volume.Standby) bool {
+	return slices.ContainsFunc(cache.SyncedAs(at), func(pv *corev1.PersistentVolume) bool { return volume.DiskStateOf(pv) == volume.Missing })
+}
+
+// checkStandbys calls a move off unless each PV still has its target as its standby, and all in one group.
+// A standby that was given up just as the move began gets no last sync, and would be promoted without it.
+func checkStandbys(m move.Move, pvs []*corev1.PersistentVolume) error {
+	first, _ := volume.StandbyOf(pvs[0])
+	for i, v := range m.Volumes {
+		at, _ := volume.StandbyOf(pvs[i])
+		if !at.Prepared || at.Group != first.Group || at.Copy.Path != v.Target.Path || at.Copy.Node.Name != v.Target.Node.Name {
+			return failed(fmt.Sprintf("the standby of claim %s has been changed or given up meanwhile; ask again", v.Source.Claim))
 		}
 	}
-	return false
+	return nil
+}
+
+// checkStillDown calls off a failover that has been held up until its source is back. The workload may have run there since, without syncs.
+func (r *run) checkStillDown(ctx context.Context) error {
+	m := r.State()
+	source := m.Volumes[0].Source
+	if !m.Failover || time.Since(m.Begun) < heldUpAfter || !r.Cache.Nodes.IsReady(source.Node.Name) {
+		return nil
+	}
+	if pv, ok := r.Cache.Volumes.Get(source.PV); ok {
+		if at, _ := volume.StandbyOf(pv); groupLacksDisk(r.Cache, at) {
+			return nil
+		}
+	}
+	answers, err := r.standbys.SourceAnswers(ctx, source.PV)
+	switch {
+	case err != nil:
+		return fmt.Errorf("node %s is Ready, and the standby's helper cannot tell whether it is up: %w", source.Node.Name, err)
+	case answers:
+		return cancelled(fmt.Sprintf("node %s has come back before the failover could be made", source.Node.Name))
+	}
+	return nil
+}
+
+// lost returns the most that a failover loses. The node of one that has been held up may have run again meanwhile.
+func (r *run) lost(ctx context.Context) time.Duration {
+	m := r.State()
+	if !m.Failover || time.Since(m.Begun) < heldUpAfter {
+		return m.Lost
+	}
+	return max(m.Lost, moving.Loss(ctx, r.Client, m))
 }
 
 // awaitCaughtUp takes the place of the pre-copy.
 func (r *run) awaitCaughtUp(ctx context.Context) error {
 	var failing failingSince
+	since := time.Now()
 	return kube.Poll(ctx, func() (bool, error) {
 		m := r.State()
 		if err := errors.Join(r.Cache.Nodes.CheckReady(m.Volumes[0].Source.Node.Name), r.Cache.Nodes.CheckReady(m.Node)); err != nil {
@@ -87,6 +131,9 @@ func (r *run) awaitCaughtUp(ctx context.Context) error {
 		status, problem := r.standbys.Ask(ctx, m.Volumes[0].Source.PV, "")
 		if status.CaughtUp {
 			return true, nil
+		}
+		if problem == nil && time.Since(since) > staleAfter {
+			r.Delayed(ctx, "the standby has not caught up with the volume yet; annotation "+standby.AnnBandwidth+" may be slowing it down")
 		}
 		return false, failing.tooLong(problem, failingFor)
 	})

@@ -78,3 +78,17 @@ func (p Probe) Introduce(ctx context.Context, pod *pods.Helper, ours string) (st
 }
 
 var HasEnded = hasEnded
+
+// Reconcile takes a node's helper one step on.
+func (p Probe) Reconcile(ctx context.Context, node string) { p.reconcile(ctx, node) }
+
+// IsUnwanted reports whether a look at the helper of node n ends with its removal. The helper has told of its bases already.
+func (p Probe) IsUnwanted(ctx context.Context, pod *pods.Helper) (bool, error) {
+	bases := p.basesToMount("n")
+	p.mu.Lock()
+	n := p.node("n")
+	n.looked = bases
+	p.mu.Unlock()
+	err := p.review(ctx, n, pod)
+	return p.linkOf("n") == nil, err
+}

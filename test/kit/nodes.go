@@ -159,6 +159,13 @@ func (e *Env) MountDisk(node, dir string, filesystem Filesystem, size string) {
 		dir, size, path.Join("/tmp", e.Unique("disk")), string(filesystem))
 }
 
+// MountLargeDisk is MountDisk for a benchmark: the machine does not cache the disk's data a second time.
+func (e *Env) MountLargeDisk(node, dir string, filesystem Filesystem, size string) {
+	e.T.Helper()
+	e.OnNode(node, `mkdir -p "$1"; truncate -s "$2" "$3"; "mkfs.$4" -q "$3"; device=$(losetup --find --show --direct-io=on "$3"); rm "$3"
+		mount "$device" "$1"; losetup --detach "$device"`, dir, size, path.Join("/tmp", e.Unique("disk")), string(filesystem))
+}
+
 // BindMount mounts one of a node's directories at another below Dir, and makes both.
 func (e *Env) BindMount(node, source, target string) {
 	e.T.Helper()

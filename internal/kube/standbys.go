@@ -67,11 +67,12 @@ func (c *Cache) StandbysOn(node *corev1.Node) (copies []volume.Volume) {
 	return copies
 }
 
-// TakesPartInSyncs reports whether a node has a standby, or a volume that has one.
+// TakesPartInSyncs reports whether a node has a standby whose directory has been made, or a volume that has one.
 func (c *Cache) TakesPartInSyncs(name string) bool {
-	return len(c.withStandbyAt(name)) > 0 || slices.ContainsFunc(c.WithStandby(), func(pv *corev1.PersistentVolume) bool {
+	return slices.ContainsFunc(c.WithStandby(), func(pv *corev1.PersistentVolume) bool {
+		s, _ := volume.StandbyOf(pv)
 		node, err := c.Nodes.Locate(volume.FromPV(pv).Node)
-		return err == nil && node.Name == name
+		return s.Prepared && (s.Copy.Node.Name == name || err == nil && node.Name == name)
 	})
 }
 

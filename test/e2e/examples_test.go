@@ -31,6 +31,7 @@ var exampleRuns = map[string]func(x exampleRun){
 			x.Await("the journal", func() error { return kit.Expect(x.Exists(kit.NodeOf(pv), kit.DirOf(pv)+"/log"), "there is none") })
 		}
 	},
+	"standby": nil,
 	"several-disks": func(x exampleRun) {
 		x.apply()
 		x.succeeds("several-disks")
@@ -117,6 +118,9 @@ func TestExamples(t *testing.T) {
 			run, ok := exampleRuns[entry.Name()]
 			if !ok {
 				t.Fatal("this example has no test")
+			}
+			if run == nil {
+				t.Skip("it has a test of its own")
 			}
 			quotas := kit.WithEnv("ALLOW_QUOTAS", strconv.FormatBool(entry.Name() == "size-limit"))
 			run(exampleRun{Env: kit.Parallel(t).Install(quotas), folder: path.Join("examples", entry.Name())})

@@ -18,13 +18,13 @@ import (
 // Annotations of a claim, or else of its class.
 const (
 	// AnnInterval is the time between two syncs, or "off".
-	AnnInterval = volume.Prefix + "standby"
+	AnnInterval = volume.AnnStandby
 	// AnnBandwidth is the most bytes a second, as a quantity.
-	AnnBandwidth = volume.Prefix + "standby-bandwidth"
+	AnnBandwidth = volume.AnnStandbyBandwidth
 	// AnnMaxAge is the age beyond which only an admin promotes the standby.
-	AnnMaxAge = volume.Prefix + "standby-max-age"
+	AnnMaxAge = volume.AnnStandbyMaxAge
 	// AnnFailover is "manual", "fenced" or a time.
-	AnnFailover = volume.Prefix + "failover"
+	AnnFailover = volume.AnnFailover
 )
 
 const (

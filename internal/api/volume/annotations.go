@@ -17,10 +17,10 @@ const maxAnnotationBytes = 16 << 10
 var bindingPrefixes = []string{"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "volume.alpha.kubernetes.io/"}
 
 // outlivesClaim reports whether an annotation is also true of a new claim for the same data.
-// Of ours only the subpaths, the bound on a pause and the schedule of snapshots are: the others ask for one move, or tell of one.
+// Of ours only the subpaths, the bound on a pause, the schedule of snapshots and what it asks of a standby are: the others ask for one move, or tell of one.
 func outlivesClaim(key string) bool {
 	if strings.HasPrefix(key, Prefix) {
-		return key == AnnSubpaths || key == wire.AnnMaxPause || key == AnnSchedule
+		return slices.Contains([]string{AnnSubpaths, wire.AnnMaxPause, AnnSchedule, AnnStandby, AnnStandbyBandwidth, AnnStandbyMaxAge, AnnFailover}, key)
 	}
 	return !slices.ContainsFunc(bindingPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }

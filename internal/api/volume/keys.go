@@ -38,8 +38,12 @@ const (
 const (
 	AnnSubpaths   = Prefix + "subpaths"
 	AnnVolumeType = "volumeType"
-	// AnnSchedule may be on the claim's class instead.
-	AnnSchedule = Prefix + "snapshots"
+	// These may be on the claim's class instead.
+	AnnSchedule         = Prefix + "snapshots"
+	AnnStandby          = Prefix + "standby"
+	AnnStandbyBandwidth = Prefix + "standby-bandwidth"
+	AnnStandbyMaxAge    = Prefix + "standby-max-age"
+	AnnFailover         = Prefix + "failover"
 )
 
 // Keys of Kubernetes and of the provisioner library.

@@ -69,12 +69,8 @@ func (r *groupReview) giveUp(ctx context.Context, m *member, how func(context.Co
 		return nil
 	}
 	// The cache may be behind a move that has come to count on the standby.
-	live, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, m.PV, metav1.GetOptions{})
-	if kube.IgnoreNotFound(err) != nil {
+	if err := r.checkUnchanged(ctx, m); err != nil {
 		return err
-	}
-	if err != nil || live.ResourceVersion != m.pv.ResourceVersion {
-		return errChanged
 	}
 	was := m.standby
 	if err := how(ctx, r.Env, was, m.Epoch); err != nil {
@@ -86,6 +82,18 @@ func (r *groupReview) giveUp(ctx context.Context, m *member, how func(context.Co
 	r.outlasts(m.PV+"/"+was.ID, false)
 	if was.Prepared {
 		r.Events.Tell(m.Claim.Ref(), events.StandbyRemoved, fmt.Sprintf("the standby at %s %s", was.Copy.Where(), fate))
+	}
+	return nil
+}
+
+// checkUnchanged asks the API server whether a member's PV is as the review has read it.
+func (r *groupReview) checkUnchanged(ctx context.Context, m *member) error {
+	live, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, m.PV, metav1.GetOptions{})
+	if kube.IgnoreNotFound(err) != nil {
+		return err
+	}
+	if err != nil || live.ResourceVersion != m.pv.ResourceVersion {
+		return errChanged
 	}
 	return nil
 }
@@ -114,6 +122,10 @@ func (r *groupReview) prepare(ctx context.Context, m *member) error {
 	if m.standby.Prepared {
 		return nil
 	}
+	// The cache may be behind the review that has prepared it.
+	if err := r.checkUnchanged(ctx, m); err != nil {
+		return err
+	}
 	// The cache leaves out a claim's labels and most of its annotations.
 	claim, err := r.Client.CoreV1().PersistentVolumeClaims(m.Claim.Namespace).Get(ctx, m.Claim.Name, metav1.GetOptions{})
 	if err != nil {
@@ -126,9 +138,14 @@ func (r *groupReview) prepare(ctx context.Context, m *member) error {
 	// The first sync gives the directory the volume's owner and mode, so a pattern that no longer renders is no reason to fail.
 	class, _ := moving.Class(r.Cache, m.Volume)
 	owner, _ := storageclass.Subject{PVName: m.PV, PVC: claim.ObjectMeta}.Owner(class)
-	result, err := r.Runner.Run(ctx, task.ForStandby(standby, owner, *standby.Copy.Metadata(volume.OptionsOf(m.pv), claim.ObjectMeta)), nil)
+	guard := &task.Guard{Confirm: func(ctx context.Context) error { return r.checkRecorded(ctx, standby) }}
+	result, err := r.Runner.Run(ctx, task.ForStandby(standby, owner, *standby.Copy.Metadata(volume.OptionsOf(m.pv), claim.ObjectMeta)), guard)
 	if err == nil && standby.Copy.EnforceSize && result.LimitID == "" {
 		err = fmt.Errorf("the helper did not confirm a limit on %s", standby.Copy.Where())
+	}
+	if errors.Is(r.checkRecorded(ctx, standby), errChanged) {
+		// The volume has been deleted meanwhile, and its standby may have been looked for before it was there.
+		return errors.Join(errChanged, rollBack(ctx, r.Env, standby))
 	}
 	if _, waits := errors.AsType[*task.BlockedError](err); waits || ctx.Err() != nil {
 		return err
@@ -140,6 +157,20 @@ func (r *groupReview) prepare(ctx context.Context, m *member) error {
 	}
 	standby.Prepared, standby.Copy.LimitID = true, result.LimitID
 	return r.record(ctx, m, standby)
+}
+
+// checkRecorded returns errChanged unless the API server has a PV that records the standby, and that is not being deleted.
+func (r *groupReview) checkRecorded(ctx context.Context, standby volume.Standby) error {
+	pv, err := r.Client.CoreV1().PersistentVolumes().Get(ctx, standby.Copy.PV, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return errChanged
+	} else if err != nil {
+		return err
+	}
+	if recorded, _ := volume.StandbyOf(pv); recorded.ID != standby.ID || volume.Reclaimable(pv) {
+		return errChanged
+	}
+	return nil
 }
 
 // writeVolumeMetadata gives a volume its metadata file before it gets a second copy. A disk that takes no more writes goes without.

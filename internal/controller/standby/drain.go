@@ -40,6 +40,10 @@ func (w *Watcher) followDrain(ctx context.Context, g group, state *groupState, n
 		}
 		return false, nil
 	}
+	if !runs && !now.source.CaughtUp && now.problem == nil && now.asOf.IsZero() {
+		w.warn(g, events.FailoverHeld, "behind", fmt.Sprintf("node %s is being drained, and the claim switches over once its standby on %s has had its first sync; "+
+			"uncordon the node to run the pods there meanwhile", g.source, g.standby))
+	}
 	if runs || !now.source.CaughtUp || time.Since(state.askedAt) < askAgainAfter {
 		return true, nil
 	}

@@ -68,7 +68,7 @@ func (w *Watcher) failOver(ctx context.Context, g group, state *groupState, now 
 		w.warn(g, events.FailoverHeld, fmt.Sprintf("%.30s", held), fmt.Sprintf("node %s is down, and the claim does not fail over by itself, since %v. Its standby on %s %s. "+
 			"Once the node is off, `kubectl local-path failover %s -n %s` uses that", g.source, held, g.standby, describeAge(now.asOf), claim.Name, claim.Namespace))
 		return nil
-	case isMoving && w.outages[g.source] == nil:
+	case isMoving && (w.outages[g.source] == nil || len(running.Volumes) == 0):
 		return nil
 	case isMoving:
 		// A move waits for its source for ever. Deleting its record cancels it.

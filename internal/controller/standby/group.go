@@ -6,7 +6,6 @@ package standby
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,7 +46,7 @@ func boundClaim(cache *kube.Cache, pv *corev1.PersistentVolume) (*corev1.Persist
 func groupsOf(env loop.Env) []group {
 	type key struct{ name, source, standby string }
 	found := map[key][]member{}
-	for _, pv := range withStandby(env.Cache) {
+	for _, pv := range env.Cache.WithStandby() {
 		standby, _ := volume.StandbyOf(pv)
 		claim, bound := boundClaim(env.Cache, pv)
 		if !bound {
@@ -68,27 +67,6 @@ func groupsOf(env loop.Env) []group {
 	}
 	slices.SortFunc(groups, func(a, b group) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.source, b.source)) })
 	return groups
-}
-
-// withStandby adds the PVs that a move has deleted for a moment. Without them, their syncs would end just before the last one.
-func withStandby(cache *kube.Cache) []*corev1.PersistentVolume {
-	pvs := map[string]*corev1.PersistentVolume{}
-	for _, pv := range cache.WithStandby() {
-		pvs[pv.Name] = pv
-	}
-	for _, record := range cache.Volumes.Moves() {
-		m, _ := move.Of(record)
-		for _, v := range m.Volumes {
-			if v.Swapping == nil || pvs[v.Source.PV] != nil {
-				continue
-			}
-			_, stored := cache.Volumes.Get(v.Source.PV)
-			if _, has := volume.StandbyOf(v.Swapping); has && !stored && volume.MadeBy(v.Swapping, cache.Provisioner) {
-				pvs[v.Source.PV] = v.Swapping
-			}
-		}
-	}
-	return slices.Collect(maps.Values(pvs))
 }
 
 func groupWith(groups []group, pv string) (group, bool) {

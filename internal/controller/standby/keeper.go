@@ -157,7 +157,7 @@ func (k *Keeper) review(ctx context.Context, namespace string) (err error) {
 		if done.Has(name) {
 			continue
 		}
-		together := planner.Together([]string{name})
+		together := planner.SyncedTogether([]string{name})
 		done.Insert(together...)
 		if r, settled := k.begin(planner, together); settled {
 			err = errors.Join(err, r.keep(ctx))
@@ -195,6 +195,10 @@ func (r *groupReview) keep(ctx context.Context) error {
 	}
 	policy, mistake := api.PolicyOf(claims...)
 	switch {
+	case !policy.Wanted() && r.Syncs != nil && slices.ContainsFunc(r.members, (*member).lacksClass):
+		// A class's parameters are changed by deleting it and applying it again.
+		r.warn(errors.New("its class does not exist, so its standby is kept and not synced; create the class, or annotate the claim"))
+		return nil
 	case !policy.Wanted():
 		return r.removeAll(ctx, "its claim no longer asks for one")
 	case r.Syncs == nil:
@@ -215,6 +219,11 @@ func (r *groupReview) keep(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// lacksClass reports whether the member may have its standby by the annotation of a class that is gone.
+func (m *member) lacksClass() bool {
+	return m.hasStandby() && m.Class != "" && m.claim.Class == nil && m.claim.Annotations[api.AnnInterval] == ""
 }
 
 func (r *groupReview) warn(cause error) {

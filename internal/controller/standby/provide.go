@@ -98,6 +98,9 @@ func (r *groupReview) review(ctx context.Context) (home *corev1.Node, unfit, err
 
 func (r *groupReview) giveUpIfLost(ctx context.Context, m *member) error {
 	at := m.standby.Copy
+	if _, handedOver := r.Cache.Volumes.Get(m.standby.RemovalPVName()); handedOver {
+		return r.remove(ctx, m, "its removal had begun")
+	}
 	if _, exists := r.Cache.Nodes.Get(at.Node.Name); !exists {
 		return r.remove(ctx, m, fmt.Sprintf("node %s no longer exists", at.Node.Name))
 	}

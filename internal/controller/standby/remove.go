@@ -3,6 +3,7 @@ package standby
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"local-path-provisioner/internal/api/move"
@@ -43,8 +44,14 @@ func rollBack(ctx context.Context, env loop.Env, s volume.Standby) error {
 	guard := &task.Guard{Confirm: func(context.Context) error {
 		return ownership.State{Cache: env.Cache, Operations: env.Operations}.MayDestroy(directory)
 	}}
-	if _, err := env.Runner.Run(bounded, task.ForStandbyRollback(s), guard); err != nil && ctx.Err() == nil {
-		env.Events.Warn(s.Copy.Claim.Ref(), events.NotRolledBack, fmt.Sprintf("an empty directory may remain at %s: %v", s.Copy.Where(), err))
+	_, err := env.Runner.Run(bounded, task.ForStandbyRollback(s), guard)
+	switch _, nodeExists := env.Cache.Nodes.Get(s.Copy.Node.Name); {
+	case err == nil || ctx.Err() != nil:
+		return ctx.Err()
+	case nodeExists && strings.Contains(s.Copy.Dir(), s.Copy.PV):
+		// A directory with this name is nobody else's, and a stand-in waits for as long as its node is down.
+		return kube.EnsureVolume(ctx, env.Client, move.Removal(s, s.Copy.Epoch, env.Cache.Provisioner))
 	}
-	return ctx.Err()
+	env.Events.Warn(s.Copy.Claim.Ref(), events.NotRolledBack, fmt.Sprintf("an empty directory may remain at %s: %v", s.Copy.Where(), err))
+	return nil
 }

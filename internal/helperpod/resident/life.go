@@ -222,6 +222,7 @@ func (n *resident) mounts() map[string]corev1.HostPathType {
 
 func (r *Client) start(ctx context.Context, n *resident, node *corev1.Node) error {
 	r.mu.Lock()
+	r.expectSyncBases(n, node)
 	needed, plan, mounts := r.needed(n, node), r.plan(r.config()), n.mounts()
 	r.mu.Unlock()
 	if !needed {

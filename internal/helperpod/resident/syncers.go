@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/api/wire"
@@ -30,6 +31,19 @@ func (r *Client) syncs(node string) bool { return r.install.Standby && r.Cache.T
 
 // isSyncing reports whether such a node has its helper.
 func (r *Client) isSyncing(node string) bool { return r.syncs(node) && r.linkOf(node) != nil }
+
+// expectSyncBases spares the syncs of a node that has booted the wait for a second helper, by having the first mount the bases that hold
+// volumes and standbys. If one is missing, that helper fails, and the next looks first. No task waits for it meanwhile. It needs the lock.
+func (r *Client) expectSyncBases(n *resident, node *corev1.Node) {
+	if r.Wanted || n.present != nil || n.failures > 0 || !r.syncs(n.node) {
+		return
+	}
+	bases := sets.New[string]()
+	for _, v := range slices.Concat(r.Cache.OurVolumesOn(node), r.Cache.StandbysOn(node)) {
+		bases.Insert(v.Base)
+	}
+	n.present = sets.List(bases.Delete(""))
+}
 
 // followStandby looks at the helpers of the nodes that a PV has, or had, a part in syncs for.
 func (r *Client) followStandby(change kube.Change[*corev1.PersistentVolume]) {

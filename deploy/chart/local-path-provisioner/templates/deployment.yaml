@@ -24,7 +24,10 @@
 {{- $replicas = 2 }}
 {{- end }}
 {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "local-path.selector" . | fromYaml)) }}
-{{- $affinity = merge (deepCopy $affinity) (dict "podAntiAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart))) }}
+{{- $affinity = deepCopy $affinity }}
+{{- $anti := $affinity.podAntiAffinity | default dict }}
+{{- $_ := set $anti "requiredDuringSchedulingIgnoredDuringExecution" (append ($anti.requiredDuringSchedulingIgnoredDuringExecution | default list) $apart) }}
+{{- $_ = set $affinity "podAntiAffinity" $anti }}
 {{- end }}
 {{- /* Settings are variables where they can be: an older binary ignores those it does not know, but rejects such flags. */}}
 {{- $env := dict

@@ -26,7 +26,7 @@ func standbyAt(t *testing.T, base string, whole bool) (wire.Request, volumedir.P
 	place = place.For(volumedir.Owner{PV: "pv"})
 	tt.Add(t, base, "v/data")
 	if whole {
-		tt.Add(t, base, wire.MetadataDir+"/v/pv.standby.journal.NEXT.0000")
+		tt.Add(t, base, wire.MetadataDir+"/v/pv.standby.journal.NEXT.0000", wire.MetadataDir+"/v/pv.standby.outline")
 		tt.Must(t, volumedir.Update(place, func(m *wire.Metadata) { m.Sync, m.ReadAt = "LAST", instantOfStandby.Add(-time.Hour) }))
 		tt.Must(t, volumedir.Confirm(place, instantOfStandby))
 	}

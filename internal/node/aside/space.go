@@ -75,11 +75,15 @@ func (s Space) Spare() int64 {
 
 // Check fails with ErrNoSpace unless so many more bytes can be put aside.
 func (s Space) Check(bytes int64) error {
-	if spare := s.Spare(); bytes > spare {
+	switch spare := s.Spare(); {
+	case bytes <= spare:
+		return nil
+	case bytes == 0:
+		return fmt.Errorf("%w: it has less than the %d%% that stay free", ErrNoSpace, s.percent)
+	default:
 		return fmt.Errorf("%w: %s more would have to be put aside, and %s are free beyond the %d%% that stay free",
 			ErrNoSpace, humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(max(0, spare))), s.percent)
 	}
-	return nil
 }
 
 // Bytes returns what the folders of a base take, as far as that can be seen. Blocks that they share with a volume count too.

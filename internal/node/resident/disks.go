@@ -59,6 +59,9 @@ func identify(root, base string) (fstree.FileID, error) {
 func (d *disks) check(base string) error {
 	mounted, ok := d.mounted[base]
 	if !ok {
+		if _, err := identify(d.hostRoot, base); errors.Is(err, fs.ErrNotExist) {
+			return wire.Refuse(wire.Missing, "the base path %q does not exist; is its disk mounted?", base)
+		}
 		return fmt.Errorf("the resident helper has not mounted %q", base)
 	}
 	if mounted.Load() == nil {

@@ -204,6 +204,25 @@ func TestAStandbyThatIsMountedIsNotWrittenTo(t *testing.T) {
 	})
 }
 
+func TestAStandbyThatAPodWritesToIsGivenUpOnlyOnceThatHasEnded(t *testing.T) {
+	t.Parallel()
+	tt.WithMounts(t, func(t *testing.T) {
+		r := newRigWithDisks(t, "8m", "a")
+		r.connect().mustSync()
+		unmount := mount(t, r.to.path("a"))
+		tt.Add(t, r.to.base, "a/written")
+		r.to.start(t)
+		if problem := r.awaitProblem("is in use"); problem.Refusal != "" || r.assign().standby.Whole {
+			t.Errorf("the standby says %+v", r.assign().standby)
+		}
+		r.to.stop()
+		unmount()
+		r.start()
+		r.await("the refusal", func(s status) bool { return s.standby.Problem.Refusal == wire.Missing })
+		tt.Want(t, r.to.path("a"), "written")
+	})
+}
+
 // afterSwitchOver has the volume at epoch 3, and its earlier directory as it was left at epoch 2.
 func afterSwitchOver(t *testing.T, vacated wire.Vacated) *rig {
 	t.Helper()
@@ -230,6 +249,17 @@ func TestAVacatedDirectoryBecomesTheStandbyOnceTheVolumeHasProvedItself(t *testi
 	if m, received := r.to.metadata(t, "a"), r.to.network.received.Load(); m.Role != wire.Standby || m.Epoch != 3 || received > mib/2 {
 		t.Errorf("it is %+v after %d bytes", m.Standing, received)
 	}
+}
+
+func TestAVacatedDirectoryKeepsWhatIsWrittenBeforeItsFirstSync(t *testing.T) {
+	t.Parallel()
+	r := afterSwitchOver(t, wire.Vacated{Epoch: 2, At: time.Now()})
+	s := r.connect()
+	_, err := s.begin(r.from.duty)
+	tt.Must(t, err)
+	tt.WantError(t, s.end(), "broke")
+	tt.Add(t, r.to.base, "a/written")
+	tt.WantError(t, r.connect().refused(), "kept as it is")
 }
 
 func TestAnEarlierVolumeIsOverwrittenOnlyIfItWasVacatedAtItsEpoch(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/node/aside"
+	"local-path-provisioner/internal/node/fstree"
 	"local-path-provisioner/internal/node/transfer"
 	"local-path-provisioner/internal/node/volumedir"
 )
@@ -20,9 +21,8 @@ import (
 type receiving struct {
 	*standby
 	link link
-	// imprints has that of each member as the source's manifest lists it, from the first sync on. checkedAt is when an idle sync last compared them.
-	imprints  []imprint
-	checkedAt time.Time
+	// stamps has that of each member as the source's manifest lists it, from the first sync on.
+	stamps []fstree.Stamp
 	// firstTook is how long the first sync has taken, which reads everything.
 	firstTook time.Duration
 }
@@ -38,25 +38,36 @@ type member struct {
 }
 
 // lockAll returns the members once each is known to be a standby with no sync in its journal. proved says that the volumes have proved themselves.
-func (r *receiving) lockAll(proved bool) (members []*member, err error) {
+func (r *receiving) lockAll(proved bool) ([]*member, error) {
+	members, err := r.lockEach(proved)
+	if err == nil {
+		err = r.checkOutlines(members)
+	}
+	if err != nil {
+		unlockAll(members)
+		members = nil
+	}
+	r.holds(oldest(members))
+	return members, err
+}
+
+// lockEach returns those that it has locked, also if it fails.
+func (r *receiving) lockEach(proved bool) (members []*member, err error) {
 	for _, m := range r.current().Members {
 		next, err := r.lock(m, proved)
 		if err != nil {
-			unlockAll(members)
-			r.holds(time.Time{})
-			if isFull(err) {
-				return nil, explainFull(m.Path, err)
-			}
-			return nil, fmt.Errorf("the standby at %q: %w", m.Path, err)
+			return members, explain(m.Path, err)
 		}
 		members = append(members, next)
 	}
-	r.holds(oldest(members))
 	return members, nil
 }
 
 func unlockAll(members []*member) {
 	for _, m := range members {
+		if m.receiver != nil {
+			releaseMemorySoon()
+		}
 		m.journal.close()
 		m.unlock()
 	}
@@ -87,9 +98,7 @@ func (l *locked) admit(m wire.SyncMember, proved bool) (wire.Metadata, error) {
 	case vacated && !proved:
 		return wire.Metadata{}, nil
 	case vacated:
-		err = volumedir.Update(l.place, func(own *wire.Metadata) {
-			own.Standing, own.UnfinishedCopy = wire.Standing{Role: wire.Standby, Epoch: m.Proof.Epoch, ReadAt: m.Vacated.At}, true
-		})
+		err = l.becomeStandby(m)
 	case err == nil:
 		err = l.settle("/")
 	}
@@ -103,6 +112,19 @@ func (l *locked) admit(m wire.SyncMember, proved bool) (wire.Metadata, error) {
 		return own, err
 	}
 	return volumedir.StandbyMetadata(l.place)
+}
+
+func (l *locked) becomeStandby(m wire.SyncMember) error {
+	// The workload's last writes may still be only in memory.
+	if err := l.dir.SyncFilesystem(); err != nil {
+		return err
+	}
+	if _, err := l.recordOutline(""); err != nil {
+		return err
+	}
+	return volumedir.Update(l.place, func(own *wire.Metadata) {
+		own.Standing, own.UnfinishedCopy = wire.Standing{Role: wire.Standby, Epoch: m.Proof.Epoch, ReadAt: m.Vacated.At}, true
+	})
 }
 
 // look finds out what the standby holds, which a failover needs to know while there is no source.
@@ -221,6 +243,14 @@ func (r *receiving) receivePass(m *member) error {
 
 func isFull(err error) bool { return errors.Is(err, aside.ErrNoSpace) || transfer.IsFull(err) }
 
+// explain names the standby.
+func explain(path string, err error) error {
+	if isFull(err) {
+		return explainFull(path, err)
+	}
+	return fmt.Errorf("the standby at %q: %w", path, err)
+}
+
 func explainFull(path string, err error) error {
 	if isFull(err) {
 		return fmt.Errorf("the standby at %q is out of space: %w; free some on its disk or, if it has come to its size limit, expand the claim", path, err)
@@ -231,11 +261,8 @@ func explainFull(path string, err error) error {
 func (r *receiving) end(members []*member, last request, id string, instant time.Time) error {
 	switch last.Verb {
 	case abort:
-		return r.takeImprints(members, isDirect)
+		return r.takeStamps(members, isDirect)
 	case confirm:
-		if err := r.checkIdle(members); err != nil {
-			return err
-		}
 	case commit:
 		if err := r.commit(members, last.Bytes, id, instant); err != nil {
 			return err
@@ -294,5 +321,12 @@ func (r *receiving) commit(members []*member, bytes []int64, id string, instant 
 			return explainFull(m.Path, err)
 		}
 	}
-	return r.takeImprints(members, isAny)
+	for i, m := range members {
+		stamp, err := m.recordOutline(id)
+		if err != nil {
+			return err
+		}
+		r.stamps[i] = stamp
+	}
+	return nil
 }

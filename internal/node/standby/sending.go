@@ -19,7 +19,7 @@ import (
 	"local-path-provisioner/internal/node/volumedir"
 )
 
-// watchSpaceEvery is short enough that a workload cannot use up a disk's reserve in between.
+// watchSpaceEvery is short enough that a workload cannot use up a disk's reserve in between. btrfs shows what is used only at each commit.
 const watchSpaceEvery = 2 * time.Second
 
 // sending is the source's side of one connection.
@@ -186,6 +186,7 @@ func (s *sending) sync(ctx context.Context, duty wire.Duty) (result synced, err 
 		_, err := s.link.ask(request{Verb: confirm})
 		return result, err
 	}
+	defer releaseMemorySoon()
 	if result.Attempt, err = instant.Next(s.follow(o), s.pauser(ctx, duty)); err != nil {
 		return result, err
 	}
@@ -255,6 +256,7 @@ func (s *sending) syncLast(duty wire.Duty) (sent int64, err error) {
 	if err != nil {
 		return 0, err
 	}
+	defer releaseMemorySoon()
 	stopped := changes.AwaitTick()
 	var witnesses []*transfer.Witness
 	for _, c := range s.follow(o) {

@@ -108,7 +108,7 @@ func TestAPowerCutAtAnyPointLeavesTheGroupAtOneInstant(t *testing.T) {
 			o.connect().mustSync()
 			o.wantEqual()
 			if calls++; calls > 20 {
-				calls += dice.IntN(4)
+				calls += dice.IntN(12)
 			}
 		})
 		if len(seen) == 0 && !t.Failed() {

@@ -22,6 +22,8 @@ func fillUpTo(t *testing.T, dir string, free int64) (giveBack func()) {
 	tt.Must(t, err)
 	defer file.Close()
 	tt.Must(t, unix.Fallocate(int(file.Fd()), 0, 0, int64(disk.Bavail*uint64(disk.Frsize))-free))
+	// Until then, btrfs does not show it.
+	tt.Must(t, unix.Syncfs(int(file.Fd())))
 	return func() { tt.Must(t, os.Remove(file.Name())) }
 }
 

@@ -3,6 +3,7 @@
 package standby
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type standby struct {
 	*worker
 	// asOf is the instant of the oldest member, or zero unless all are whole. It needs the lock.
 	asOf time.Time
+	// checkedAt is when the members last had their outlines. It is run's own.
+	checkedAt time.Time
 }
 
 func newStandby(node *Node, duty wire.Duty) *standby { return &standby{worker: newWorker(node, duty)} }
@@ -46,7 +49,9 @@ func (s *standby) holds(instant time.Time) {
 func (s *standby) run() {
 	for redial := firstRedial; s.ctx.Err() == nil; redial = min(2*redial, longestRedial) {
 		r := &receiving{standby: s}
+		begun := time.Now()
 		err := r.look()
+		looked := time.Since(begun)
 		if err == nil {
 			err = s.connect(r)
 		}
@@ -57,7 +62,7 @@ func (s *standby) run() {
 		if errors.Is(err, transfer.ErrBroken) {
 			s.await(redial)
 		} else {
-			s.await(restAfter(r.firstTook))
+			s.await(restAfter(cmp.Or(r.firstTook, looked)))
 		}
 	}
 }

@@ -117,14 +117,12 @@ func TestAnIdleSyncReadsAndWritesNearlyNothing(t *testing.T) {
 	}
 }
 
-func TestWhatElseChangesAStandbyIsFoundAndUndone(t *testing.T) {
+func TestAStandbyThatIsNotAsItWasLeftIsComparedAgain(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		touch      func(t *testing.T, h *host)
 		staysWhole bool
 	}{
-		"a write":    {touch: func(t *testing.T, h *host) { writeAt(t, h.path("a/table"), 0, []byte("x")) }},
-		"a new file": {touch: func(t *testing.T, h *host) { tt.Add(t, h.base, "a/stray") }},
 		"a new mode": {touch: func(t *testing.T, h *host) { tt.Must(t, os.Chmod(h.path("a/table"), 0o600)) }, staysWhole: true},
 		"a removal that was cut short": {touch: func(t *testing.T, h *host) {
 			tt.Must(t, errors.Join(volumedir.MarkPartial(h.place(t, "a")), os.Remove(h.path("a/table"))))
@@ -152,19 +150,39 @@ func TestWhatElseChangesAStandbyIsFoundAndUndone(t *testing.T) {
 	}
 }
 
-func TestTheStandbyOfAnIdleVolumeIsCheckedToo(t *testing.T) {
+func TestWhatAPodHasWrittenToAStandbyIsKept(t *testing.T) {
 	t.Parallel()
-	r := newQuickRig(t, "a")
-	tt.Add(t, r.from.base, "a/table")
-	s := r.connect()
-	s.untilIdle()
-	tt.WantError(t, s.end(), "broke")
-	tt.Must(t, os.Remove(r.to.path("a/table")))
-	members, err := s.standby.lockAll(true)
-	tt.Must(t, err)
-	defer unlockAll(members)
-	s.standby.checkedAt = time.Now().Add(-checkIdleEvery)
-	tt.WantError(t, s.standby.end(members, request{Verb: confirm}, "", time.Now()), "something else has changed the standby")
+	for name, find := range map[string]func(s *session) (*receiving, error){
+		"by the next sync": func(s *session) (*receiving, error) { return s.standby, s.refused() },
+		"by a new connection": func(s *session) (*receiving, error) {
+			_ = s.end()
+			again := s.connect()
+			return again.standby, again.refused()
+		},
+		"without a sync, a minute later": func(s *session) (*receiving, error) {
+			_ = s.end()
+			s.standby.checkedAt = time.Now().Add(-checkOutlinesEvery)
+			return s.standby, s.standby.look()
+		},
+	} {
+		for _, file := range []string{"table", "new"} {
+			t.Run(file+" "+name, func(t *testing.T) {
+				r := newQuickRig(t, "a", "b")
+				tt.Add(t, r.from.base, "b/table")
+				s := r.connect()
+				s.mustSync()
+				changes.AwaitTick()
+				writeAt(t, r.to.path("b/"+file), 0, []byte("x"))
+				written := r.to.describe(t)
+				found, err := find(s)
+				tt.WantError(t, err, r.to.path("b"), "kept as it is")
+				if refusal, _ := errors.AsType[wire.RefusalError](err); refusal.Kind != wire.Missing || found.report().Whole || r.to.metadata(t, "b").Partial() {
+					t.Errorf("the refusal is %q, and the standby says %+v", refusal.Kind, found.report())
+				}
+				r.wantStandby(written)
+			})
+		}
+	}
 }
 
 func TestNoSyncWritesToADirectoryThatIsNotItsStandby(t *testing.T) {

@@ -97,7 +97,7 @@ func Promote(p Place, m wire.Metadata, how wire.Promotion) error {
 	if err := asUnwritable(p.ownFile().rewrite(m)); err != nil {
 		return err
 	}
-	p.ownFile().forgetConfirmed()
+	p.ownFile().forgetStandby()
 	return nil
 }
 

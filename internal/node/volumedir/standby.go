@@ -20,7 +20,9 @@ const (
 	standbyInfix = ".standby."
 	// confirmedFile is empty. Its time is the latest at which the volume was seen to be still as the standby has it.
 	confirmedFile = "confirmed"
-	journalPart   = "journal."
+	// outlineFile says how the last sync has left the directory.
+	outlineFile = "outline"
+	journalPart = "journal."
 
 	// lockWithin is how long a sync that has been called off may take to apply its journal.
 	lockWithin = time.Minute
@@ -128,8 +130,26 @@ func (f metadataFile) asOf(m wire.Metadata) time.Time {
 	return m.ReadAt
 }
 
-func (f metadataFile) forgetConfirmed() {
-	_ = os.Remove(f.beside(confirmedFile)) // It counts only for a standby, and goes with the metadata file.
+// forgetStandby removes files that count only for a standby, and that otherwise go with the metadata file.
+func (f metadataFile) forgetStandby() {
+	_ = os.Remove(f.beside(confirmedFile))
+	_ = os.Remove(f.beside(outlineFile))
+}
+
+// WriteOutline keeps a note of how a sync has left a standby. One that is cut short must mean nothing to its reader.
+func WriteOutline(p Place, text []byte) error {
+	file, err := os.OpenFile(p.ownFile().beside(outlineFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(text)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+// ReadOutline returns that note, or nothing.
+func ReadOutline(p Place) ([]byte, error) {
+	text, err := os.ReadFile(p.ownFile().beside(outlineFile))
+	return text, unlessMissing(err)
 }
 
 // JournalFolder is where a standby keeps the files of a sync until they have been applied.

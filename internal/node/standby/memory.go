@@ -1,0 +1,17 @@
+//go:build linux
+
+package standby
+
+import (
+	"runtime/debug"
+	"sync"
+	"time"
+)
+
+// quietAfter is how long no pass must have ended before memory is given back.
+const quietAfter = 3 * time.Second
+
+var releaseTimer = sync.OnceValue(func() *time.Timer { return time.AfterFunc(quietAfter, debug.FreeOSMemory) })
+
+// releaseMemorySoon follows passes. Idle syncs allocate so little that the runtime would keep their buffers for minutes.
+func releaseMemorySoon() { releaseTimer().Reset(quietAfter) }

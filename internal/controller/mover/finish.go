@@ -193,6 +193,9 @@ func (r *run) describeUndo(ctx context.Context, m move.Move, v move.Volume) stri
 	case m.Doubt == move.DisksAhead:
 		return fmt.Sprintf("no copy was changed: %s; `kubectl local-path copies %s -n %s` lists them, and `kubectl local-path promote` adopts one",
 			m.Message, v.Source.Claim.Name, v.Source.Claim.Namespace)
+	case m.ToStandby && m.Doubt == move.MaybePromoted:
+		message = fmt.Sprintf("%s; the standby at %s is kept, and may have been promoted; `kubectl local-path copies %s -n %s` tells, and `promote` uses it either way",
+			stays, v.Target.Where(), v.Source.Claim.Name, v.Source.Claim.Namespace)
 	case m.HasTarget() || m.Doubt == "":
 		return stays
 	case m.Doubt == move.MaybePromoted:

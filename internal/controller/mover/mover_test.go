@@ -193,6 +193,28 @@ func (w *world) deletePV(name string) error {
 	return w.client.Tracker().Delete(pvResource, "", name)
 }
 
+// report is what a task finds in a base.
+func (w *world) report(t task.Task, base wire.Base) wire.BaseReport {
+	// Only the directory of a rollback has its claim's namespace in its name.
+	missing := t.Volume.Node.Name == "b" || strings.Contains(base.Path, "_ns_")
+	report := wire.BaseReport{Path: base.Path, Missing: missing, FreeBytes: 1 << 30, Used: map[string]int64{}}
+	for _, s := range w.snapshots {
+		if s.Stored.ID == t.Request.SnapshotSearch.ID {
+			report.Snapshots = append(report.Snapshots, s.OnDisk)
+		}
+	}
+	if t.Volume.Node.Name == "b" && t.Request.Search != nil {
+		report.Copies = w.onB
+	}
+	for _, v := range base.Volumes {
+		report.Used[v.Dir] = 1
+	}
+	for _, dir := range base.Only {
+		report.Found = append(report.Found, wire.Found{Dir: dir})
+	}
+	return report
+}
+
 // Run plays the helpers.
 func (w *world) Run(ctx context.Context, t task.Task, guard *task.Guard) (result task.Result, err error) {
 	if w.fail != nil {
@@ -204,24 +226,7 @@ func (w *world) Run(ctx context.Context, t task.Task, guard *task.Guard) (result
 		return result, err
 	}
 	for _, base := range t.Request.Bases {
-		// Only the directory of a rollback has its claim's namespace in its name.
-		missing := t.Volume.Node.Name == "b" || strings.Contains(base.Path, "_ns_")
-		report := wire.BaseReport{Path: base.Path, Missing: missing, FreeBytes: 1 << 30, Used: map[string]int64{}}
-		for _, s := range w.snapshots {
-			if s.Stored.ID == t.Request.SnapshotSearch.ID {
-				report.Snapshots = append(report.Snapshots, s.OnDisk)
-			}
-		}
-		if t.Volume.Node.Name == "b" && t.Request.Search != nil {
-			report.Copies = w.onB
-		}
-		for _, v := range base.Volumes {
-			report.Used[v.Dir] = 1
-		}
-		for _, dir := range base.Only {
-			report.Found = append(report.Found, wire.Found{Dir: dir})
-		}
-		result.Report.Bases = append(result.Report.Bases, report)
+		result.Report.Bases = append(result.Report.Bases, w.report(t, base))
 	}
 	if t.Sender == nil {
 		return result, nil

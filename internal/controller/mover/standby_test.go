@@ -227,7 +227,7 @@ func TestFailoverWhosePromotionFailsRemovesNothing(t *testing.T) {
 			return nil
 		}
 		s.run(0)
-		s.want(asBefore, move.Failed, "only a part")
+		s.want(asBefore, move.Failed, "only a part of the volume; the standby at /base/data on b is kept")
 	})
 }
 

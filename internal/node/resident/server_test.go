@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -192,5 +193,15 @@ func TestHelperWritesNothingAndEndsOnceItsBaseIsAnotherDirectory(t *testing.T) {
 	tt.Must(t, <-h.ended)
 	if ran, _ := filepath.Glob(h.base + "*/ran"); len(ran) > 0 {
 		t.Errorf("the job made %q", ran)
+	}
+}
+
+func TestOnlyABaseThatDoesNotExistIsRefusedAsMissing(t *testing.T) {
+	root := tt.New(t, "present/")
+	for base, want := range map[string]wire.RefusalKind{"/present": "", "/absent": wire.Missing} {
+		err := newDisks(root, nil).check(base)
+		if refusal, _ := errors.AsType[wire.RefusalError](err); err == nil || refusal.Kind != want {
+			t.Errorf("%s gives %v, want the refusal %q", base, err, want)
+		}
 	}
 }

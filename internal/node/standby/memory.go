@@ -3,6 +3,7 @@
 package standby
 
 import (
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -11,7 +12,13 @@ import (
 // quietAfter is how long no pass must have ended before memory is given back.
 const quietAfter = 3 * time.Second
 
-var releaseTimer = sync.OnceValue(func() *time.Timer { return time.AfterFunc(quietAfter, debug.FreeOSMemory) })
+var releaseTimer = sync.OnceValue(func() *time.Timer { return time.AfterFunc(quietAfter, releaseMemory) })
 
 // releaseMemorySoon follows passes. Idle syncs allocate so little that the runtime would keep their buffers for minutes.
 func releaseMemorySoon() { releaseTimer().Reset(quietAfter) }
+
+func releaseMemory() {
+	// The compressors' pools outlast one collection.
+	runtime.GC()
+	debug.FreeOSMemory()
+}

@@ -35,6 +35,8 @@ func (w *world) command(args ...string) (succeeded bool) {
 
 	ctx, interrupt := context.WithTimeout(context.Background(), patience)
 	defer interrupt()
+	w.inCommand = true
+	defer func() { w.inCommand = false }()
 	var err error
 	var done atomic.Bool
 	w.background.Go(func() {

@@ -148,15 +148,16 @@ func (a *app) write() {
 	if a.frozen() {
 		return
 	}
+	now := write{at: time.Now(), step: a.newName("step"), cutOff: a.state != up}
 	for _, mount := range a.mounts {
-		a.append(mount)
+		a.append(mount, now)
 	}
 	if len(a.mounts) > 0 {
 		a.scan()
 	}
 }
 
-func (a *app) append(mount appMount) {
+func (a *app) append(mount appMount, now write) {
 	logPath := path.Join(mount.path(), logFile)
 	if _, err := os.Stat(logPath); err != nil && a.noteBirth(mount.path()).byKubelet {
 		// What is written to the kubelet's empty directory is not the volume, and must never take its place.
@@ -172,7 +173,9 @@ func (a *app) append(mount appMount) {
 	}
 	before, err := io.ReadAll(file)
 	a.check(err)
-	entry := a.newName("w") + " "
+	name := a.newName("w")
+	a.standbys.written[name] = now
+	entry := name + " "
 	_, err = file.WriteString(entry)
 	a.check(err)
 	after := history(string(before) + entry)

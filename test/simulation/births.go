@@ -35,6 +35,12 @@ func identify(dir string) (directoryID, error) {
 func (m *machine) noteBirth(dir string) *birth {
 	id, err := identify(dir)
 	m.check(err)
+	return m.birthOf(id)
+}
+
+func (m *machine) birthOf(id directoryID) *birth {
+	m.birthsMu.Lock()
+	defer m.birthsMu.Unlock()
 	if m.births[id] == nil {
 		m.births[id] = &birth{at: time.Now()}
 	}
@@ -47,6 +53,6 @@ func (m *machine) shiftProof(proof *wire.Proof, dir string) {
 		return
 	}
 	if id, err := identify(m.root + dir); err == nil && id.born.Sec > 0 {
-		proof.Since += id.born.Sec - m.noteBirth(m.root+dir).at.Unix()
+		proof.Since += id.born.Sec - m.birthOf(id).at.Unix()
 	}
 }

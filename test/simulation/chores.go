@@ -36,6 +36,9 @@ func (w *world) newClaim() *corev1.PersistentVolumeClaim {
 			StorageClassName: new(pick(w, []string{"plain", "plain", "archived", "archived", "careful"})),
 		},
 	}
+	if w.hasStandbys && !w.chance(4) {
+		w.annotateForStandby(claim)
+	}
 	w.ledger.entry(claim.Name)
 	return claim
 }
@@ -54,7 +57,7 @@ func (w *world) createClaims() bool {
 	if len(w.ledger.volumes) >= maxClaims {
 		return false
 	}
-	if w.chance(4) {
+	if w.chance(4) || w.hasStandbys && w.chance(4) {
 		w.addWorkload("create", w.newClaim(), w.newClaim())
 	} else {
 		w.addWorkload("create", w.newClaim())
@@ -136,10 +139,14 @@ func (w *world) deleteClaim() bool {
 	if claim == nil {
 		return false
 	}
+	w.delete(claim)
+	return true
+}
+
+func (w *world) delete(claim *corev1.PersistentVolumeClaim) {
 	w.step("delete %s", claim.Name)
 	w.ledger.deleted(claim.Name)
 	w.api.remove(byAdmin, claim)
-	return true
 }
 
 func (w *world) workloadOf(claim string) *workload {

@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -125,18 +126,22 @@ func (d *disk) scanFolder(folder string) {
 	}
 }
 
-// whole is false if the copy's metadata file says that no pass into it has ended, so that nobody can know what it lacks.
-func (c *volumeCopy) whole() bool {
+func (c *volumeCopy) metadata() (found []wire.Metadata) {
 	files, _ := filepath.Glob(path.Join(c.disk.folder(), wire.MetadataDir, strings.TrimPrefix(c.path, c.disk.base), "*.json"))
 	for _, file := range files {
 		var metadata wire.Metadata
 		text, err := os.ReadFile(file)
 		c.disk.machine.check(errors.Join(err, json.Unmarshal(text, &metadata)))
-		if metadata.Partial() {
-			return false
-		}
+		found = append(found, metadata)
 	}
-	return true
+	return found
+}
+
+// whole is false if the copy's metadata file says that no pass into it has ended, so that nobody can know what it lacks.
+func (c *volumeCopy) whole() bool { return !slices.ContainsFunc(c.metadata(), wire.Metadata.Partial) }
+
+func (c *volumeCopy) isSyncedStandby() bool {
+	return slices.ContainsFunc(c.metadata(), func(m wire.Metadata) bool { return m.Role == wire.Standby && m.Sync != "" })
 }
 
 func (c *volumeCopy) folder() string {

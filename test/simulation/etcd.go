@@ -29,6 +29,7 @@ const (
 	nodes       resource = "nodes"
 	classes     resource = "storageclasses"
 	deployments resource = "deployments"
+	leases      resource = "leases"
 	podEvents   resource = "events"
 
 	snapshots       resource = "volumesnapshots"

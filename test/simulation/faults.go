@@ -46,6 +46,7 @@ func (w *world) restoreEtcd() bool {
 	w.observeRestore(last + 1)
 	w.ledger.etcdRestored()
 	w.snapshots.etcdRestored()
+	w.standbys.etcdRestored()
 	return true
 }
 
@@ -57,6 +58,9 @@ func (w *world) victim() *machine {
 	}
 	for _, claim := range slices.Sorted(maps.Keys(w.pointed)) {
 		names = append(names, w.pointed[claim].node)
+	}
+	for _, p := range w.pairs() {
+		names = append(names, p.standby.name)
 	}
 	var candidates []*machine
 	for _, m := range w.machines {
@@ -71,21 +75,27 @@ func (w *world) victim() *machine {
 
 // silence has Kubernetes notice the outage that has just begun, unless that ends first. end may be nil.
 func (m *machine) silence(end func()) {
-	outage := m.outages
-	while := func(do func()) func() {
-		return func() {
-			if m.outages == outage {
-				do()
-			}
-		}
-	}
-	m.after(m.between(0, 5*time.Second), while(func() { m.silenceNoticed = true }))
+	m.duringOutage(m.between(0, 5*time.Second), func() { m.silenceNoticed = true })
 	if end != nil {
-		m.after(m.between(500*time.Millisecond, 15*time.Second), while(func() {
-			m.step("  %s is back", m.name)
-			end()
-		}))
+		m.endOutageAfter(m.between(500*time.Millisecond, 15*time.Second), end)
 	}
+}
+
+// duringOutage does something after a while, unless the machine's state has changed by then.
+func (m *machine) duringOutage(wait time.Duration, do func()) {
+	outage := m.outages
+	m.after(wait, func() {
+		if m.outages == outage {
+			do()
+		}
+	})
+}
+
+func (m *machine) endOutageAfter(wait time.Duration, end func()) {
+	m.duringOutage(wait, func() {
+		m.step("  %s is back", m.name)
+		end()
+	})
 }
 
 func (w *world) partNode() bool {
@@ -94,12 +104,7 @@ func (w *world) partNode() bool {
 		return false
 	}
 	w.step("%s loses its network", m.name)
-	m.setState(parted)
-	for _, h := range m.helpers {
-		if h.process != nil {
-			h.process.sockets.reset()
-		}
-	}
+	m.part()
 	m.silence(func() { m.setState(up) })
 	return true
 }
@@ -169,12 +174,23 @@ func (w *world) destroyDisk() bool {
 	return true
 }
 
-// destroyNode leaves two nodes, for moves to go on. An admin deletes the Node after a while, and again if etcd brings it back.
+// destroyNode leaves two nodes, for moves to go on.
 func (w *world) destroyNode() bool {
 	m := w.victim()
-	if m == nil || slices.ContainsFunc(w.machines, func(m *machine) bool { return m.state == gone }) {
+	if m == nil || w.hasLostNode() {
 		return false
 	}
+	m.lose()
+	return true
+}
+
+func (w *world) hasLostNode() bool {
+	return slices.ContainsFunc(w.machines, func(m *machine) bool { return m.state == gone })
+}
+
+// lose destroys the machine. An admin deletes the Node after a while, and again if etcd brings it back.
+func (m *machine) lose() {
+	w := m.world
 	w.step("%s is gone for good", m.name)
 	m.halt()
 	m.syncDisks()
@@ -189,7 +205,6 @@ func (w *world) destroyNode() bool {
 			}
 		})
 	}
-	return true
 }
 
 func (w *world) destroy(disks ...*disk) {

@@ -17,6 +17,8 @@ type action struct {
 }
 
 var (
+	findSnapshots = action{"find snapshots", 12, (*world).findSnapshots}
+
 	chores = []action{
 		{"create", 2, (*world).createClaims},
 		{"clone", 2, (*world).cloneClaim},
@@ -28,7 +30,7 @@ var (
 		{"snapshot", 2, (*world).takeSnapshot},
 		{"restore a snapshot", 5, (*world).restoreSnapshot},
 		{"delete a snapshot", 3, (*world).deleteSnapshot},
-		{"find snapshots", 12, (*world).findSnapshots},
+		findSnapshots,
 	}
 	changesOfPlace = []action{
 		{"move", 8, (*world).requestMove},
@@ -79,26 +81,31 @@ func (w *world) live() {
 		w.createClaims()
 	}
 	w.settle()
-	if w.chance(3) && w.takeSnapshot() {
+	if (w.chance(3) || w.hasStandbys && !w.chance(3)) && w.takeSnapshot() {
 		w.passUntil(patience, func() bool { return len(w.readySnapshots()) > 0 || w.atRest() })
 		w.writeAll()
 	}
-	for range rounds {
-		w.liveRound()
+	if w.hasStandbys {
+		w.liveWithStandbys()
+	} else {
+		for range rounds {
+			w.liveRound()
+		}
 	}
 	// Whatever waits to be removed gets its chance.
 	w.passADay()
 	w.snapshots.checkLeaks()
+	w.standbys.checkLeaks()
 }
 
 // liveRound begins some work, and has faults come while it is under way or once it has ended.
 func (w *world) liveRound() {
 	if w.chance(2) {
-		w.act(chores)
+		w.act(w.withStandbys(chores, standbyChores))
 		w.pass(w.between(0, 4*time.Second))
 	}
 	if len(w.moves) == 0 {
-		w.act(changesOfPlace)
+		w.changePlace()
 	}
 	if w.chance(4) {
 		w.settle()
@@ -107,16 +114,29 @@ func (w *world) liveRound() {
 	}
 	for range w.random.IntN(3) + 1 {
 		m := w.someMove()
-		if w.act(faults); m.Phase != "" {
+		if w.act(w.withStandbys(faults, standbyFaults)); m.Phase != "" {
 			w.count(faultIn(m.Phase))
 		}
 		if m.RollsBack() {
 			w.count("a fault in a rollback")
 		}
+		if m.Failover {
+			w.count("a fault in a failover")
+		} else if m.ToStandby {
+			w.count("a fault in a switch-over")
+		}
 		w.pass(pick(w, []time.Duration{0, w.between(0, time.Second), w.between(0, 6*time.Second)}))
 	}
 	if !w.chance(4) {
 		w.settle()
+	}
+}
+
+func (w *world) changePlace() {
+	if w.hasStandbys && !w.chance(4) && w.awaitStandby() {
+		w.switchToStandby()
+	} else {
+		w.act(changesOfPlace)
 	}
 }
 
@@ -159,18 +179,21 @@ func (w *world) atRest() bool {
 	return len(w.moves) == 0 && w.controller != nil && time.Since(w.lastWrite) >= quiet && time.Since(w.controller.started) >= quiet
 }
 
-// passADay has all purges fall due. The controller is off meanwhile, since a day of its polling would cost more than a whole history.
+// passADay has all purges fall due. The controller and the helpers are off meanwhile, since a day of their polling would cost more than a whole history.
 func (w *world) passADay() bool {
 	w.step("a day passes while the controller is off")
+	w.controllerIsOff = true
 	w.killController()
 	w.pass(time.Second)
 	for _, m := range w.machines {
 		for _, h := range m.helpers {
 			h.kill(exitKilled)
 		}
+		m.resident.kill()
 	}
 	archives := w.countArchives()
 	w.pass(25 * time.Hour)
+	w.controllerIsOff = false
 	w.startController()
 	w.settle()
 	if w.countArchives() < archives {

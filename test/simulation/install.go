@@ -35,19 +35,26 @@ const (
 	configText = `{"nodePathMap":[{"node":"` + config.DefaultNode + `","paths":["/a"]},{"node":"n3","paths":["/a","/b"]}]}`
 )
 
-var (
-	controllerFlags = []string{
+var classParameters = map[string]map[string]string{
+	"plain":    nil,
+	"archived": {"onDelete": "archive", "archiveFor": "1h"},
+	"careful":  {"onDelete": "archive", "requireBasePath": "true"},
+}
+
+func (w *world) controllerFlags() []string {
+	flags := []string{
 		"--namespace=" + system, "--config=" + configText, "--allow-move", "--allow-pause", "--node-gone-grace=10s", "--worker-threads=8",
 		"--snapshots", "--snapshot-pause-gap=2s",
 	}
-	controllerPod = corev1.PodSpec{Containers: []corev1.Container{{Image: "ours", Command: []string{task.Binary, "start"}, Args: controllerFlags}}}
-
-	classParameters = map[string]map[string]string{
-		"plain":    nil,
-		"archived": {"onDelete": "archive", "archiveFor": "1h"},
-		"careful":  {"onDelete": "archive", "requireBasePath": "true"},
+	if w.hasStandbys {
+		flags = append(flags, "--standby")
 	}
-)
+	return flags
+}
+
+func (w *world) controllerPod() corev1.PodSpec {
+	return corev1.PodSpec{Containers: []corev1.Container{{Image: "ours", Command: []string{task.Binary, "start"}, Args: w.controllerFlags()}}}
+}
 
 // install makes the nodes, the classes, and the Deployment by which the admin's commands find the controller.
 func (w *world) install() {
@@ -67,7 +74,7 @@ func (w *world) install() {
 	})
 	w.api.add(byAdmin, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Namespace: system, Name: "controller"},
-		Spec:       appsv1.DeploymentSpec{Template: corev1.PodTemplateSpec{Spec: controllerPod}},
+		Spec:       appsv1.DeploymentSpec{Template: corev1.PodTemplateSpec{Spec: w.controllerPod()}},
 	})
 }
 
@@ -79,7 +86,7 @@ type controllerProcess struct {
 
 // startController does nothing if one runs.
 func (w *world) startController() {
-	if w.controller != nil {
+	if w.controller != nil || w.controllerIsOff {
 		return
 	}
 	w.step("  the controller starts")
@@ -90,16 +97,20 @@ func (w *world) startController() {
 	log := controller.NewLogger(io.Discard, "text", false)
 	log.SetLevel(logrus.PanicLevel)
 	process := &controller.Process{
-		Self: &corev1.Pod{Spec: controllerPod}, Log: log, Client: w.controller.client, Snapshots: w.controller.client.snapshots,
-		Metrics: metrics.New("simulated"), Events: events.To(&w.trace, log),
+		Self: &corev1.Pod{Spec: w.controllerPod()}, Log: log, Client: w.controller.client, Snapshots: w.controller.client.snapshots,
+		Metrics: metrics.New("simulated"), Events: events.To(w.standbys, log),
 	}
 	flags := pflag.NewFlagSet("start", pflag.ContinueOnError)
 	process.Flags.Define(flags)
-	w.check(flags.Parse(controllerFlags))
+	w.check(flags.Parse(w.controllerFlags()))
 	version, err := config.FilesOf(&corev1.ConfigMap{Data: map[string]string{"config.json": configText}}).Build(true)
 	w.check(err)
 	process.Config.Store(version)
-	w.background.Go(func() { w.product.Lead(ctx, process) })
+	if w.hasStandbys {
+		w.background.Go(func() { w.product.LeadWithSyncers(ctx, process, syncers{alive: ctx, machines: w.machines}) })
+	} else {
+		w.background.Go(func() { w.product.Lead(ctx, process) })
+	}
 }
 
 // killController cuts the client off first, so that nothing is cleaned up.

@@ -18,9 +18,11 @@ type history string
 // holds reports whether a copy with this history has all the data of one with the other.
 func (h history) holds(other history) bool { return strings.HasPrefix(string(h), string(other)) }
 
+func (h history) writes() []string { return strings.Fields(string(h)) }
+
 // sharesAStart reports whether two histories that are not empty began with the same write.
 func (h history) sharesAStart(other history) bool {
-	return strings.Fields(string(h))[0] == strings.Fields(string(other))[0]
+	return h.writes()[0] == other.writes()[0]
 }
 
 // ledger knows what must not be lost. It goes by what the workloads wrote, and not by roles or epochs.
@@ -117,6 +119,7 @@ func (l *ledger) verify() {
 		}
 	}
 	l.snapshots.verify()
+	l.standbys.verify()
 }
 
 // repointed is the second invariant: the controller points no claim at a copy that lacks what the one before had.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +22,9 @@ type machine struct {
 	// root is the folder that stands for its /.
 	root        string
 	mountPoints []mountPoint
-	births      map[directoryID]*birth
+	// birthsMu is there because the controller's calls to a resident helper look births up.
+	birthsMu sync.Mutex
+	births   map[directoryID]*birth
 
 	state machineState
 	// outages counts the changes of state, so that the end of one outage does not end a later one.
@@ -29,10 +32,12 @@ type machine struct {
 	// silenceNoticed says that Kubernetes has missed the kubelet for long enough to call the node NotReady.
 	silenceNoticed bool
 	bootID         string
+	upkeep
 
-	helpers []*helper
-	apps    []*app
-	dirty   []*dirtyFile
+	helpers  []*helper
+	resident *resident
+	apps     []*app
+	dirty    []*dirtyFile
 	// pauseLostAt is when a helper last left an app frozen.
 	pauseLostAt time.Time
 }
@@ -63,7 +68,11 @@ func (w *world) newMachine(name string, bases ...string) *machine {
 		}
 		m.mountPoints = append(m.mountPoints, point)
 	}
-	w.api.add(byKubernetes, kubetest.Node(name, name))
+	m.resident = &resident{machine: m}
+	m.showMounts()
+	node := kubetest.Node(name, name)
+	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: w.network.addHost(name)}}
+	w.api.add(byKubernetes, node)
 	return m
 }
 
@@ -89,12 +98,33 @@ func (m *machine) setState(state machineState) {
 	m.outages++
 	m.logs.setSilent(m.name, state != up)
 	m.network.setParted(m.name, state != up)
+	m.resident.setUnreachable(state != up)
+}
+
+// part takes the machine's network.
+func (m *machine) part() {
+	m.setState(parted)
+	m.resetConnections(anyNode)
+}
+
+func (m *machine) resetConnections(to func(node string) bool) {
+	for _, h := range m.helpers {
+		if h.process != nil {
+			h.process.sockets.reset(to)
+		}
+	}
+	if p := m.resident.process(); p != nil {
+		p.sockets.reset(to)
+	}
 }
 
 // sync is one round of the kubelet, or of Kubernetes' controllers for a node that has none.
 func (m *machine) sync(stored []*corev1.Pod) {
 	node := named[*corev1.Node](m.api, "", m.name)
 	own := slices.DeleteFunc(slices.Clone(stored), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != m.name })
+	if m.hasStandbys && node != nil {
+		m.keepUp(node, own)
+	}
 	switch {
 	case node == nil:
 		for _, pod := range own {
@@ -129,6 +159,7 @@ func (m *machine) halt() {
 	for _, h := range m.helpers {
 		h.signal()
 	}
+	m.resident.kill()
 	for _, h := range m.helpers {
 		h.powerOff()
 	}

@@ -4,11 +4,13 @@ package simulation
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"net"
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,25 +22,79 @@ import (
 type network struct {
 	latency time.Duration
 
+	// synced says that a resident helper may have changed a disk.
+	synced atomic.Bool
+
 	// mu also guards all sockets and connections.
 	mu        sync.Mutex
 	listeners map[string]*listener
 	// parted has the nodes that cannot be reached.
 	parted map[string]bool
+	// cut has the pairs of nodes that cannot reach each other, in both orders.
+	cut map[[2]string]bool
+	// hosts holds the nodes by their own addresses.
+	hosts map[string]string
+	// awaited counts down the writes of resident helpers, after which wake gets a value.
+	awaited int
+	wake    chan struct{}
+}
+
+func newNetwork(latency time.Duration) *network {
+	return &network{latency: latency, listeners: map[string]*listener{}, parted: map[string]bool{}, cut: map[[2]string]bool{}, hosts: map[string]string{}}
 }
 
 // sockets is one container's wire.Network.
 type sockets struct {
 	*network
 	node, ip string
-	killed   bool
-	conns    []*conn
+	// syncs is set for a resident helper.
+	syncs  bool
+	killed bool
+	conns  []*conn
 }
 
 func (n *network) setParted(node string, parted bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.parted[node] = parted
+}
+
+func (n *network) setCut(a, b string, cut bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.cut[[2]string{a, b}], n.cut[[2]string{b, a}] = cut, cut
+}
+
+// addHost returns a new node's address.
+func (n *network) addHost(node string) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	ip := fmt.Sprint("198.51.100.", len(n.hosts)+1)
+	n.hosts[ip] = node
+	return ip
+}
+
+func (n *network) reaches(from, to string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.joins(from, to)
+}
+
+// joins needs the lock.
+func (n *network) joins(from, to string) bool {
+	return !n.parted[from] && !n.parted[to] && !n.cut[[2]string{from, to}]
+}
+
+func (n *network) wakeAfter(writes int, wake chan struct{}) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.awaited, n.wake = writes, wake
+}
+
+func (n *network) hasWoken() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.awaited <= 0
 }
 
 // Listen implements wire.Network. Each pod has an address of its own, so the port does not matter.
@@ -61,8 +117,14 @@ func (s *sockets) Dial(address string) (net.Conn, error) {
 		runtime.Goexit()
 	}
 	host, _, _ := net.SplitHostPort(address)
-	l := s.listeners[host]
-	if l == nil || s.parted[s.node] || s.parted[l.node] || len(l.arrivals) == cap(l.arrivals) {
+	l, node := s.listeners[host], s.hosts[host]
+	if l != nil {
+		node = l.node
+	}
+	if node == "" || !s.joins(s.node, node) {
+		return nil, syscall.EHOSTUNREACH
+	}
+	if l == nil || len(l.arrivals) == cap(l.arrivals) {
 		return nil, syscall.ECONNREFUSED
 	}
 	near, far := s.newConn(), l.newConn()
@@ -77,13 +139,17 @@ func (s *sockets) newConn() *conn {
 	return c
 }
 
-// reset breaks the connections, and loses what is on its way.
-func (s *sockets) reset() {
+func anyNode(string) bool { return true }
+
+// reset breaks the connections to some nodes, and loses what is on its way.
+func (s *sockets) reset(to func(node string) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.conns {
-		c.fail(syscall.ECONNRESET)
-		c.peer.fail(syscall.ECONNRESET)
+		if to(c.peer.node) {
+			c.fail(syscall.ECONNRESET)
+			c.peer.fail(syscall.ECONNRESET)
+		}
 	}
 }
 
@@ -94,7 +160,7 @@ func (s *sockets) kill() {
 		l.close()
 	}
 	s.mu.Unlock()
-	s.reset()
+	s.reset(anyNode)
 }
 
 // Addr implements net.Listener.
@@ -161,6 +227,12 @@ func (c *conn) Write(data []byte) (int, error) {
 		return 0, c.err
 	}
 	c.send(bytes.Clone(data))
+	if c.syncs {
+		c.synced.Store(true)
+		if c.awaited--; c.awaited == 0 {
+			kube.Offer(c.wake, struct{}{})
+		}
+	}
 	return len(data), nil
 }
 

@@ -5,6 +5,7 @@ package simulation
 import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +23,8 @@ func resourceOf(o object) resource {
 		return pods
 	case *corev1.Node:
 		return nodes
+	case *coordinationv1.Lease:
+		return leases
 	case *corev1.Event:
 		return podEvents
 	case *storagev1.StorageClass:

@@ -80,6 +80,7 @@ func (w *world) observe() {
 		switch o := c.object().(type) {
 		case *corev1.PersistentVolume:
 			w.observeRecord(o, c)
+			w.standbys.observePV(o, c)
 			if c.before == nil && isVolume(o) {
 				w.observeNewPV(o)
 			}
@@ -94,6 +95,7 @@ func (w *world) observe() {
 		w.lastWrite = time.Now()
 		w.moments = append(w.moments, moment{phase: w.someMove().Phase, at: time.Now()})
 	}
+	w.standbys.observeEvents()
 }
 
 // someMove returns the zero Move if none is under way.
@@ -118,6 +120,7 @@ func (w *world) observeRecord(record *corev1.PersistentVolume, c change) {
 			w.savedRecords = append(w.savedRecords, record)
 		}
 		w.moves[record.Name] = state
+		w.standbys.observeMove(state)
 		if state.RollsBack() {
 			w.rollbacks[state.ID] = state
 		}
@@ -147,11 +150,16 @@ func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
 		return
 	}
 	w.step("  %s is pointed at %s", claim, now.place)
+	w.standbys.checkSize(id, pv, claim)
 	switch {
+	case w.standbys.isFailover(id):
+		w.standbys.failedOver(id)
 	case w.promotions[id]:
+		w.standbys.rewound[claim] = time.Now()
 		w.ledger.promoted(claim, was.place, now.place)
 		w.count("promoted")
 	case w.rollbacks[id].RollsBack():
+		w.standbys.rewound[claim] = time.Now()
 		// After a restore of etcd, it may be the repeat of one on whose directory a workload has run.
 		if !w.switched[now.place] {
 			w.ledger.rolledBack(claim, was.place, now.place, w.snapshots.entries[w.rollbacks[id].Snapshots[v.PV]])
@@ -160,6 +168,7 @@ func (w *world) observeNewPV(pv *corev1.PersistentVolume) {
 		w.switched[now.place] = true
 	case !w.committed[id]:
 		w.ledger.repointed(claim, was.place, now.place)
+		w.standbys.switchedOver(id, was.place)
 		w.count("moved")
 	}
 }

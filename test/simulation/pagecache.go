@@ -4,6 +4,7 @@ package simulation
 
 import (
 	"os"
+	"path"
 	"slices"
 	"time"
 )
@@ -57,7 +58,25 @@ func (m *machine) writeBack(which func(*dirtyFile) bool) {
 
 func (m *machine) syncDisks() { m.writeBack(func(*dirtyFile) bool { return true }) }
 
+// syncStandbys follows a sync, which has written back what a volume that is now a standby was given before.
+func (m *machine) syncStandbys() {
+	m.writeBack(func(f *dirtyFile) bool {
+		return slices.ContainsFunc(m.copiesOf(f.claim), func(c *volumeCopy) bool {
+			if c.node != m.name || !c.isSyncedStandby() {
+				return false
+			}
+			log, err := os.Open(path.Join(c.folder(), logFile))
+			if err != nil {
+				return false
+			}
+			defer log.Close()
+			return m.sameFile(log, f.file)
+		})
+	})
+}
+
 func (m *machine) loseUnsynced() {
+	m.scanAfterSyncs()
 	m.writeBack(func(f *dirtyFile) bool { return time.Since(f.since) >= writebackAfter })
 	for _, f := range m.dirty {
 		m.check(f.file.Truncate(int64(len(f.synced))))

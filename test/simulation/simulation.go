@@ -18,14 +18,16 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/cli"
 	"local-path-provisioner/internal/controller"
 )
 
 var (
-	seedCount = flag.Int("seeds", defaultSeeds, "how many histories the simulation runs")
-	firstSeed = flag.Int("first-seed", 1, "the seed of the simulation's first history")
-	onlySeed  = flag.Int("seed", 0, "run only this history of the simulation, and print all that happens in it")
+	seedCount    = flag.Int("seeds", defaultSeeds, "how many histories the simulation runs")
+	firstSeed    = flag.Int("first-seed", 1, "the seed of the simulation's first history")
+	onlySeed     = flag.Int("seed", 0, "run only this history of the simulation, and print all that happens in it")
+	onlyStandbys = flag.Bool("standbys", false, "run only those histories of the simulation that have standbys")
 )
 
 // maxFailures ends a run early, since one fault of the product's fails many seeds.
@@ -33,8 +35,10 @@ const maxFailures = 10
 
 // Product is what the top-level package has to give.
 type Product struct {
-	Lead      func(context.Context, *controller.Process)
-	NewRunner cli.NewRunner
+	Lead func(context.Context, *controller.Process)
+	// LeadWithSyncers is Lead with these in place of resident helpers.
+	LeadWithSyncers func(context.Context, *controller.Process, task.Syncers)
+	NewRunner       cli.NewRunner
 }
 
 // Run runs the histories that the flags ask for. They come one after the other, since the provisioner library
@@ -56,12 +60,15 @@ func Run(t *testing.T, product Product) {
 
 	var total coverage
 	for seed, failures := first, 0; seed < first+count && failures < maxFailures; seed++ {
+		if *onlyStandbys && !hasStandbys(seed) {
+			continue
+		}
 		if !runSeed(t, product, seed, &total) {
 			failures++
 		}
 	}
 	t.Logf("what the histories held:\n%s", &total)
-	if count >= defaultSeeds && !t.Failed() {
+	if count >= defaultSeeds && !*onlyStandbys && !t.Failed() {
 		for _, gap := range total.gaps() {
 			t.Errorf("no history had this: %s", gap)
 		}

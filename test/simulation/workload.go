@@ -70,7 +70,8 @@ func (load *workload) pod(claims []string) *corev1.Pod {
 
 func (w *world) schedule(pod *corev1.Pod) {
 	fitting := slices.DeleteFunc(all[*corev1.Node](w.api), func(node *corev1.Node) bool {
-		return !kube.Ready(node) || slices.ContainsFunc(claimsOf(pod), func(name string) bool { return !w.fits(w.api.claim(name), node) })
+		return !kube.Ready(node) || node.Spec.Unschedulable || kube.OutOfService(node) ||
+			slices.ContainsFunc(claimsOf(pod), func(name string) bool { return !w.fits(w.api.claim(name), node) })
 	})
 	if len(fitting) == 0 {
 		return

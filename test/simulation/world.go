@@ -21,6 +21,8 @@ type world struct {
 	seed    int
 	random  *rand.Rand
 	folder  string
+	// hasStandbys says that they are switched on.
+	hasStandbys bool
 
 	api       *apiServer
 	network   *network
@@ -29,11 +31,16 @@ type world struct {
 	workloads []*workload
 	// controller is nil while none runs.
 	controller *controllerProcess
+	// controllerIsOff keeps one from starting.
+	controllerIsOff bool
 	// background has the product's goroutines, also those of killed controllers.
 	background sync.WaitGroup
 
 	ledger    *ledger
 	snapshots *snapshotLedger
+	standbys  *standbyLedger
+	// inCommand says that one of the admin's commands runs.
+	inCommand bool
 	// unchecked says that a disk has changed since the ledger was last checked.
 	unchecked bool
 	observer
@@ -55,13 +62,14 @@ type timer struct {
 func newWorld(t *testing.T, product Product, seed int, folder string, total *coverage) *world {
 	t.Helper()
 	w := &world{
-		t: t, product: product, seed: seed, random: rand.New(rand.NewPCG(uint64(seed), 0)), folder: folder, api: newAPIServer(),
+		t: t, product: product, seed: seed, random: rand.New(rand.NewPCG(uint64(seed), 0)), folder: folder, hasStandbys: hasStandbys(seed), api: newAPIServer(),
 		logs:     podLogs{lines: map[logName][]string{}, silent: map[string]bool{}},
 		observer: newObserver(), trace: trace{begun: time.Now(), detailed: *onlySeed != 0}, coverage: total, names: map[string]int{},
 	}
 	w.ledger = &ledger{world: w, volumes: map[string]*ledgerEntry{}}
 	w.snapshots = &snapshotLedger{world: w, entries: map[string]*snapshotEntry{}}
-	w.network = &network{latency: w.between(10*time.Millisecond, 150*time.Millisecond), listeners: map[string]*listener{}, parted: map[string]bool{}}
+	w.standbys = newStandbyLedger(w)
+	w.network = newNetwork(w.between(10*time.Millisecond, 150*time.Millisecond))
 	return w
 }
 
@@ -76,6 +84,10 @@ func (w *world) check(err error) {
 func (w *world) newName(prefix string) string {
 	w.names[prefix]++
 	return fmt.Sprint(prefix, w.names[prefix])
+}
+
+func (w *world) machine(name string) *machine {
+	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.name == name })]
 }
 
 // chance is true one time in so many.
@@ -112,6 +124,7 @@ func (w *world) passUntil(limit time.Duration, done func() bool) {
 	defer alarm.Stop()
 	for {
 		synctest.Wait()
+		w.scanAfterSyncs()
 		w.observe()
 		w.ledger.verify()
 		if done() || !time.Now().Before(end) {

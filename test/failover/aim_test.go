@@ -81,7 +81,7 @@ func journalPhase(folder, pv string) (p phase) {
 		switch id, part, _ := strings.Cut(name, "."); {
 		case id == metadata.Sync:
 			return applying
-		case part == "with":
+		case part == "group":
 			p = committing
 		default:
 			p = max(p, receiving)

@@ -19,6 +19,7 @@ import (
 var (
 	cuts       = flag.Int("cuts", -1, "the number of power cuts; by default 16, or 3 with -short")
 	partitions = flag.Int("partitions", -1, "the number of partitions; by default one of each kind, or 3 with -short")
+	only       = flag.String("only", "", "a regular expression that picks kinds of partition, as the log names them")
 	seed       = flag.Uint64("seed", 0, "fixes the order of the faults, and the moments that they aim at; by default the time")
 )
 
@@ -59,9 +60,32 @@ func deal[T any](random *rand.Rand, items []T, count int) (dealt []T) {
 
 var filesystems = []kit.Filesystem{kit.Ext4, kit.XFS, kit.Btrfs}
 
-// mixedDisks returns two filesystems that differ.
-func mixedDisks(random *rand.Rand) [2]kit.Filesystem {
-	return [2]kit.Filesystem(deal(random, filesystems, 2))
+// mixed returns a setup with two filesystems that differ.
+func mixed(random *rand.Rand, helperMode string) setup {
+	return setup{[2]kit.Filesystem(deal(random, filesystems, 2)), helperMode}
+}
+
+// share is a part of a test's rounds, which has a site of its own.
+type share[T any] struct {
+	setup
+	// first is the number of its first round.
+	first  int
+	rounds []T
+}
+
+// divide gives an eighth of a longer plan to helper pods, and the rest in equal parts to the setups.
+// A short plan has one site, which takes longer to set up than a round.
+func divide[T any](random *rand.Rand, plan []T, setups ...setup) (shares []share[T]) {
+	inPods := len(plan) / 8
+	if inPods == 0 {
+		return []share[T]{{mixed(random, "resident"), 1, plan}}
+	}
+	rest := len(plan) - inPods
+	for i, with := range setups {
+		from, to := i*rest/len(setups), (i+1)*rest/len(setups)
+		shares = append(shares, share[T]{with, from + 1, plan[from:to]})
+	}
+	return append(shares, share[T]{mixed(random, "pod"), rest + 1, plan[rest:]})
 }
 
 // tally counts rounds by what happened in them.

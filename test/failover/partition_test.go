@@ -5,6 +5,7 @@ package failover
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -48,6 +49,10 @@ type partition struct {
 	response response
 }
 
+func (p partition) String() string {
+	return fmt.Sprintf("%s, failover %s: %s", p.split, p.policy, p.response)
+}
+
 // The first three are those of a short run. The source's pods go on writing in all of them.
 var partitionKinds = []partition{
 	{sourceFromStandby, manual, byHand},
@@ -69,18 +74,30 @@ var partitionKinds = []partition{
 }
 
 func TestPartitionsOverwriteNoCopyAndDiscardNoWriteUnannounced(t *testing.T) {
-	count, random := rounds(t, *partitions, len(partitionKinds)), newRandom(t)
-	disks := mixedDisks(random)
-	t.Logf("the disks are %s and %s", disks[0], disks[1])
-	s, done := newSite(t, disks), tally{}
-	for i, p := range deal(random, partitionKinds[:min(count, len(partitionKinds))], count) {
-		what := fmt.Sprintf("%s, failover %s: %s", p.split, p.policy, p.response)
-		t.Logf("partition %d: %s; the source is %s", i+1, what, s.source)
-		s.timed(func() { t.Log("    " + s.partitionAndHeal(p, random)) })
-		done[what]++
+	picks, err := regexp.Compile(*only)
+	if err != nil {
+		t.Fatal(err)
 	}
-	s.finish()
-	t.Logf("%d partitions have healed\n%s", count, done)
+	picked := slices.DeleteFunc(slices.Clone(partitionKinds), func(p partition) bool { return !picks.MatchString(p.String()) })
+	if len(picked) == 0 {
+		t.Fatalf("-only matches none of %q", partitionKinds)
+	}
+	count, random := rounds(t, *partitions, len(picked)), newRandom(t)
+	plan := deal(random, picked[:min(count, len(picked))], count)
+	healed, kinds := 0, tally{}
+	for _, part := range divide(random, plan, mixed(random, "resident")) {
+		t.Run(part.String(), func(t *testing.T) {
+			s := newSite(t, part.setup)
+			for i, p := range part.rounds {
+				t.Logf("partition %d: %s; the source is %s", part.first+i, p, s.source)
+				s.timed(func() { t.Log("    " + s.partitionAndHeal(p, random)) })
+				healed++
+				kinds[p.String()]++
+			}
+			s.finish()
+		})
+	}
+	t.Logf("%d of %d partitions have passed\n%s", healed, count, kinds)
 }
 
 func (s *site) partitionAndHeal(p partition, random *rand.Rand) (outcome string) {

@@ -54,18 +54,16 @@ func planCuts(random *rand.Rand, count int) (plan []cut) {
 
 func TestDatabasesRecoverOnTheStandbyAfterPowerCuts(t *testing.T) {
 	count, random := rounds(t, *cuts, 16), newRandom(t)
-	plan, disks := planCuts(random, count), [][2]kit.Filesystem{mixedDisks(random)}
-	if count >= 8 {
-		for _, filesystem := range filesystems {
-			disks = append(disks, [2]kit.Filesystem{filesystem, filesystem})
-		}
+	var setups []setup
+	for _, filesystem := range filesystems {
+		setups = append(setups, setup{[2]kit.Filesystem{filesystem, filesystem}, "resident"})
 	}
 	results := cutResults{tally: tally{}}
-	for i, pair := range disks {
-		t.Run(fmt.Sprintf("%s and %s", pair[0], pair[1]), func(t *testing.T) {
-			s := newSite(t, pair)
-			for n := i * count / len(disks); n < (i+1)*count/len(disks); n++ {
-				s.timed(func() { s.cutAndFailOver(n+1, plan[n], &results) })
+	for _, part := range divide(random, planCuts(random, count), setups...) {
+		t.Run(part.String(), func(t *testing.T) {
+			s := newSite(t, part.setup)
+			for i, c := range part.rounds {
+				s.timed(func() { s.cutAndFailOver(part.first+i, c, &results) })
 			}
 			s.finish()
 		})

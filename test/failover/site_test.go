@@ -55,17 +55,28 @@ func (s *site) timed(round func()) {
 	s.T.Logf("    %.1f s: %s", time.Since(begun).Seconds(), strings.Join(s.laps, ", "))
 }
 
-// newSite gives the source a disk with the first filesystem, and the standby one with the second.
-func newSite(t *testing.T, filesystems [2]kit.Filesystem) *site {
+// setup is what differs between sites.
+type setup struct {
+	// filesystems has that of the first source's disk, and that of the first standby's.
+	filesystems [2]kit.Filesystem
+	// helperMode is "resident" as a rule, since a round then starts a dozen pods fewer.
+	helperMode string
+}
+
+func (s setup) String() string {
+	return fmt.Sprintf("%s and %s in %s mode", s.filesystems[0], s.filesystems[1], s.helperMode)
+}
+
+func newSite(t *testing.T, with setup) *site {
 	t.Helper()
 	e, nodes := kit.Exclusive(t), kit.Nodes()
 	s := &site{
 		Env: e, databases: newDatabases(e), source: nodes[len(nodes)-1], standby: nodes[len(nodes)-2],
 		synced: map[*database]time.Time{}, announced: map[string]bool{},
 	}
-	e.AttachDisk(s.source, e.Base, filesystems[0], "400M")
-	e.AttachDisk(s.standby, e.Base, filesystems[1], "400M")
-	e.InstallWithStandby(kit.WithoutLeaderElection())
+	e.AttachDisk(s.source, e.Base, with.filesystems[0], "400M")
+	e.AttachDisk(s.standby, e.Base, with.filesystems[1], "400M")
+	e.InstallWithStandby(kit.WithoutLeaderElection(), kit.WithEnv("HELPER_MODE", with.helperMode))
 	for _, d := range s.databases {
 		d.create(s.source, s.standby)
 	}

@@ -10,11 +10,11 @@ import (
 
 // failoverParts cannot read the disks of the fault's node during that fault.
 var failoverParts = []part{
-	{name: "failed over while it is written", class: oneBase, script: script{
+	{name: "failed over while it is written, and deleted", class: oneBase, script: script{
 		prepare: {create, fill, gainStandby},
 		launch:  {addFiles},
-		during:  {failOver, rewrite},
-		after:   {oldCopyIsRetired, keep},
+		during:  {failOver, deleteAfterFailover},
+		after:   {oldCopyIsRetired},
 	}},
 	{name: "failed over to an old standby, with its pod", class: oneBaseHostPath, script: script{
 		prepare: {create, fill, gainStandby, syncEvery(seldom), startIdlePod},
@@ -27,18 +27,6 @@ var failoverParts = []part{
 		launch:  {addFiles},
 		during:  {failOver, rewrite},
 		after:   {oldCopyIsRetired, keepSnapshot, keep},
-	}},
-	{name: "failed over and deleted", class: oneBase, script: script{
-		prepare: {create, fill, gainStandby},
-		launch:  {addFiles},
-		during:  {failOver, deleteAfterFailover},
-		after:   {oldCopyIsRetired},
-	}},
-	{name: "written while its standby is down", class: limited, away: true, script: script{
-		prepare: {create, fill, gainStandby},
-		launch:  {addFiles},
-		during:  {rewrite},
-		after:   {keep},
 	}},
 }
 

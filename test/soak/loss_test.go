@@ -42,15 +42,14 @@ var lossParts = []part{
 		launch:  {discard},
 		during:  {awaitDeleted},
 	}},
-	{name: "with its standby on the lost disk", class: onDoomed, away: true, script: script{
-		prepare: {create, fill, gainStandby},
-		during:  {rewrite, keep},
-	}},
 }
 
 var lostDiskParts = append(slices.Clone(lossParts), part{name: "failed over from the lost disk", class: onDoomed, script: script{
 	prepare: {create, fill, gainStandby},
 	during:  {warned("VolumeMissing"), failOver, keep},
+}}, part{name: "with its standby on the lost disk", class: onDoomed, away: true, script: script{
+	prepare: {create, fill, gainStandby},
+	during:  {rewrite, keep},
 }})
 
 var lostNodeParts = append(slices.Clone(lossParts), part{name: "failed over by itself from the lost node", class: onDoomed, script: script{

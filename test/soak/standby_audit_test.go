@@ -5,7 +5,6 @@ package soak
 import (
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -91,7 +90,7 @@ func (s *soak) auditStandbyFile(folder, dir place, name string) {
 }
 
 // noteForgotten comes before a node is deleted, which makes the controller let go of the standbys there. When the node returns, it
-// finds them again, but only where it would make them today: in a base of the config, and under the name of the volume's directory.
+// finds them again, but only in the base paths that the config has by then.
 func (s *soak) noteForgotten(node string) error {
 	pvs, _, err := s.listObjects()
 	if err != nil {
@@ -99,10 +98,8 @@ func (s *soak) noteForgotten(node string) error {
 	}
 	for name, pv := range pvs {
 		at, ok := record.StandbyOf(pv)
-		if l := s.lifeOf(name); ok && l != nil && at.Copy.Node.Name == node {
-			if l.class.storage == twoBases || path.Base(at.Copy.Path) != path.Base(kit.DirOf(pv)) {
-				l.forgotten = append(l.forgotten, place{node, at.Copy.Path})
-			}
+		if l := s.lifeOf(name); ok && l != nil && at.Copy.Node.Name == node && l.class.storage == twoBases {
+			l.forgotten = append(l.forgotten, place{node, at.Copy.Path})
 		}
 	}
 	return nil

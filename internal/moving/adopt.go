@@ -21,7 +21,7 @@ import (
 // This file plans the moves that copy nothing: to a disk that has been carried to another node, and to a copy that the admin has chosen.
 
 func (p *Planner) finder() copies.Finder {
-	return copies.Finder{Cache: p.Cache, Config: p.Config, Runner: p.Runner, For: string(actionPlan)}
+	return copies.Finder{Cache: p.Cache, Config: p.Config, Runner: p.Runner, For: string(task.Plan)}
 }
 
 func errOutdated(v volume.Volume) error {
@@ -184,7 +184,7 @@ func (p *Planner) carried(ctx context.Context, source volume.Volume, node *corev
 	for _, target := range targets {
 		bases = append(bases, wire.Base{Path: target.Base, Only: []string{target.Dir()}})
 	}
-	result, err := p.Runner.Run(ctx, task.Observe(actionPlan, wire.Scan, node.Name, bases, 0).Within(lookWithin), nil)
+	result, err := p.Runner.Run(ctx, task.Observe(task.Plan, wire.Scan, node.Name, bases, 0).Within(lookWithin), nil)
 	if err != nil {
 		return v, fmt.Errorf("looking at the disks of %s: %w", node.Name, err)
 	}

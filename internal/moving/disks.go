@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	actionPlan task.Action = "plan"
 	// lookWithin is ample for measuring a volume of many millions of files.
 	lookWithin = 30 * time.Minute
 	// pathsAtOnce keeps a request inside what a pod's annotations may hold.
@@ -105,7 +104,7 @@ func (p *Planner) disksOf(ctx context.Context, node string, sources, targets []v
 		listings = append(listings, task.Listings(nil, some...)...)
 	}
 	for _, bases := range listings {
-		result, err := p.Runner.Run(ctx, task.Observe(actionPlan, wire.Survey, node, bases, 0).Within(lookWithin), nil)
+		result, err := p.Runner.Run(ctx, task.Observe(task.Plan, wire.Survey, node, bases, 0).Within(lookWithin), nil)
 		if err != nil {
 			return nil, fmt.Errorf("looking at the disks of %s: %w", node, err)
 		}

@@ -60,7 +60,7 @@ func (p *Planner) rollBack(ctx context.Context, request move.Request, source vol
 // lookAt has a snapshot's node show that it is whole, before a workload is stopped for it.
 func (p *Planner) lookAt(ctx context.Context, from kube.ReadySnapshot) (wire.FoundSnapshot, wire.BaseReport, error) {
 	look := task.LocateSnapshot(from.Tree())
-	look.Action = actionPlan
+	look.Action = task.Plan
 	result, err := p.Runner.Run(ctx, look, nil)
 	if err != nil {
 		return wire.FoundSnapshot{}, wire.BaseReport{}, err

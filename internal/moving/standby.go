@@ -20,6 +20,9 @@ import (
 
 // This file chooses where a standby goes.
 
+// ErrOldCopyLeaving says that a standby waits for its path. The stand-in that has it tells of what holds that up.
+var ErrOldCopyLeaving = errors.New("an earlier copy of the volume is still to be archived or removed")
+
 // StandbyNodes returns the nodes that could run the pods of a group of volumes on one node, with the best for its standby first: in another
 // zone, then with the fewest replicas of the same workload, then with no taint, then with the least allocated. If there is none, it says why.
 func (p *Planner) StandbyNodes(sources []volume.Volume) ([]*corev1.Node, error) {
@@ -143,9 +146,11 @@ func (p *Planner) placeStandby(ctx context.Context, source volume.Volume, node *
 	}
 	// If the PV's affinity matches this node too, as that to a zone does, a pod could start on a standby that had the volume's path.
 	matches := node.Labels[source.Node.LabelKey] == source.Node.LabelValue
+	if !matches && slices.ContainsFunc(usual, p.isLeaving) {
+		return volume.Standby{}, ErrOldCopyLeaving
+	}
 	for i, target := range usual {
-		// A copy that is about to be archived or removed is waited for.
-		if matches || !d.at[target.Path].Missing && !p.isLeaving(target) {
+		if matches || !d.at[target.Path].Missing {
 			usual[i] = others[i]
 		}
 	}

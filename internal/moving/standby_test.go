@@ -204,7 +204,7 @@ func TestStandbyNeverTakesADirectoryThatIsNotItsOwn(t *testing.T) {
 			holds(wire.Standby, 0)(s)
 			removal := move.Removal(kubetest.Standby(*s.volumes["a"], "x", "pvc-a"), 0, kubetest.Provisioner)
 			removal.Status.Phase, s.more = corev1.VolumeReleased, append(s.more, removal)
-		}, "the target is taken"},
+		}, "still to be archived or removed"},
 	} {
 		atSite(t, name, func(s *site) {
 			c.edit(s)

@@ -54,6 +54,8 @@ const (
 	Find     Action = "find"
 	// Verify compares a node's disks with the PVs.
 	Verify Action = "verify"
+	// Plan looks at the disks for a move or a standby.
+	Plan Action = "plan"
 	// Tidy cleans up after a copy whose helper has died.
 	Tidy Action = "tidy"
 	// Snapshot takes some, FindSnapshot looks for one, and RemoveSnapshot removes one.

@@ -53,6 +53,9 @@ func (d Deleter) checkSpare(ctx context.Context, pv *corev1.PersistentVolume, sp
 
 // proveCurrent has the node of the copy that the volume's PV names show that it is the volume.
 func (d Deleter) proveCurrent(ctx context.Context, pv *corev1.PersistentVolume, spare volume.Volume, owner *corev1.PersistentVolume) error {
+	if pv.Annotations[volume.AnnMayBeLast] != "" && volume.FromPV(owner).Epoch > spare.Epoch {
+		return kept(spare, "another copy has been promoted while the volume could not be seen, so this one may have what that lacks")
+	}
 	finder := d.Finder(spare.PV)
 	current, err := finder.Located(volume.FromPV(owner))
 	switch {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,9 +45,7 @@ func (r *groupReview) record(ctx context.Context, m *member, standby volume.Stan
 
 func (r *groupReview) removeAll(ctx context.Context, why string) error {
 	for _, m := range r.members {
-		if err := r.remove(ctx, m, why); errors.Is(err, errChanged) {
-			return nil // The change has brought another review.
-		} else if err != nil {
+		if err := r.remove(ctx, m, why); err != nil {
 			return err
 		}
 	}
@@ -150,9 +147,7 @@ func (r *groupReview) prepare(ctx context.Context, m *member) error {
 	if _, waits := errors.AsType[*task.BlockedError](err); waits || ctx.Err() != nil {
 		return err
 	} else if err != nil {
-		r.mu.Lock()
-		r.failed[standby.Copy.Node.Name] = time.Now()
-		r.mu.Unlock()
+		r.noteFailure(standby.Copy.Node.Name)
 		return errors.Join(err, r.remove(ctx, m, "its directory could not be made"))
 	}
 	standby.Prepared, standby.Copy.LimitID = true, result.LimitID

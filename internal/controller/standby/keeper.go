@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -27,6 +28,8 @@ import (
 
 const (
 	keeperWorkers = 4
+	// groupsAtOnce bounds the work of one review. The limit on helper pods bounds that on each node.
+	groupsAtOnce = 8
 	// reviewEvery catches what no watch shows, such as a change to a workload that has no pod.
 	reviewEvery = 5 * time.Minute
 )
@@ -48,7 +51,7 @@ type Keeper struct {
 	mu sync.Mutex
 	// away holds, by its ID, since when a standby has been out of reach.
 	away map[string]time.Time
-	// failed holds when a node last failed to make a standby's directory.
+	// failed holds, by group and node, when a standby's directory last could not be made.
 	failed map[string]time.Time
 }
 
@@ -152,18 +155,28 @@ func (k *Keeper) review(ctx context.Context, namespace string) (err error) {
 			return err
 		}
 	}
+	return k.reviewGroups(ctx, planner, names)
+}
+
+// reviewGroups places one group after another, so that each plan counts those before it. Their directories are made side by side.
+func (k *Keeper) reviewGroups(ctx context.Context, planner *moving.Planner, pvs []string) error {
+	var working errgroup.Group
+	working.SetLimit(groupsAtOnce)
 	done := sets.New[string]()
-	for _, name := range names {
+	for _, name := range pvs {
 		if done.Has(name) {
 			continue
 		}
 		together := planner.SyncedTogether([]string{name})
 		done.Insert(together...)
-		if r, settled := k.begin(planner, together); settled {
-			err = errors.Join(err, r.keep(ctx))
+		r, settled := k.begin(planner, together)
+		if !settled {
+			continue
 		}
+		left, notPlaced := r.keep(ctx)
+		working.Go(func() error { return r.conclude(ctx, errors.Join(notPlaced, r.do(ctx, left))) })
 	}
-	return err
+	return working.Wait()
 }
 
 // begin reports false for a group that something else is changing. The end of that brings another review.
@@ -187,8 +200,8 @@ func (k *Keeper) begin(planner *moving.Planner, pvs []string) (_ *groupReview, s
 	return r, true
 }
 
-// keep tells the claims of what fails.
-func (r *groupReview) keep(ctx context.Context) error {
+// keep decides which standbys the group is to have, and records that.
+func (r *groupReview) keep(ctx context.Context) (remaining, error) {
 	var claims []api.Claim
 	for _, m := range r.members {
 		claims = append(claims, m.claim)
@@ -198,32 +211,42 @@ func (r *groupReview) keep(ctx context.Context) error {
 	case !policy.Wanted() && r.Syncs != nil && slices.ContainsFunc(r.members, (*member).lacksClass):
 		// A class's parameters are changed by deleting it and applying it again.
 		r.warn(errors.New("its class does not exist, so its standby is kept and not synced; create the class, or annotate the claim"))
-		return nil
+		return nothing, nil
 	case !policy.Wanted():
-		return r.removeAll(ctx, "its claim no longer asks for one")
+		return nothing, r.removeAll(ctx, "its claim no longer asks for one")
 	case r.Syncs == nil:
 		r.warn(api.ErrNotAllowed)
-		return r.removeAll(ctx, "standbys have been switched off")
+		return nothing, r.removeAll(ctx, "standbys have been switched off")
 	case mistake != nil:
 		r.warn(mistake)
 		if !slices.ContainsFunc(r.members, (*member).hasStandby) {
-			return nil
+			return nothing, nil
 		}
 	}
-	err := r.provide(ctx)
-	if err != nil && ctx.Err() == nil && !errors.Is(err, errChanged) {
-		r.warn(err)
-	}
-	if errors.Is(err, errChanged) {
-		// The change has brought another review.
+	return r.provide(ctx)
+}
+
+// conclude tells the claims of a failure, and returns it if the review is to be tried again.
+func (r *groupReview) conclude(ctx context.Context, err error) error {
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return err
+	case errors.Is(err, errChanged), errors.Is(err, moving.ErrOldCopyLeaving), r.isBehind(ctx):
+		// The change to a PV brings another review.
 		return nil
 	}
+	r.warn(err)
 	return err
 }
 
 // lacksClass reports whether the member may have its standby by the annotation of a class that is gone.
 func (m *member) lacksClass() bool {
 	return m.hasStandby() && m.Class != "" && m.claim.Class == nil && m.claim.Annotations[api.AnnInterval] == ""
+}
+
+// isBehind reports whether a PV has changed since the review has read it, as when the cache lacked the last review's own writes.
+func (r *groupReview) isBehind(ctx context.Context) bool {
+	return slices.ContainsFunc(r.members, func(m *member) bool { return errors.Is(r.checkUnchanged(ctx, m), errChanged) })
 }
 
 func (r *groupReview) warn(cause error) {

@@ -1,10 +1,10 @@
 package standby
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -21,6 +21,9 @@ import (
 
 // recheckEvery is how often a standby that may have to be made again is looked at.
 const recheckEvery = 10 * time.Second
+
+// setupAgainAfter paces the tries on one node, each of which changes a PV and so brings another review.
+const setupAgainAfter = time.Minute
 
 // groupReview is one look at the claims that pods use together.
 type groupReview struct {
@@ -40,21 +43,41 @@ func (r *groupReview) volumes() (volumes []volume.Volume) {
 	return volumes
 }
 
-// provide leaves every member with a standby on the same node, and of the same size.
-func (r *groupReview) provide(ctx context.Context) error {
+// remaining is the work on the nodes that a group is left with once its PVs say where its standbys are.
+type remaining int
+
+const (
+	nothing remaining = iota
+	onlyGrowing
+	everything
+)
+
+func (r *groupReview) do(ctx context.Context, work remaining) error {
+	switch work {
+	case onlyGrowing:
+		return r.growAll(ctx)
+	case everything:
+		return r.completeAll(ctx)
+	default:
+		return nil
+	}
+}
+
+// provide records a standby for every member, all on the same node.
+func (r *groupReview) provide(ctx context.Context) (remaining, error) {
 	source := r.members[0].Node.Name
 	for _, m := range r.members {
 		switch {
 		case !r.Cache.Nodes.IsReady(m.Node.Name), volume.DiskStateOf(m.pv) != "":
 			// The standby may be all that is left, so it stays as it is. It may still have to grow before it can be promoted.
-			return r.growAll(ctx)
+			return onlyGrowing, nil
 		case m.Node.Name != source:
-			return fmt.Errorf("claims %s and %s are used together, and are on different nodes; move one of them", r.members[0].Claim, m.Claim)
+			return nothing, fmt.Errorf("claims %s and %s are used together, and are on different nodes; move one of them", r.members[0].Claim, m.Claim)
 		}
 	}
 	home, unfit, err := r.review(ctx)
 	if err != nil {
-		return err
+		return nothing, err
 	}
 	if home == nil || unfit != nil {
 		err = r.placeAnew(ctx, home, unfit)
@@ -62,9 +85,9 @@ func (r *groupReview) provide(ctx context.Context) error {
 		err = r.placeAt(ctx, home, "the claims that are used with its own have theirs on "+home.Name)
 	}
 	if errors.Is(err, errChanged) {
-		return err
+		return nothing, err
 	}
-	return errors.Join(err, r.completeAll(ctx))
+	return everything, err
 }
 
 // review gives up the standbys that are of no use. It returns the node that has most of the others, and why that should be left if there is another.
@@ -92,6 +115,9 @@ func (r *groupReview) review(ctx context.Context) (home *corev1.Node, unfit, err
 		return home, fmt.Errorf("node %s is out of service", home.Name), nil
 	case r.outlasts("node/"+home.Name, !kube.Ready(home)):
 		return home, fmt.Errorf("node %s has not been Ready for %s", home.Name, r.Grace), nil
+	}
+	if err := r.failedWithin(home.Name, setupAgainAfter); err != nil {
+		return home, err, nil
 	}
 	return home, r.planner.CheckStandbyNode(r.volumes(), home), nil
 }
@@ -139,9 +165,7 @@ func (r *groupReview) placeAnew(ctx context.Context, home *corev1.Node, unfit er
 	if home != nil {
 		nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return node.Name == home.Name })
 	}
-	r.mu.Lock()
-	slices.SortStableFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(r.failedLately(a), r.failedLately(b)) })
-	r.mu.Unlock()
+	slices.SortStableFunc(nodes, func(a, b *corev1.Node) int { return r.failedAt(a.Name).Compare(r.failedAt(b.Name)) })
 	for _, node := range nodes {
 		failure := r.placeAt(ctx, node, fmt.Sprint(unfit))
 		if failure == nil || errors.Is(failure, errChanged) || ctx.Err() != nil {
@@ -155,12 +179,26 @@ func (r *groupReview) placeAnew(ctx context.Context, home *corev1.Node, unfit er
 	return err
 }
 
-// failedLately is 1 for a node that is to be tried last. It needs the lock.
-func (k *Keeper) failedLately(node *corev1.Node) int {
-	if time.Since(k.failed[node.Name]) < reviewEvery {
-		return 1
+func (r *groupReview) noteFailure(node string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.failed, func(_ string, at time.Time) bool { return time.Since(at) > remindEvery })
+	r.failed[r.name+"/"+node] = time.Now()
+}
+
+// failedAt returns when a node last failed to make a directory for the group, or zero.
+func (r *groupReview) failedAt(node string) time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failed[r.name+"/"+node]
+}
+
+// failedWithin says that a node has failed in the last stretch of that length.
+func (r *groupReview) failedWithin(node string, period time.Duration) error {
+	if time.Since(r.failedAt(node)) < period {
+		return fmt.Errorf("node %s has failed to make a standby's directory", node)
 	}
-	return 0
+	return nil
 }
 
 // placeAt records a standby on the node for each member that has none there. why is the reason to give up one elsewhere.
@@ -168,6 +206,9 @@ func (r *groupReview) placeAt(ctx context.Context, node *corev1.Node, why string
 	lacking := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return m.standby.Copy.Node.Name == node.Name })
 	if len(lacking) == 0 {
 		return nil
+	}
+	if err := r.failedWithin(node.Name, setupAgainAfter); err != nil {
+		return err
 	}
 	var sources []volume.Volume
 	for _, m := range lacking {

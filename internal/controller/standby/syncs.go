@@ -73,6 +73,7 @@ func (s *Syncs) Run(ctx context.Context) {
 	_ = kube.Start(ctx, s.pods.Informer)
 	close(s.podsListed)
 	s.Cache.Volumes.OnChange(func(change kube.Change[*corev1.PersistentVolume]) {
+		s.wakeNodesOf(change.Old)
 		s.wakeNodesOf(change.Object)
 		if source, ok := volume.MoveSource(change.Object); ok {
 			pv, _ := s.Cache.Volumes.Get(source.PV)

@@ -46,7 +46,11 @@ var jobActions = []task.Action{
 // It warns once of each reason that keeps a node's tasks from its resident helper, and that an admin could remove.
 func (r *Client) Route(ctx context.Context, version *config.Version, t task.Task, pod *corev1.Pod) (Route, error) {
 	node := pod.Spec.NodeName
+	// A helper that is there for standbys also answers questions, which spares a failover and each new standby the start of a pod.
+	answers := t.Action == task.Verify || t.Action == task.Plan && slices.Contains(t.Steps, task.Step{Verb: wire.Survey})
+	answers = answers && r.isSyncing(node)
 	switch {
+	case answers:
 	case node == "" && !r.Wanted || !slices.Contains(jobActions, t.Action):
 		return Route{}, nil
 	case node == "":
@@ -56,8 +60,7 @@ func (r *Client) Route(ctx context.Context, version *config.Version, t task.Task
 	if err := r.Cache.Nodes.CheckReady(node); err != nil {
 		return Route{}, err
 	}
-	// A helper that is there for standbys also answers questions, which spares a failover the start of a pod.
-	if !r.Wanted && (t.Action != task.Verify || !r.isSyncing(node)) {
+	if !r.Wanted && !answers {
 		return r.routeInPodMode(t), nil
 	}
 	if err := r.findBase(ctx, t); err != nil {

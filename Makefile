@@ -130,7 +130,7 @@ bench: image
 	go build -o dist/bench ./test/bench
 	$(CLUSTER) with $(CLUSTER) run sh -c 'for mode in $(MODES); do \
 		test/demo/install $$mode && dist/bench -class $(CLASS) -cluster $(CLUSTER) $(BENCHFLAGS) || status=1; done; exit $${status:-0}'
-	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) bench-move bench-failover bench-instant)
+	$(if $(BENCHFLAGS),,go test -run '^$$' -bench . -benchtime 3x ./internal/node/volumedir && $(MAKE) --keep-going bench-move bench-failover bench-instant)
 endif
 
 bench-move: ## Time the copy between nodes against rsync, a move's downtime, snapshots and rollbacks; 'bench' runs this too

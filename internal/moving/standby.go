@@ -135,6 +135,12 @@ func (p *Planner) placeStandby(ctx context.Context, source volume.Volume, node *
 	if usual[0].EnforceSize && !p.AllowQuotas {
 		return volume.Standby{}, task.ErrQuotasNotAllowed
 	}
+	// If the PV's affinity matches this node too, as that to a zone does, a pod could start on a standby that had the volume's path.
+	matches := node.Labels[source.Node.LabelKey] == source.Node.LabelValue
+	// This comes before the look at the disk, which would be out of date if the copy left in between.
+	if !matches && slices.ContainsFunc(usual, p.isLeaving) {
+		return volume.Standby{}, ErrOldCopyLeaving
+	}
 	all := slices.Concat(usual, others)
 	d, err := p.disksOf(ctx, node.Name, nil, all)
 	if err != nil {
@@ -143,11 +149,6 @@ func (p *Planner) placeStandby(ctx context.Context, source volume.Volume, node *
 	inTheWay := slices.ContainsFunc(all, func(v volume.Volume) bool { return !d.at[v.Path].Missing })
 	if standby, found, err := p.findStandby(ctx, source, node, inTheWay); found || err != nil {
 		return standby, err
-	}
-	// If the PV's affinity matches this node too, as that to a zone does, a pod could start on a standby that had the volume's path.
-	matches := node.Labels[source.Node.LabelKey] == source.Node.LabelValue
-	if !matches && slices.ContainsFunc(usual, p.isLeaving) {
-		return volume.Standby{}, ErrOldCopyLeaving
 	}
 	for i, target := range usual {
 		if matches || !d.at[target.Path].Missing {

@@ -64,7 +64,8 @@ func (t trial) claim() *corev1.PersistentVolumeClaim {
 		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("8Mi")}},
 	}}
-	claim.Annotations = map[string]string{volume.AnnSelectedNode: t.node}
+	// Its class may ask for a standby.
+	claim.Annotations = map[string]string{volume.AnnSelectedNode: t.node, volume.AnnStandby: "off"}
 	return claim
 }
 

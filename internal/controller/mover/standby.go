@@ -60,7 +60,7 @@ func (m *Mover) failoverOrMove(ctx context.Context, pv *corev1.PersistentVolume,
 		return request, nil
 	}
 	// A node counts as Ready for most of a minute after its death.
-	answers, err := m.Standbys.SourceAnswers(ctx, pv.Name)
+	answers, err := m.sourceAnswers(ctx, pv.Name)
 	if err != nil {
 		return request, fmt.Errorf("node %s is Ready, and the standby's helper cannot tell whether it is up: %w", node.Name, err)
 	}
@@ -68,6 +68,16 @@ func (m *Mover) failoverOrMove(ctx context.Context, pv *corev1.PersistentVolume,
 		return move.Request{ID: request.ID, Node: at.Copy.Node.Name}, nil
 	}
 	return request, nil
+}
+
+// sourceAnswers waits for a standby's helper that is just starting, as after a power cut of both nodes.
+func (m *Mover) sourceAnswers(ctx context.Context, pv string) (answers bool, err error) {
+	since := time.Now()
+	stopped := kube.Poll(ctx, func() (bool, error) {
+		answers, err = m.Standbys.SourceAnswers(ctx, pv)
+		return err == nil || time.Since(since) > failingFor, nil
+	})
+	return answers, errors.Join(err, stopped)
 }
 
 func groupLacksDisk(cache *kube.Cache, at volume.Standby) bool {

@@ -148,6 +148,7 @@ func (r *groupReview) prepare(ctx context.Context, m *member) error {
 		return err
 	} else if err != nil {
 		r.noteFailure(standby.Copy.Node.Name)
+		r.warn(err)
 		return errors.Join(err, r.remove(ctx, m, "its directory could not be made"))
 	}
 	standby.Prepared, standby.Copy.LimitID = true, result.LimitID

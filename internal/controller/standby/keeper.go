@@ -235,7 +235,10 @@ func (r *groupReview) conclude(ctx context.Context, err error) error {
 		// The change to a PV brings another review.
 		return nil
 	}
-	r.warn(err)
+	// A node that has just booted, or just died, fails once.
+	if r.queue.NumRequeues(r.members[0].Claim.Namespace) > 0 {
+		r.warn(err)
+	}
 	return err
 }
 

@@ -83,6 +83,9 @@ type resident struct {
 	waiting sets.Set[string]
 	// looked are the base paths of which the helper last had an answer, and present those of them that exist.
 	looked, present []string
+	// lastPresent outlasts the helper that has seen them.
+	lastPresent []string
+	guess       guess
 	// toMake are the base paths that tasks need, and may have made.
 	toMake sets.Set[string]
 	// unmade were to be made by a helper that failed. Only a task's own pod makes them now, so that a read-only one stops no helper.
@@ -274,5 +277,6 @@ func (r *Client) probeBases(ctx context.Context, l *link, bases []string) (wire.
 	n.present = slices.DeleteFunc(slices.Clone(bases), func(base string) bool {
 		return !slices.Contains(seen.Present, base) && (!slices.Contains(l.Bases, base) || slices.Contains(seen.Missing, base))
 	})
+	n.lastPresent, n.guess = n.present, noGuess
 	return seen, nil
 }

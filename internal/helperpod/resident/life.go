@@ -267,6 +267,9 @@ func (r *Client) connect(ctx context.Context, n *resident, pod *pods.Helper) err
 	r.mu.Unlock()
 
 	if !running {
+		if dropped, err := r.dropWrongGuess(ctx, n, pod); dropped {
+			return err
+		}
 		cause := pods.Obstacle(pod.Pod)
 		if cause == nil && time.Since(now.seen) < startWithin {
 			r.queue.AddAfter(n.node, startWithin-time.Since(now.seen))

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -32,17 +33,56 @@ func (r *Client) syncs(node string) bool { return r.install.Standby && r.Cache.T
 // isSyncing reports whether such a node has its helper.
 func (r *Client) isSyncing(node string) bool { return r.syncs(node) && r.linkOf(node) != nil }
 
-// expectSyncBases spares the syncs of a node that has booted the wait for a second helper, by having the first mount the bases that hold
-// volumes and standbys. If one is missing, that helper fails, and the next looks first. No task waits for it meanwhile. It needs the lock.
+// expectSyncBases spares the syncs of a node that has booted the wait for a second helper, by having the first mount the bases that the
+// last one had, and those that hold volumes and standbys. If one is missing, that helper is dropped, and the next looks first. It needs the lock.
 func (r *Client) expectSyncBases(n *resident, node *corev1.Node) {
-	if r.Wanted || n.present != nil || n.failures > 0 || !r.syncs(n.node) {
+	if n.present != nil || n.failures > 0 || n.guess == guessedWrong || !r.syncs(n.node) {
 		return
 	}
-	bases := sets.New[string]()
-	for _, v := range slices.Concat(r.Cache.OurVolumesOn(node), r.Cache.StandbysOn(node)) {
+	bases := sets.New(n.lastPresent...)
+	for _, v := range r.Cache.OurVolumesOn(node) {
 		bases.Insert(v.Base)
 	}
-	n.present = sets.List(bases.Delete(""))
+	for _, pv := range r.Cache.WithStandby() {
+		if standby, _ := volume.StandbyOf(pv); standby.Prepared && standby.Copy.Node.Name == n.node {
+			bases.Insert(standby.Copy.Base)
+		}
+	}
+	n.present, n.guess = sets.List(bases.Delete("")), guessed
+}
+
+// guess says whether the base paths of a node's next helper have been seen, or are only expected.
+type guess int
+
+const (
+	noGuess guess = iota
+	guessed
+	guessedWrong
+)
+
+// checkGuessEvery is how often a helper that does not start is looked at for a base path that it cannot mount.
+const checkGuessEvery = 3 * time.Second
+
+// dropWrongGuess removes a pod that waits for a base path which was only expected, and reports whether it has.
+func (r *Client) dropWrongGuess(ctx context.Context, n *resident, pod *pods.Helper) (dropped bool, err error) {
+	r.mu.Lock()
+	was, waited := n.guess, time.Since(n.life.seen)
+	r.mu.Unlock()
+	if was != guessed {
+		return false, nil
+	}
+	r.queue.AddAfter(n.node, checkGuessEvery)
+	if waited < checkGuessEvery {
+		return false, nil
+	}
+	// Without the kubelet's word, the pod has its usual time.
+	if complaint, _ := r.pods.Complaint(ctx, pod.Pod); complaint == "" {
+		return false, nil
+	}
+	r.mu.Lock()
+	n.present, n.guess = nil, guessedWrong
+	r.mu.Unlock()
+	return true, r.remove(ctx, n, pod)
 }
 
 // followStandby looks at the helpers of the nodes that a PV has, or had, a part in syncs for.

@@ -148,7 +148,7 @@ func (a *app) write() {
 	if a.frozen() {
 		return
 	}
-	now := write{at: time.Now(), step: a.newName("step"), cutOff: a.state != up}
+	now := write{at: time.Now(), step: a.newName("step"), cutOff: a.state != up || !a.renewed.IsZero()}
 	for _, mount := range a.mounts {
 		a.append(mount, now)
 	}

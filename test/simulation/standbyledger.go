@@ -60,7 +60,7 @@ type write struct {
 	at time.Time
 	// step is the same for what a pod has written to its volumes at one instant.
 	step string
-	// cutOff says that the node was running without the API server.
+	// cutOff says that the node was running without the API server, or had yet to renew its lease after that.
 	cutOff bool
 }
 

@@ -39,6 +39,14 @@ func (c Copy) Is(v volume.Volume) bool { return c.Node == v.Node.Name && c.Path 
 // Archived reports whether the copy lies in its base's archive folder.
 func (c Copy) Archived() bool { return path.Dir(c.Dir) == wire.ArchiveDir }
 
+// lag ranks a standby behind the other copies of its epoch. Its files are written after the volume's, and hold older data.
+func (c Copy) lag() int {
+	if c.Role == wire.Standby {
+		return 1
+	}
+	return 0
+}
+
 // Findings is what the nodes said.
 type Findings struct {
 	// Copies has the highest epoch first.
@@ -158,7 +166,10 @@ func (f Finder) Ask(ctx context.Context, nodes []string, volumes []volume.Volume
 	}
 	_ = group.Wait() // Failures are findings.
 	slices.SortFunc(found.Copies, func(a, b Copy) int {
-		return cmp.Or(cmp.Compare(b.Epoch, a.Epoch), b.Changed.Compare(a.Changed), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Path, b.Path))
+		return cmp.Or(
+			cmp.Compare(b.Epoch, a.Epoch), cmp.Compare(a.lag(), b.lag()), b.Changed.Compare(a.Changed),
+			cmp.Compare(a.Node, b.Node), cmp.Compare(a.Path, b.Path),
+		)
 	})
 	return found
 }

@@ -67,3 +67,17 @@ func TestWhatAnEarlierReleasesMoveHasArchivedCountsAsRetired(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestAStandbyIsNeverAdvisedOverItsVolume(t *testing.T) {
+	v, disks := kubetest.Volume("db", "a", "db"), &kubetest.Disks{}
+	standby, current := on("a", "db", wire.Standby, 1, "").FoundCopy, on("b", "db", wire.Current, 1, "").FoundCopy
+	standby.Changed = current.Changed.Add(time.Second)
+	disks.Show("a", wire.BaseReport{Copies: []wire.FoundCopy{standby}})
+	disks.Show("b", wire.BaseReport{Copies: []wire.FoundCopy{current}})
+	both := kubetest.Volume("other", "b", "other")
+	finder := Finder{Cache: kubetest.Cache(t, kubetest.Node("a", "a"), kubetest.Node("b", "b")), Runner: disks}
+	found := finder.Ask(t.Context(), []string{"a", "b"}, []volume.Volume{v, both}, &wire.Search{})
+	if got := found.Judge(v); !strings.Contains(got.Fix, "--node b") {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -29,6 +29,7 @@ func serve(bases []string, standbys bool, out io.Writer) error {
 	if standbys {
 		// This process pauses pods, so its watchdog has a container of its own.
 		limitMemory()
+		standby.ReleaseMemoryWhenIdle()
 		settings.Standbys = &standby.Node{Network: transfer.TCP, Proc: path.Join(wire.HostRoot, "proc"), Freezer: watchdog.freezer(), Log: out}
 	} else if _, err := os.Stat(wire.NodeRun); err == nil {
 		go func() { watchdog.tellOfThaw(nil, watchdog.watchdog()) }()

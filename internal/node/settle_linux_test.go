@@ -146,21 +146,18 @@ func TestARemovalThatHasWaitedSparesWhatTheStandbyHasBecome(t *testing.T) {
 
 func TestOnlyAWholeAndSettledStandbyBecomesAVolume(t *testing.T) {
 	for _, name := range []string{"promote", "adopt", "restore elsewhere"} {
-		for want, spoil := range map[string]func(*wire.Request, volumedir.Place) error{
-			"only a part of the volume": func(_ *wire.Request, p volumedir.Place) error { return volumedir.MarkPartial(p) },
-			"the journal is damaged": func(_ *wire.Request, p volumedir.Place) error {
-				return volumedir.Update(p, func(m *wire.Metadata) { m.Sync = "NEXT" })
+		for want, spoil := range map[string]func(*testing.T, *wire.Request, volumedir.Place){
+			"only a part of the volume": func(t *testing.T, _ *wire.Request, p volumedir.Place) { tt.Must(t, volumedir.MarkPartial(p)) },
+			"the journal is damaged": func(t *testing.T, _ *wire.Request, p volumedir.Place) {
+				tt.Must(t, volumedir.Update(p, func(m *wire.Metadata) { m.Sync = "NEXT" }))
 			},
-			"was not made for": func(r *wire.Request, _ volumedir.Place) error {
-				r.Settle = false
-				return nil
-			},
+			"was not made for": func(_ *testing.T, r *wire.Request, _ volumedir.Place) { r.Settle = false },
 		} {
 			t.Run(fmt.Sprint(name, ", ", want), func(t *testing.T) {
 				base, c := t.TempDir(), stepsOnAStandby[name]
 				request, place := standbyAt(t, base, true)
 				c.ask(&request)
-				tt.Must(t, spoil(&request, place))
+				spoil(t, &request, place)
 				tt.WantError(t, try(t, c.verb, request), want)
 				if role := fileAt(t, base, "v").Role; role != wire.Standby {
 					t.Errorf("it has become %s", role)

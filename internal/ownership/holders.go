@@ -70,28 +70,37 @@ func (s State) holders(d Directory) []holder {
 		}
 	}
 	for _, pv := range pvs {
-		other := volume.FromPV(pv)
-		// The PV that removes a standby is made before the volume's lets go of that.
-		if standby, ok := volume.StandbyOf(pv); ok && d.PV != standby.RemovalPVName() {
-			add(pv.Name+"/standby", holder{Volume: standby.Copy, standby: true})
-		}
-		if source, moving := volume.MoveSource(pv); moving {
-			// A move that is ending hands one of its directories to a PV that is to remove it.
-			if source.PV = pv.Name; other.Of != d.Of {
-				add(pv.Name, holder{Volume: other, moving: true})
-				add(pv.Name+"/source", holder{Volume: source, moving: true})
-			}
-		} else if counts(d, other, pv) {
-			add(pv.Name, holder{
-				Volume: other, beingDeleted: volume.Reclaimable(pv), willNotWipe: volume.Reclaimable(pv) && s.WillNotWipe.Has(pv.UID),
-				retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
-			})
+		for name, other := range s.holdersIn(pv, d) {
+			add(name, other)
 		}
 	}
 	if !d.Orphan {
 		delete(found, d.PV)
 	}
 	return slices.SortedFunc(maps.Values(found), func(a, b holder) int { return cmp.Or(cmp.Compare(a.PV, b.PV), cmp.Compare(a.operation, b.operation)) })
+}
+
+// holdersIn returns the directories that a PV holds against another, each by a name of its own.
+func (s State) holdersIn(pv *corev1.PersistentVolume, d Directory) map[string]holder {
+	held, other := map[string]holder{}, volume.FromPV(pv)
+	// The PV that removes a standby is made before the volume's lets go of that.
+	if standby, ok := volume.StandbyOf(pv); ok && d.PV != standby.RemovalPVName() {
+		held[pv.Name+"/standby"] = holder{Volume: standby.Copy, standby: true}
+	}
+	source, moving := volume.MoveSource(pv)
+	switch {
+	case moving && other.Of == d.Of:
+		// A move that is ending hands one of its directories to a PV that is to remove it.
+	case moving:
+		source.PV = pv.Name
+		held[pv.Name], held[pv.Name+"/source"] = holder{Volume: other, moving: true}, holder{Volume: source, moving: true}
+	case counts(d, other, pv):
+		held[pv.Name] = holder{
+			Volume: other, beingDeleted: volume.Reclaimable(pv), willNotWipe: volume.Reclaimable(pv) && s.WillNotWipe.Has(pv.UID),
+			retained: pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
+		}
+	}
+	return held
 }
 
 // counts says whether a PV that overlaps the directory holds it.

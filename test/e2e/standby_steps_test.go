@@ -33,19 +33,20 @@ const tallying = `trap 'wc -l </wal/tally >/data/ended; exit 0' TERM; touch /dat
 const tallyPod = "tally-0"
 
 // startTally runs a StatefulSet that tallies on the claims "data" and "wal", which must be on node2.
-func startTally(e *kit.Env) *corev1.Pod {
+func startTally(e *kit.Env) {
 	e.T.Helper()
 	e.Apply(e.NewStatefulSet(map[string]string{"app": "tally"}, e.NewPod("tally", "data", tallying, kit.Mount("wal", "/wal"), func(pod *corev1.Pod) {
 		pod.Spec.TerminationGracePeriodSeconds = new(int64(30))
 	})))
-	return awaitTallyOn(e, kit.Node2)
+	awaitTallyOn(e, kit.Node2)
 }
 
 // awaitTallyOn awaits a pod on the node that adds to the tally.
-func awaitTallyOn(e *kit.Env, node string) (pod *corev1.Pod) {
+func awaitTallyOn(e *kit.Env, node string) {
 	e.T.Helper()
-	e.Await("the pod to run on "+node, func() (err error) {
-		if pod, err = e.Client.CoreV1().Pods(e.Namespace).Get(e.Ctx, tallyPod, metav1.GetOptions{}); err != nil {
+	e.Await("the pod to run on "+node, func() error {
+		pod, err := e.Client.CoreV1().Pods(e.Namespace).Get(e.Ctx, tallyPod, metav1.GetOptions{})
+		if err != nil {
 			return err
 		}
 		return kit.Expect(pod.Spec.NodeName == node && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil, "it is %s on %q", pod.Status.Phase, pod.Spec.NodeName)
@@ -53,7 +54,6 @@ func awaitTallyOn(e *kit.Env, node string) (pod *corev1.Pod) {
 	dir := kit.DirOf(e.AwaitBound("wal"))
 	before := tallyAt(e, node, dir)
 	e.Await("the tally to grow", func() error { return kit.Expect(tallyAt(e, node, dir) > before, "it stands at %d", before) })
-	return pod
 }
 
 func tallyAt(e *kit.Env, node, dir string) int64 {

@@ -164,7 +164,7 @@ func TestStandbyFollowsItsVolumeAndGoesWithItsAnnotation(t *testing.T) {
 	e.Kubectl("annotate", "pvc", "db", standby.AnnInterval+"-")
 	e.Kubectl("annotate", "storageclass", class, standby.AnnInterval+"=1s")
 	first := e.AwaitSynced("db")
-	wantText(e, "the standby", describeOn(e, kit.Node1, first.Copy.Path), describeOn(e, kit.Node2, dir))
+	wantText(e, "the standby", describeOn(e, kit.Node1, first.Copy.Path), strings.TrimSpace(describeVolume(e, dir)))
 	if found := adminItems(e, "orphans"); len(found) > 0 || first.Copy.LimitID == "" {
 		t.Errorf("the standby has the limit %q, and the orphans are %+v", first.Copy.LimitID, found)
 	}
@@ -181,7 +181,7 @@ func TestStandbyFollowsItsVolumeAndGoesWithItsAnnotation(t *testing.T) {
 	e.KillController()
 	e.OnNode(kit.Node2, `head -c 20M /dev/urandom >"$1/grown"`, dir)
 	e.AwaitSynced("db")
-	wantText(e, "the standby without a controller", describeOn(e, kit.Node1, first.Copy.Path), describeOn(e, kit.Node2, dir))
+	wantText(e, "the standby without a controller", describeOn(e, kit.Node1, first.Copy.Path), strings.TrimSpace(describeVolume(e, dir)))
 	e.StartController()
 	e.AwaitSynced("db")
 	wantText(e, "the PV's version after some syncs", e.AwaitBound("db").ResourceVersion, version)

@@ -72,7 +72,7 @@ func (a *app) sync(pod *corev1.Pod) {
 	case !a.stopsAt.IsZero():
 		a.write()
 		a.unmount()
-		a.api.removeNow(byKubernetes, pod)
+		a.api.removeNow(pod)
 	case now.Before(a.startsAt):
 		a.wakeAt(a.startsAt)
 	case len(a.mounts) == 0:

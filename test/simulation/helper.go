@@ -71,7 +71,7 @@ func (h *helper) sync(pod *corev1.Pod) {
 	h.pod = pod
 	if pod.DeletionTimestamp != nil {
 		h.kill(exitKilled)
-		h.api.removeNow(byKubernetes, pod)
+		h.api.removeNow(pod)
 		return
 	}
 	if valueOf(pod.Spec.ActiveDeadlineSeconds) == helperpods.StopDeadline && !ended(h.status.Phase) {

@@ -128,7 +128,7 @@ func (m *machine) sync(stored []*corev1.Pod) {
 	switch {
 	case node == nil:
 		for _, pod := range own {
-			m.api.removeNow(byKubernetes, pod)
+			m.api.removeNow(pod)
 		}
 	case m.state == up:
 		m.reportNode(node, corev1.ConditionTrue)

@@ -39,7 +39,7 @@ func (m *machine) keepUp(node *corev1.Node, pods []*corev1.Pod) {
 			continue
 		}
 		if empty = false; m.tainted && !kube.Ready(node) {
-			m.api.removeNow(byKubernetes, pod)
+			m.api.removeNow(pod)
 		}
 	}
 	if m.draining && empty && !m.resident.holds() {

@@ -90,7 +90,7 @@ func edit[T object](a *apiServer, by string, o T, change func(T)) {
 func (a *apiServer) remove(by string, o object) { a.removeWithin(by, o, nil) }
 
 // removeNow does not wait for a pod's kubelet.
-func (a *apiServer) removeNow(by string, pod *corev1.Pod) { a.removeWithin(by, pod, new(int64(0))) }
+func (a *apiServer) removeNow(pod *corev1.Pod) { a.removeWithin(byKubernetes, pod, new(int64(0))) }
 
 func (a *apiServer) removeWithin(by string, o object, grace *int64) {
 	a.Lock()

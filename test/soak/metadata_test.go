@@ -27,11 +27,12 @@ func (s *soak) auditMetadataLeftovers() (excused int) {
 			s.report(s.lifeOf(folder.dir).blame(fmt.Errorf("the metadata folder %s is left empty", folder)))
 		}
 		for _, entry := range entries {
-			if entry.IsDir() {
+			switch {
+			case entry.IsDir():
 				walk(folder.join(entry.Name()), dir.join(entry.Name()))
-			} else if s.exists(dir) {
+			case s.exists(dir):
 				s.auditStandbyFile(folder, dir, entry.Name())
-			} else if s.excuseMetadata(folder.join(entry.Name()), dir) {
+			case s.excuseMetadata(folder.join(entry.Name()), dir):
 				excused++
 			}
 		}

@@ -80,6 +80,12 @@ func (d *Dispatcher) volumeChanged(change kube.Change[*corev1.PersistentVolume])
 		d.deletes.hurry(change.Object.Name)
 		d.Retry(change.Object.Name)
 	}
+	if change.Gone && volume.IsRecord(change.Object) {
+		// A copy that has the path of one that is being promoted is left alone for as long as the move lasts.
+		for _, standIn := range d.cache.Volumes.StandingInFor(volume.FromPV(change.Object).Owner()) {
+			d.deletes.hurry(standIn.Name)
+		}
+	}
 	if change.Object.Status.Phase == corev1.VolumeReleased {
 		// A clone whose source claim has gone can go on from the PV.
 		d.creates.retry(volume.FromPV(change.Object).Claim.String())

@@ -55,8 +55,8 @@ func (s *syncs) editPV(name string, edit func(*corev1.PersistentVolume)) {
 	s.must(s.client.Tracker().Update(pvResource, pv, ""))
 }
 
-func (s *syncs) setReady(name string, ready bool) {
-	node := kubetest.Node(name, name)
+func (s *syncs) setSourceReady(ready bool) {
+	node := kubetest.Node("a", "a")
 	if !ready {
 		node.Status.Conditions = nil
 	}
@@ -162,7 +162,7 @@ func TestSwitchOverEndsWellWhereverTheControllerDies(t *testing.T) {
 }
 
 func TestFailoverEndsWellWhereverTheControllerDies(t *testing.T) {
-	crashEverywhere(t, failoverRequest, failedOver, func(s *syncs) { s.setReady("a", false) })
+	crashEverywhere(t, failoverRequest, failedOver, func(s *syncs) { s.setSourceReady(false) })
 }
 
 func TestFailoverLosesWritesOnlyIfTheVolumesCannotBeRead(t *testing.T) {
@@ -173,7 +173,7 @@ func TestFailoverLosesWritesOnlyIfTheVolumesCannotBeRead(t *testing.T) {
 		outcome move.Outcome
 		message string
 	}{
-		"a is not Ready":       {func(s *syncs) { s.setReady("a", false) }, failedOver, move.Moved, lost},
+		"a is not Ready":       {func(s *syncs) { s.setSourceReady(false) }, failedOver, move.Moved, lost},
 		"a is gone":            {func(s *syncs) { s.must(s.client.Tracker().Delete(nodeResource, "", "a")) }, failedOver, move.Moved, lost},
 		"a has only just died": {func(s *syncs) { s.silent = true }, failedOver, move.Moved, lost},
 		"a budget has no say":  {func(s *syncs) { s.silent, s.budgetRefuses = true, true }, failedOver, move.Moved, lost},
@@ -196,7 +196,7 @@ func TestFailoverLosesWritesOnlyIfTheVolumesCannotBeRead(t *testing.T) {
 
 func TestFailoverThatWasHeldUpLooksAgain(t *testing.T) {
 	heldUp := func(s *syncs) {
-		s.setReady("a", false)
+		s.setSourceReady(false)
 		for last := 1; s.pv(volume.MovePVName("pvc-data")) == nil; last++ {
 			s.run(last)
 			s.stop()
@@ -205,7 +205,7 @@ func TestFailoverThatWasHeldUpLooksAgain(t *testing.T) {
 	}
 	withStandbys(t, failoverRequest, func(s *syncs) {
 		heldUp(s)
-		s.setReady("a", true)
+		s.setSourceReady(true)
 		s.run(0)
 		s.want(asBefore, move.Cancelled, "node a has come back")
 	})
@@ -219,7 +219,7 @@ func TestFailoverThatWasHeldUpLooksAgain(t *testing.T) {
 
 func TestFailoverWhosePromotionFailsRemovesNothing(t *testing.T) {
 	withStandbys(t, failoverRequest, func(s *syncs) {
-		s.setReady("a", false)
+		s.setSourceReady(false)
 		s.fail = func(t task.Task) error {
 			if t.Request.Promotion != nil && (t.Volume.PV == "pvc-wal" || t.Volume.Node.Name == "a") {
 				return wire.Refuse(wire.Missing, "it holds only a part of the volume")
@@ -233,7 +233,7 @@ func TestFailoverWhosePromotionFailsRemovesNothing(t *testing.T) {
 
 func TestTwoRequestsForOneGroupMakeOneFailover(t *testing.T) {
 	withStandbys(t, failoverRequest, func(s *syncs) {
-		s.setReady("a", false)
+		s.setSourceReady(false)
 		s.editPV("pvc-wal", func(pv *corev1.PersistentVolume) { pv.Annotations[move.AnnRequest] = failoverRequest })
 		if s.run(0); s.ending() != failedOver {
 			s.Errorf("it ended %s", s.ending())

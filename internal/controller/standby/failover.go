@@ -61,7 +61,9 @@ func (w *Watcher) failOver(ctx context.Context, g group, state *groupState, now 
 		held = w.checkFresh(g, now)
 	}
 	switch {
-	case errors.Is(held, errNotYet) || ctx.Err() != nil:
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(held, errNotYet):
 		return nil
 	case held != nil:
 		claim := g.members[0].Claim

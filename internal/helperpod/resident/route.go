@@ -39,7 +39,7 @@ type Route struct {
 
 // jobActions are those that a resident helper takes. The others copy data, or come from an admin's command.
 var jobActions = []task.Action{
-	task.Create, task.Delete, task.Archive, task.Rollback, task.Disown, task.Record, task.Resize, task.Survey, task.Probe, task.Find, task.Verify,
+	task.Create, task.Delete, task.Archive, task.Rollback, task.Disown, task.Record, task.Resize, task.Survey, task.Probe, task.Find, task.Verify, task.Standby,
 }
 
 // Route chooses between a job and the pod that was built for the task.

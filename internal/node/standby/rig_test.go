@@ -242,10 +242,10 @@ func (r *rig) await(what string, done func(status) bool) status {
 }
 
 // awaitSync returns once the standby holds an instant that is later than the call.
-func (r *rig) awaitSync() status {
+func (r *rig) awaitSync() {
 	r.t.Helper()
 	since := time.Now()
-	return r.await("a sync", func(status) bool {
+	r.await("a sync", func(status) bool {
 		passed := time.Since(since)
 		s := r.assign()
 		return s.standby.Whole && s.standby.Age < passed

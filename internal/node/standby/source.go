@@ -192,7 +192,7 @@ func (s *source) syncLast(sending *sending, duty wire.Duty) error {
 	s.note(inUse)
 	if inUse != nil {
 		s.await(lookEvery)
-		return nil
+		return nil //nolint:nilerr // The connection stays, and the report has the cause.
 	}
 	sent, err := sending.syncLast(duty)
 	if err != nil {

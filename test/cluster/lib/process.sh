@@ -45,8 +45,11 @@ end() {
 	local pid
 	pid=$(pid_of "$1") || return 0
 	kill -KILL "$pid" 2>/dev/null || true
-	while alive "$1"; do sleep 0.05; done
+	while alive "$1" || has_threads_left "$pid"; do sleep 0.05; done
 }
+
+# A process's first thread can end before its others, and the last of those closes its ports.
+has_threads_left() { grep -qsPz 'State:\tZ(?s:.*)\nThreads:\t(?!1\n)' "/proc/$1/status"; }
 
 # await WHAT LOG COMMAND... repeats COMMAND until it succeeds.
 await() {

@@ -46,11 +46,9 @@ var jobActions = []task.Action{
 // It warns once of each reason that keeps a node's tasks from its resident helper, and that an admin could remove.
 func (r *Client) Route(ctx context.Context, version *config.Version, t task.Task, pod *corev1.Pod) (Route, error) {
 	node := pod.Spec.NodeName
-	// A helper that is there for standbys also answers questions, which spares a failover and each new standby the start of a pod.
-	answers := t.Action == task.Verify || t.Action == task.Plan && slices.Contains(t.Steps, task.Step{Verb: wire.Survey})
-	answers = answers && r.isSyncing(node)
+	forStandbys := helpsStandbys(t) && r.isSyncing(node)
 	switch {
-	case answers:
+	case forStandbys:
 	case node == "" && !r.Wanted || !slices.Contains(jobActions, t.Action):
 		return Route{}, nil
 	case node == "":
@@ -60,7 +58,7 @@ func (r *Client) Route(ctx context.Context, version *config.Version, t task.Task
 	if err := r.Cache.Nodes.CheckReady(node); err != nil {
 		return Route{}, err
 	}
-	if !r.Wanted && !answers {
+	if !r.Wanted && !forStandbys {
 		return r.routeInPodMode(t), nil
 	}
 	if err := r.findBase(ctx, t); err != nil {
@@ -71,6 +69,13 @@ func (r *Client) Route(ctx context.Context, version *config.Version, t task.Task
 		way.Warning = r.warnOnce(node, way.fallback)
 	}
 	return way, nil
+}
+
+// helpsStandbys reports whether a helper that is there for standbys takes the task in either mode. That spares a failover, and the
+// placing of each standby, the start of a pod.
+func helpsStandbys(t task.Task) bool {
+	has := func(verb wire.Verb) bool { return slices.Contains(t.Steps, task.Step{Verb: verb}) }
+	return t.Action == task.Verify || t.Action == task.Plan && has(wire.Survey) || t.Request.Settle && has(wire.Promote)
 }
 
 // FallbackPrefix is what the event HelperFallback says before its cause.

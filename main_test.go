@@ -54,7 +54,7 @@ func TestPluginShowsOnlyTheAdminsCommandsAndEachHasExamples(t *testing.T) {
 		}
 	}
 	visit(rootCommand("/usr/local/bin/kubectl-local_path"))
-	if want := []string{"copies", "disks", "doctor", "evacuate", "export", "import", "move", "orphans", "remove", "promote", "record", "restore", "rollback", "snapshot", "snapshots", "undelete", "validate", "version", "volumes"}; !slices.Equal(shown, want) {
+	if want := []string{"copies", "disks", "doctor", "evacuate", "export", "failover", "import", "move", "orphans", "remove", "promote", "record", "restore", "rollback", "snapshot", "snapshots", "undelete", "validate", "version", "volumes"}; !slices.Equal(shown, want) {
 		t.Errorf("it shows %q", shown)
 	}
 }

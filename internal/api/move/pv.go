@@ -3,6 +3,7 @@ package move
 import (
 	"cmp"
 	"maps"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -65,7 +66,7 @@ func (m Move) Abandoned(v Volume, provisioner string) *corev1.PersistentVolume {
 	v.Target.Archive, v.Target.ArchiveFor, v.Target.Epoch = false, 0, v.Source.Epoch
 	pv := standIn(v.Target, volume.AbandonedPVName(v.Source.PV, m.ID), corev1.PersistentVolumeReclaimDelete, provisioner)
 	if m.Doubt == SourceMissing {
-		pv.Annotations[volume.AnnMayBeLast] = "true"
+		pv.Annotations[volume.AnnMayBeLast] = strconv.FormatInt(v.Source.Epoch, 10)
 	}
 	return pv
 }

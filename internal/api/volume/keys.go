@@ -26,7 +26,7 @@ const (
 	AnnMetadataOutdated = Prefix + "metadata-outdated"
 	// AnnOf is on a PV that only stands for a directory of another volume's, and names that volume's PV.
 	AnnOf = Prefix + "directory-of"
-	// AnnMayBeLast is on such a PV once that volume's own copy could not be seen.
+	// AnnMayBeLast is on such a PV once that volume's own copy could not be seen. It holds that copy's epoch.
 	AnnMayBeLast = Prefix + "may-be-last-copy"
 	// AnnMoveSource is on the record of a move, and holds the JSON Volume that is being moved.
 	AnnMoveSource = Prefix + "move-source"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -53,7 +54,8 @@ func (d Deleter) checkSpare(ctx context.Context, pv *corev1.PersistentVolume, sp
 
 // proveCurrent has the node of the copy that the volume's PV names show that it is the volume.
 func (d Deleter) proveCurrent(ctx context.Context, pv *corev1.PersistentVolume, spare volume.Volume, owner *corev1.PersistentVolume) error {
-	if pv.Annotations[volume.AnnMayBeLast] != "" && volume.FromPV(owner).Epoch > spare.Epoch {
+	epoch := volume.FromPV(owner).Epoch
+	if unseen, err := strconv.ParseInt(pv.Annotations[volume.AnnMayBeLast], 10, 64); err == nil && epoch > unseen {
 		return kept(spare, "another copy has been promoted while the volume could not be seen, so this one may have what that lacks")
 	}
 	finder := d.Finder(spare.PV)
@@ -70,7 +72,7 @@ func (d Deleter) proveCurrent(ctx context.Context, pv *corev1.PersistentVolume, 
 	}
 	why := fmt.Sprintf("the volume cannot be seen at %s: %v", current.Where(), err)
 	if pv.Annotations[volume.AnnMayBeLast] == "" {
-		if err := d.markSpare(ctx, pv.Name, "true"); err != nil {
+		if err := d.markSpare(ctx, pv.Name, strconv.FormatInt(epoch, 10)); err != nil {
 			return err
 		}
 		d.Events.Warn(volume.FromPV(owner).Claim.Ref(), events.CopyKept, why+"; "+finder.Kept(ctx, spare))

@@ -75,6 +75,19 @@ func TestASpareCopyGoesOnlyAfterABetterOneHasBeenSeen(t *testing.T) {
 	}
 }
 
+func TestACopyThatMayBeTheLastOutlivesOnlyALaterPromotion(t *testing.T) {
+	old, current := kubetest.Volume("db", "a", "db"), kubetest.Volume("db", "b", "db")
+	for epoch, want := range map[int64]string{1: "wiped", 2: "kept"} {
+		current.Epoch = epoch
+		spare := move.Move{Request: move.Request{ID: "m", PurgeSource: true}}.Vacated(move.Volume{Source: old, Target: current}, kubetest.Provisioner)
+		spare.Annotations[volume.AnnMayBeLast] = "1"
+		cluster := []runtime.Object{kubetest.Node("a", "a"), kubetest.Node("b", "b"), kubetest.PV(current, corev1.VolumeBound)}
+		if got := deleteSpare(t, &kubetest.Disks{}, spare, cluster...); got != want {
+			t.Errorf("the volume went missing at epoch 1, and is seen at %d: its old copy is %s, want %s", epoch, got, want)
+		}
+	}
+}
+
 func TestAnOldCopyIsNotLookedForOnAnotherNodeOfItsZone(t *testing.T) {
 	source, target, b := kubetest.Volume("db", "a", "db"), kubetest.Volume("db", "b", "db"), kubetest.Node("b", "b")
 	source.Node.LabelKey, source.Node.LabelValue, b.Labels[corev1.LabelTopologyZone] = corev1.LabelTopologyZone, "z", "z"

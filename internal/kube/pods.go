@@ -52,6 +52,13 @@ func ClaimOf(pod *corev1.Pod, v corev1.Volume) (string, bool) {
 	return "", false
 }
 
+// ToleratesCordon reports whether a pod may be scheduled to a cordoned node, as each of a DaemonSet's may.
+func ToleratesCordon(pod corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return (t.Key == "" || t.Key == corev1.TaintNodeUnschedulable) && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
+	})
+}
+
 // PendingOnANode selects the pods that have a node and do not run yet.
 const PendingOnANode = "status.phase=Pending,spec.nodeName!="
 
@@ -75,12 +82,16 @@ func watchPods(client kubernetes.Interface, log logrus.FieldLogger, selector str
 		func(options *metav1.ListOptions) { options.FieldSelector = selector })
 	return Watch(log, informer, func(pod *corev1.Pod) *corev1.Pod {
 		claims := slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim == nil && v.Ephemeral == nil })
-		pod.Annotations, pod.Status, pod.Spec = nil, corev1.PodStatus{}, corev1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: slices.Clone(claims)}
+		spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: slices.Clone(claims)}
+		if ToleratesCordon(*pod) {
+			spec.Tolerations = pod.Spec.Tolerations
+		}
+		pod.Annotations, pod.Status, pod.Spec = nil, corev1.PodStatus{}, spec
 		return pod
 	})
 }
 
-// Pods holds the pods of all namespaces that have not ended, with only their node and their claims.
+// Pods holds the pods of all namespaces that have not ended, with only their node, their claims and whether they tolerate a cordon.
 type Pods struct{ Watched[*corev1.Pod] }
 
 // NewPods returns the cache, not yet started.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/kube"
 	"local-path-provisioner/internal/kube/events"
 )
 
@@ -20,7 +21,10 @@ const holdOn = 2 * time.Second
 // followDrain reports whether a drain of the group's node would have to wait for it. That is known before any drain begins.
 func (w *Watcher) followDrain(ctx context.Context, g group, state *groupState, now status) (holds bool, err error) {
 	if running, isMoving := g.runningMove(w.Cache); isMoving || g.isAsked() {
-		return !isMoving || running.ToStandby && running.Phase != move.Undoing, nil
+		return (!isMoving || running.ToStandby && running.Phase != move.Undoing) && w.Cache.Nodes.IsReady(g.standby), nil
+	}
+	if last := move.ResultOf(g.members[0].pv); state.request != "" && last.ID == state.request && last.Outcome != move.Moved {
+		state.request, state.failure, state.failedAt = "", last.Message, time.Now()
 	}
 	node, exists := w.Cache.Nodes.Get(g.source)
 	pods := w.pods.Using(g.claimRefs()...)
@@ -31,6 +35,9 @@ func (w *Watcher) followDrain(ctx context.Context, g group, state *groupState, n
 		return true, nil
 	case len(pods) == 0:
 		// Nothing waits for the volumes, so they may as well stay.
+		return false, nil
+	case slices.ContainsFunc(pods, kube.ToleratesCordon):
+		w.warn(g, events.FailoverHeld, "tolerated", fmt.Sprintf("node %s is cordoned, and the claim does not switch over to its standby on %s, since its pod tolerates that", g.source, g.standby))
 		return false, nil
 	}
 	runs := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil })
@@ -54,14 +61,13 @@ func (w *Watcher) followDrain(ctx context.Context, g group, state *groupState, n
 // obstacle says why waiting would not bring a switch-over, or is "".
 func (w *Watcher) obstacle(g group, state *groupState, now status) string {
 	standbyNode, _ := w.Cache.Nodes.Get(g.standby)
-	last := move.ResultOf(g.members[0].pv)
 	switch {
 	case !w.Cache.Nodes.IsReady(g.standby):
 		return "that node is not Ready"
 	case standbyNode.Spec.Unschedulable:
 		return "that node is cordoned too"
-	case last.ID == state.request && last.ID != "" && last.Outcome != move.Moved && time.Since(state.askedAt) < askAgainAfter:
-		return last.Message
+	case time.Since(state.failedAt) < askAgainAfter:
+		return state.failure
 	case !now.source.CaughtUp && now.problem != nil && time.Since(state.failingSince) > staleAfter:
 		return now.problem.Error()
 	}
@@ -71,12 +77,6 @@ func (w *Watcher) obstacle(g group, state *groupState, now status) string {
 // holdDrains takes, for each group, whether it holds its node.
 func (w *Watcher) holdDrains(ctx context.Context, groups []group, holding []bool) {
 	for i, g := range groups {
-		// A node that was held by an earlier leader may have to be let go.
-		for _, node := range []string{g.source, g.standby} {
-			if _, known := w.holds[node]; !known {
-				w.holds[node] = time.Time{}
-			}
-		}
 		if holding[i] {
 			w.holds[g.source] = time.Now()
 		}

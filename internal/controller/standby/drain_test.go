@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"local-path-provisioner/internal/api/move"
 	api "local-path-provisioner/internal/api/standby"
 	"local-path-provisioner/internal/api/wire"
@@ -51,6 +53,22 @@ func TestDrainIsHeldOnlyWhileASwitchOverCanCome(t *testing.T) {
 		"b is cordoned":        {change: func(r *rig) { r.cordon("b"); drain(r) }, told: "cordoned too"},
 		"it switches over":     {change: moving(move.Move{Phase: move.LastPass, ToStandby: true}), held: true},
 		"that is being undone": {change: moving(move.Move{Phase: move.Undoing, ToStandby: true})},
+		"b dies in the switch-over": {
+			change: func(r *rig) {
+				moving(move.Move{Phase: move.LastPass, ToStandby: true})(r)
+				r.powerOff("b")
+			},
+		},
+		"the pod tolerates a cordon": {
+			change: func(r *rig) {
+				pod := podOn("a")
+				pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+				r.deletePod()
+				r.add(pod)
+				r.cordon("a")
+			},
+			told: "its pod tolerates that",
+		},
 		"the first sync goes on": {
 			change: after(func(r *rig) { r.source.CaughtUp, r.standby.Whole = false, false }, drain), held: true, told: "its first sync",
 		},
@@ -83,16 +101,18 @@ func TestDrainStaysHeldBetweenAPodAndTheNext(t *testing.T) {
 	})
 }
 
-func TestRefusedSwitchOverLetsTheDrainGoOn(t *testing.T) {
-	inRig(t, "", func(r *rig) {
-		r.start()
-		drain(r)
-		r.pass(watchEvery)
-		r.refuse("the pod could not run on b")
-		r.pass(2 * holdOn)
-		r.wantHeld(false)
-		r.wantTold(events.FailoverHeld, "the pod could not run on b")
-	})
+func TestFailedSwitchOverLetsTheDrainGoOn(t *testing.T) {
+	for _, failsAfter := range []time.Duration{watchEvery, 3 * askAgainAfter} {
+		inRig(t, failsAfter.String(), func(r *rig) {
+			r.start()
+			drain(r)
+			r.pass(failsAfter)
+			r.refuse("the pod could not run on b")
+			r.pass(2 * holdOn)
+			r.wantHeld(false)
+			r.wantTold(events.FailoverHeld, "the pod could not run on b")
+		})
+	}
 }
 
 func TestNewLeaderLetsGoOfANodeThatHasOnlyAStandbyNow(t *testing.T) {

@@ -1,10 +1,9 @@
 package standby
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -45,6 +44,9 @@ type groupState struct {
 	// request is the ID of the last move that was asked for, at askedAt.
 	request string
 	askedAt time.Time
+	// failure is why the last switch-over did not happen, as seen at failedAt.
+	failure  string
+	failedAt time.Time
 	// failingSince is zero while the syncs work. announced is the standby whose being up to date has been told.
 	failingSince time.Time
 	announced    string
@@ -61,6 +63,10 @@ func (w *Watcher) Run(ctx context.Context) {
 		}
 	})
 	<-w.podsListed
+	// Any node may have been held by an earlier leader.
+	for _, node := range w.Cache.Nodes.List() {
+		w.holds[node.Name] = time.Time{}
+	}
 	for ctx.Err() == nil {
 		w.round(ctx)
 		select {
@@ -73,16 +79,15 @@ func (w *Watcher) Run(ctx context.Context) {
 
 func (w *Watcher) round(ctx context.Context) {
 	groups := groupsOf(w.Env)
-	maps.DeleteFunc(w.groups, func(name string, _ *groupState) bool {
-		return !slices.ContainsFunc(groups, func(g group) bool { return g.key() == name })
-	})
+	states := make(map[string]*groupState, len(groups))
+	for _, g := range groups {
+		states[g.key()] = cmp.Or(w.groups[g.key()], &groupState{})
+	}
+	w.groups = states
 	w.followOutages(ctx, groups)
 	holding := make([]bool, len(groups))
 	var looking sync.WaitGroup
 	for i, g := range groups {
-		if w.groups[g.key()] == nil {
-			w.groups[g.key()] = &groupState{}
-		}
 		state := w.groups[g.key()]
 		// A look may wait for a node that does not answer.
 		looking.Go(func() { holding[i] = w.look(ctx, g, state) })

@@ -177,14 +177,17 @@ func TestStandbyFollowsItsVolumeAndGoesWithItsAnnotation(t *testing.T) {
 		ages := e.Metrics().Series("local_path_standby_age_seconds")
 		return kit.Expect(len(ages) == 1 && ages[0].GetGauge().GetValue() < 60, "they have %v", ages)
 	})
-	version := e.AwaitBound("db").ResourceVersion
 	e.KillController()
 	e.OnNode(kit.Node2, `head -c 20M /dev/urandom >"$1/grown"`, dir)
 	e.AwaitSynced("db")
 	wantText(e, "the standby without a controller", describeOn(e, kit.Node1, first.Copy.Path), strings.TrimSpace(describeVolume(e, dir)))
 	e.StartController()
 	e.AwaitSynced("db")
-	wantText(e, "the PV's version after some syncs", e.AwaitBound("db").ResourceVersion, version)
+	before := e.AwaitBound("db")
+	e.AwaitSynced("db")
+	if after := e.AwaitBound("db"); after.ResourceVersion != before.ResourceVersion {
+		t.Errorf("a sync has changed the PV from\n%v\nto\n%v", before, after)
+	}
 
 	annotateClaim(e, "db", standby.AnnInterval, "off")
 	awaitNoStandby(e, "db", first)

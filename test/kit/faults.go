@@ -187,6 +187,8 @@ func ready(node *corev1.Node) bool {
 
 // awaitNode awaits a node that takes pods. Its status can be from before a fault, so it must also have sent a heartbeat since.
 func awaitNode(name string, since time.Time) error {
+	// A power cut leaves the API server a dead connection to the kubelet. The next request fails, and ends that connection.
+	defer cluster.client.CoreV1().RESTClient().Get().Resource("nodes").Name(name).SubResource("proxy", "healthz").Timeout(5 * time.Second).Do(context.Background())
 	return poll(patience, name+" to be Ready", func() error {
 		lease, err := cluster.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(context.Background(), name, metav1.GetOptions{})
 		if err != nil {

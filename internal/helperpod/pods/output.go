@@ -7,8 +7,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/util/retry"
 
 	"local-path-provisioner/internal/api/wire"
 	"local-path-provisioner/internal/helperpod/podspec"
@@ -31,7 +33,12 @@ func (h *Helper) Output(ctx context.Context, step podspec.Step) (string, error) 
 func (p API) Log(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
-	output, err := p.GetLogs(pod.Name, options).DoRaw(ctx)
+	var output []byte
+	// After a node's power cut, the API server first tries the connection that it had to the kubelet.
+	err := retry.OnError(retry.DefaultBackoff, apierrors.IsInternalError, func() (err error) {
+		output, err = p.GetLogs(pod.Name, options).DoRaw(ctx)
+		return err
+	})
 	if err != nil {
 		return "", fmt.Errorf("reading the log of helper pod %s from the kubelet of %s: %w", pod.Name, pod.Spec.NodeName, err)
 	}

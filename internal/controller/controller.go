@@ -135,6 +135,9 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	if c.Flags.SurveyInterval > 0 {
 		loops, collectors = append(loops, surveyor.Run), append(collectors, surveyor)
 	}
+	if c.Flags.VolumeStats {
+		collectors = append(collectors, usage.VolumeStats{Surveyor: surveyor})
+	}
 
 	// The loops run even if ctx ends before the caches are filled, since each stops what was started for it.
 	err := c.Cache.Start(ctx, c.Helpers.Informer())

@@ -220,6 +220,10 @@ metrics:
   alerts:
     enabled: false
     labels: {}
+  # Publishes kubelet_volume_stats_* for each claim, for stock dashboards and alerts. It needs surveyInterval.
+  # With the ServiceMonitor comes a PrometheusRule, with the labels of `alerts`, that keeps the kubelet's series for other drivers' claims.
+  volumeStats:
+    enabled: false
   # A ConfigMap for Grafana's sidecar.
   dashboard:
     enabled: false

@@ -43,6 +43,9 @@ type Start struct {
 	HealthPort int
 	LogFormat  string
 
+	// VolumeStats adds the kubelet's series for each claim to what surveys publish.
+	VolumeStats bool
+
 	LeaderElect, AllowQuotas, AllowRecreate, AllowMove, AllowPause bool
 	NodeGoneGrace, SurveyInterval                                  time.Duration
 }
@@ -99,6 +102,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.Standby, "standby", false, "keep standby copies of the claims that ask for one, and fail over to them; implies --allow-move and --allow-pause")
 	flags.DurationVar(&o.NodeGoneGrace, "node-gone-grace", 5*time.Minute, "how long a Node object must stay gone to count as lost")
 	flags.DurationVar(&o.SurveyInterval, "survey-interval", 0, "how often to measure volumes; 0 means never")
+	flags.BoolVar(&o.VolumeStats, "volume-stats", false, "publish each claim's usage as kubelet_volume_stats_*; needs --survey-interval")
 
 	for flag, variable := range map[string]string{
 		"allow-unsafe-helper-pod-template": "ALLOW_UNSAFE_HELPER_POD_TEMPLATE",
@@ -124,6 +128,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 		"standby":                          "STANDBY",
 		"node-gone-grace":                  "NODE_GONE_GRACE",
 		"survey-interval":                  "SURVEY_INTERVAL",
+		"volume-stats":                     "VOLUME_STATS",
 	} {
 		Variable(flags.Lookup(flag), variable)
 	}
@@ -186,5 +191,6 @@ func (o *Start) Validate() (err error) {
 	check(o.SnapshotPauseGap >= 0, "--snapshot-pause-gap is negative")
 	check(o.NodeGoneGrace > 0, "--node-gone-grace must be more than 0")
 	check(o.SurveyInterval == 0 || o.SurveyInterval >= time.Second, "--survey-interval must be 0 or at least 1s")
+	check(!o.VolumeStats || o.SurveyInterval != 0, "--volume-stats needs --survey-interval, such as 10m")
 	return err
 }

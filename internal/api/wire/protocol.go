@@ -237,6 +237,11 @@ type BaseReport struct {
 	FreeBytes  int64  `json:"freeBytes"`
 	// Used maps Volume.Dir to bytes on disk. It lacks volumes that are missing or that the budget did not reach.
 	Used map[string]int64 `json:"used,omitempty"`
+	// TotalInodes and FreeInodes are 0 where the filesystem makes inodes as it needs them, as btrfs does.
+	TotalInodes int64 `json:"totalInodes,omitempty"`
+	FreeInodes  int64 `json:"freeInodes,omitempty"`
+	// Inodes maps Volume.Dir to its files and directories, for the volumes that were walked.
+	Inodes map[string]int64 `json:"inodes,omitempty"`
 	// SizeLimits says why no size limit could be enforced here. It is empty if one could, or if that is not known.
 	SizeLimits string `json:"sizeLimits,omitempty"`
 	// Compresses says that data may take less space here than it has bytes.

@@ -29,13 +29,10 @@ func (s *Surveyor) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector. It goes by today's claims, so a series ends with its claim.
 func (s *Surveyor) Collect(out chan<- prometheus.Metric) {
-	s.mu.Lock()
-	all := maps.Clone(s.found)
-	s.mu.Unlock()
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
-	for name, found := range all {
+	for name, found := range s.latest() {
 		node, exists := s.Cache.Nodes.Get(name)
 		if !exists && name != sharedFilesystems {
 			continue
@@ -61,6 +58,13 @@ func (s *Surveyor) Collect(out chan<- prometheus.Metric) {
 			gauge(allocatedDesc, allocated[path], name, path)
 		}
 	}
+}
+
+// latest returns the last survey of each node.
+func (s *Surveyor) latest() map[string]findings {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.found)
 }
 
 func (s *Surveyor) requested(v volume.Volume) (float64, bool) {

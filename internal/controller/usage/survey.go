@@ -51,8 +51,8 @@ type Surveyor struct {
 
 type findings struct {
 	bases map[string]wire.BaseReport
-	// used is by PV name.
-	used map[string]int64
+	// used and inodes are by PV name. A volume whose limit has given its bytes has no count of inodes.
+	used, inodes map[string]int64
 	// warned is when each nearly full PV's claim was last told.
 	warned map[string]time.Time
 }
@@ -101,8 +101,8 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 	if len(volumes)+len(empty) == 0 {
 		return nil, nil //nolint:nilnil // A node without volumes has nothing to show.
 	}
-	found := &findings{bases: map[string]wire.BaseReport{}, used: map[string]int64{}, warned: map[string]time.Time{}}
-	used := map[[2]string]int64{}
+	found := &findings{bases: map[string]wire.BaseReport{}, used: map[string]int64{}, inodes: map[string]int64{}, warned: map[string]time.Time{}}
+	used, inodes := map[[2]string]int64{}, map[[2]string]int64{}
 	var reports []wire.BaseReport
 	began := time.Now()
 	for _, bases := range task.ListingsWithProofs(volumes, empty...) {
@@ -120,7 +120,11 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 			for dir, bytes := range base.Used {
 				used[[2]string{base.Path, dir}] = bytes
 			}
-			if base.Used = nil; base.TotalBytes > 0 && !base.Missing {
+			for dir, count := range base.Inodes {
+				inodes[[2]string{base.Path, dir}] = count
+			}
+			base.Used, base.Inodes = nil, nil
+			if base.TotalBytes > 0 && !base.Missing {
 				found.bases[base.Path] = base
 			}
 		}
@@ -132,6 +136,9 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 		s.Suspect(node)
 	}
 	for _, v := range volumes {
+		if count, ok := inodes[[2]string{v.Root(), v.Dir()}]; ok {
+			found.inodes[v.PV] = count
+		}
 		if bytes, ok := used[[2]string{v.Root(), v.Dir()}]; ok {
 			found.used[v.PV] = bytes
 			s.warnIfFull(node, v, found)

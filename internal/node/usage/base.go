@@ -73,6 +73,7 @@ func (b *base) describe(hostRoot string) (err error) {
 	}
 	b.report.TotalBytes = int64(disk.Blocks) * int64(disk.Frsize) //nolint:unconvert // The width differs between architectures.
 	b.report.FreeBytes = int64(disk.Bavail) * int64(disk.Frsize)  //nolint:unconvert // The width differs between architectures.
+	b.report.TotalInodes, b.report.FreeInodes = int64(disk.Files), int64(disk.Ffree)
 	b.report.SizeLimits = quota.Obstacle(dir)
 	b.report.Compresses, b.report.HasSnapshots = dir.Compresses(), b.hasSnapshots()
 	b.report.Changes = detectionOf(changes.Expect(dir))

@@ -43,6 +43,7 @@ func Survey(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Repor
 				defer context.AfterFunc(ctx, func() { time.AfterFunc(stopWithin, func() { close(late) }) })()
 				sizes, _ := unlessHung("walk "+w.Path, late, func() volumeSizes { return b.measure(ctx) })
 				report.Bases[i].Used, report.Bases[i].Apparent, report.Bases[i].AsideBytes = sizes.used, sizes.apparent, sizes.aside
+				report.Bases[i].Inodes = sizes.inodes
 			}
 		})
 	}
@@ -52,12 +53,12 @@ func Survey(ctx context.Context, hostRoot string, wanted []wire.Base) wire.Repor
 
 // volumeSizes are the figures of wire.BaseReport that take a walk.
 type volumeSizes struct {
-	used, apparent map[string]int64
-	aside          int64
+	used, apparent, inodes map[string]int64
+	aside                  int64
 }
 
 func (b *base) measure(ctx context.Context) volumeSizes {
-	sizes := volumeSizes{used: map[string]int64{}, apparent: map[string]int64{}}
+	sizes := volumeSizes{used: map[string]int64{}, apparent: map[string]int64{}, inodes: map[string]int64{}}
 	// A limit's count is of compressed bytes, so such a volume is walked too, if time is left.
 	var unknown, compressed []string
 	for _, v := range b.Volumes {
@@ -98,7 +99,7 @@ func shuffled(names []string) []string {
 func (s volumeSizes) walk(ctx context.Context, name string, dir *fstree.Dir) {
 	if !dir.Compresses() {
 		if size, err := fstree.Measure(ctx, dir); err == nil {
-			s.used[name] = size.Bytes
+			s.used[name], s.inodes[name] = size.Bytes, size.Inodes
 		}
 		return
 	}
@@ -106,7 +107,7 @@ func (s volumeSizes) walk(ctx context.Context, name string, dir *fstree.Dir) {
 	if err != nil {
 		return
 	}
-	s.apparent[name] = apparent
+	s.apparent[name], s.inodes[name] = apparent, size.Inodes
 	if _, counted := s.used[name]; !counted {
 		s.used[name] = size.Bytes
 	}

@@ -40,6 +40,7 @@
   "HELPER_MODE" .Values.helperMode
   "HELPER_IDLE" .Values.helperIdle
   "SURVEY_INTERVAL" .Values.surveyInterval
+  "VOLUME_STATS" (((.Values.metrics).volumeStats).enabled | default nil)
   "ALLOW_QUOTAS" (.Values.allowQuotas | default nil)
   "ALLOW_RECREATE" (.Values.allowRecreate | default nil)
   "ALLOW_MOVE" (.Values.allowMove | default nil)

@@ -40,6 +40,8 @@ type Start struct {
 
 	Standby bool
 
+	Backup Backup
+
 	HealthPort int
 	LogFormat  string
 
@@ -103,6 +105,7 @@ func (o *Start) Define(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.NodeGoneGrace, "node-gone-grace", 5*time.Minute, "how long a Node object must stay gone to count as lost")
 	flags.DurationVar(&o.SurveyInterval, "survey-interval", 0, "how often to measure volumes; 0 means never")
 	flags.BoolVar(&o.VolumeStats, "volume-stats", false, "publish each claim's usage as kubelet_volume_stats_*; needs --survey-interval")
+	o.Backup.define(flags)
 
 	for flag, variable := range map[string]string{
 		"allow-unsafe-helper-pod-template": "ALLOW_UNSAFE_HELPER_POD_TEMPLATE",
@@ -161,7 +164,7 @@ func (o *Start) ConfigSource(self *corev1.Pod, getenv func(string) string) confi
 }
 
 // PausesAllowed reports whether a copy may freeze the pods of its source.
-func (o *Start) PausesAllowed() bool { return o.AllowPause || o.Snapshots || o.Standby }
+func (o *Start) PausesAllowed() bool { return o.AllowPause || o.Snapshots || o.Standby || o.Backup.On }
 
 // MovesAllowed reports whether volumes may be moved, and their pods evicted for that.
 func (o *Start) MovesAllowed() bool { return o.AllowMove || o.Standby }
@@ -189,6 +192,7 @@ func (o *Start) Validate() (err error) {
 	check(o.LogFormat == "text" || o.LogFormat == "json", "--log-format must be text or json")
 	check(o.SnapshotsPerClaim > 0, "--snapshots-per-claim must be at least 1")
 	check(o.SnapshotPauseGap >= 0, "--snapshot-pause-gap is negative")
+	check(o.Backup.MaxAge > 0, "--backup-max-age must be more than 0")
 	check(o.NodeGoneGrace > 0, "--node-gone-grace must be more than 0")
 	check(o.SurveyInterval == 0 || o.SurveyInterval >= time.Second, "--survey-interval must be 0 or at least 1s")
 	check(!o.VolumeStats || o.SurveyInterval != 0, "--volume-stats needs --survey-interval, such as 10m")

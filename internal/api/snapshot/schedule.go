@@ -58,7 +58,7 @@ func ScheduleOf(annotations map[string]string, class *storagev1.StorageClass, mo
 	if text == "" || strings.EqualFold(text, "none") {
 		return nil, text != "", nil
 	}
-	if s, err = parseSchedule(text, most); err != nil {
+	if s, err = ParseSchedule(text, most); err != nil {
 		return nil, false, fmt.Errorf(`annotation %s of %s is %.80q: %w; give a list such as "hourly=24,daily=7", or "none"`, volume.AnnSchedule, where, text, err)
 	}
 	return s, false, nil
@@ -66,7 +66,8 @@ func ScheduleOf(annotations map[string]string, class *storagev1.StorageClass, mo
 
 var spacedEquals = regexp.MustCompile(`\s*=\s*`)
 
-func parseSchedule(text string, most int) (Schedule, error) {
+// ParseSchedule reads a list such as "hourly=24,daily=7", which must keep fewer than most.
+func ParseSchedule(text string, most int) (Schedule, error) {
 	s := Schedule{}
 	for _, rule := range listed(spacedEquals.ReplaceAllString(text, "=")) {
 		name, number, _ := strings.Cut(rule, "=")

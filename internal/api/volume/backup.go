@@ -16,7 +16,23 @@ const (
 	// AnnBackupFailure and AnnDrillFailure hold a Failure until the next success.
 	AnnBackupFailure = Prefix + "backup-failure"
 	AnnDrillFailure  = Prefix + "drill-failure"
+	// AnnRestored holds the Backup from which the volume got its data, with the time of that restore.
+	AnnRestored = Prefix + "restored-from"
 )
+
+const (
+	// LabelBackup with the value BackupOff keeps a claim out of backups, also if its pod's other claims are saved.
+	LabelBackup = Prefix + "backup"
+	BackupOff   = "off"
+	// LabelScratch is on the claim and the PV of a drill. It holds the UID of the job's pod, or is empty.
+	LabelScratch = Prefix + "scratch"
+)
+
+// IsScratch reports whether a drill has made the PV.
+func IsScratch(pv *corev1.PersistentVolume) bool {
+	_, ok := pv.Labels[LabelScratch]
+	return ok
+}
 
 // Backup names one snapshot of a restic repository. It outlives the release that wrote it, so fields are only ever added.
 type Backup struct {
@@ -41,6 +57,32 @@ func LastBackup(pv *corev1.PersistentVolume) (Backup, bool) { return backupIn(pv
 
 // LastDrill returns the last drill that a PV's claim has passed.
 func LastDrill(pv *corev1.PersistentVolume) (Backup, bool) { return backupIn(pv, AnnLastDrill) }
+
+// RestoredFrom returns the backup that was last restored into a PV's claim.
+func RestoredFrom(pv *corev1.PersistentVolume) (Backup, bool) { return backupIn(pv, AnnRestored) }
+
+// Encode returns the value of an annotation.
+func (b Backup) Encode() string {
+	b.Time = b.Time.UTC().Truncate(time.Second)
+	text, _ := json.Marshal(b) // It has only plain fields.
+	return string(text)
+}
+
+// Encode returns the value of an annotation.
+func (f Failure) Encode() string {
+	f.Time = f.Time.UTC().Truncate(time.Second)
+	text, _ := json.Marshal(f) // It has only plain fields.
+	return string(text)
+}
+
+// BackupOverdue returns for how long a claim has needed a new backup, or 0. A claim that has none counts from its creation.
+func BackupOverdue(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, maxAge time.Duration) time.Duration {
+	since := claim.CreationTimestamp.Time
+	if last, ok := LastBackup(pv); ok {
+		since = last.Time
+	}
+	return max(0, time.Since(since)-maxAge)
+}
 
 // backupIn passes over what was stored for an earlier claim of a retained PV, since no restore of today's claim would find it.
 func backupIn(pv *corev1.PersistentVolume, key string) (b Backup, ok bool) {

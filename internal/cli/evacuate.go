@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"local-path-provisioner/internal/admin/snapshots"
 	"local-path-provisioner/internal/api/move"
@@ -98,27 +97,9 @@ func (o evacuateOptions) plan(ctx context.Context, s *session, node *corev1.Node
 	if err != nil {
 		return e, false, err
 	}
-	done := s.Busy(func() string { return "looking at the nodes' disks" })
-	sources, planned := e.sort(p, node), sets.New[string]()
-	p.Survey(ctx, sources)
-	for _, source := range sources {
-		if planned.Has(source.PV) {
-			continue
-		}
-		group := p.Together([]string{source.PV})
-		planned.Insert(group...)
-		m, err := p.Choose(ctx, source, request)
-		if err == nil {
-			err = p.CheckEvictions(ctx, s.Client, m)
-		}
-		if err != nil {
-			e.refused = append(e.refused, fmt.Errorf("%s cannot be moved:\n%w", nameClaims(claimsOfPVs(p.Cache, group)), err))
-			continue
-		}
-		p.Accept(m)
-		e.plans = append(e.plans, m)
-	}
-	done()
+	sources := e.sort(p, node)
+	plans, refused := s.planElsewhere(ctx, p, sources, request)
+	e.plans, e.refused = plans, append(e.refused, refused...)
 	e.left = append(e.left, s.snapshotsOn(ctx, p.Cache, node.Name)...)
 	e.left = append(e.left, standbysLeftOn(p.Cache, node, e.plans)...)
 	for _, text := range e.left {
@@ -178,12 +159,10 @@ func nameClaims(claims []string) string {
 	return "claims " + strings.Join(claims, ", ")
 }
 
-// sort returns the node's volumes that are to be planned, largest first, since those have the fewest places to go. It notes the rest.
+// sort returns the node's volumes that are to be planned. It notes the rest.
 func (e *evacuation) sort(p *moving.Planner, node *corev1.Node) (sources []volume.Volume) {
 	volumes := p.Cache.OurVolumesOn(node)
-	slices.SortFunc(volumes, func(a, b volume.Volume) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Claim.String(), b.Claim.String()))
-	})
+	slices.SortFunc(volumes, moving.LargestFirst)
 	for _, v := range volumes {
 		pv, _ := p.Cache.Volumes.Get(v.PV)
 		t := trackedIn(p.Cache, cmp.Or(v.Of, v.PV))

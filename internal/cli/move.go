@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -10,13 +11,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/moving"
 )
+
+// autoNode, as the value of --to-node, leaves the choice to the planner.
+const autoNode = "auto"
 
 type moveOptions struct {
 	moveFlags
 	node, path                  string
 	dataIsThere, cancel, noWait bool
+	// auto takes the place of node.
+	auto bool
 }
 
 func (c *connection) moveCommand() *cobra.Command {
@@ -28,8 +35,10 @@ func (c *connection) moveCommand() *cobra.Command {
 
 The data is copied while the workload runs. Then its pods are evicted, what has changed is copied, and they start again
 with the new directory. The controller does the work, so a move goes on if this command is interrupted.
+With --to-node auto, it chooses another node as evacuate does.
 Given again with --no-evict, --bandwidth, --verify or --purge-source, it changes those options of a move that is under way.`,
 		Example: `  local-path-provisioner move data-db-0 -n shop --to-node worker-2
+  local-path-provisioner move data-db-0 -n shop --to-node auto --dry-run
   local-path-provisioner move data-db-0 -n shop --to-path /mnt/new-disk --bandwidth 50Mi
   local-path-provisioner move data-db-0 -n shop            # watch a move that is under way
   local-path-provisioner move data-db-0 -n shop --no-evict # have it wait for its pods instead
@@ -38,7 +47,7 @@ Given again with --no-evict, --bandwidth, --verify or --purge-source, it changes
 	}
 	o.define(cmd)
 	c.namespaceFlag(cmd, "namespace of the claims")
-	cmd.Flags().StringVar(&o.node, "to-node", "", "the node to move to (default: the one that they are on)")
+	cmd.Flags().StringVar(&o.node, "to-node", "", "the node to move to, or "+autoNode+" for the best other one (default: the one that they are on)")
 	cmd.Flags().StringVar(&o.path, "to-path", "", "the base path to move to (default: the one with the most free space)")
 	cmd.Flags().BoolVar(&o.dataIsThere, "data-is-there", false, "copy nothing, since the disk has been carried there")
 	cmd.Flags().BoolVar(&o.cancel, "cancel", false, "end the claims' moves, and leave them where they were")
@@ -56,6 +65,9 @@ func (o *moveOptions) run(ctx context.Context, s *session, claims []string) erro
 	if err != nil {
 		return err
 	}
+	if err := o.readAuto(s, p); err != nil {
+		return err
+	}
 	var fresh []string
 	var begun []*tracked
 	for _, name := range claims {
@@ -64,11 +76,11 @@ func (o *moveOptions) run(ctx context.Context, s *session, claims []string) erro
 			return fmt.Errorf("there is no claim %q with a volume in namespace %s", name, s.Namespace)
 		}
 		switch t := trackedIn(p.Cache, claim.Spec.VolumeName); {
-		case t == nil && (o.cancel || o.node == "" && o.path == ""):
+		case t == nil && (o.cancel || o.node == "" && o.path == "" && !o.auto):
 			return fmt.Errorf("claim %s is not being moved; to move it, give --to-node or --to-path", name)
 		case t == nil:
 			fresh = append(fresh, claim.Spec.VolumeName)
-		case !o.fits(t.Move, claim.Spec.VolumeName):
+		case !o.fits(p, t.Move, claim.Spec.VolumeName):
 			return fmt.Errorf("claim %s is being moved already, to somewhere else; end that with --cancel first", name)
 		case !slices.ContainsFunc(begun, func(other *tracked) bool { return other.pv == t.pv }):
 			begun = append(begun, t)
@@ -91,8 +103,27 @@ func (o *moveOptions) run(ctx context.Context, s *session, claims []string) erro
 	return s.carryOut(ctx, begun, plans, len(begun)+len(plans), !o.noWait)
 }
 
+// readAuto lets a node that is named auto keep its name.
+func (o *moveOptions) readAuto(s *session, p *moving.Planner) error {
+	if o.node != autoNode {
+		return nil
+	}
+	if _, exists := p.Cache.Nodes.Get(autoNode); exists {
+		s.Note("This cluster has a node named %s, so --to-node means that one.", autoNode)
+		return nil
+	}
+	if o.path != "" || o.dataIsThere {
+		return errors.New("--to-path and --data-is-there need the name of a node, not --to-node " + autoNode)
+	}
+	o.node, o.auto = "", true
+	return nil
+}
+
 // fits reports whether a move that is under way is the one that is asked for.
-func (o *moveOptions) fits(m move.Move, pv string) bool {
+func (o *moveOptions) fits(p *moving.Planner, m move.Move, pv string) bool {
+	if o.auto {
+		return p.ChangesNode(m, pv)
+	}
 	for _, v := range m.Volumes {
 		if v.Source.PV == pv && o.path != "" && path.Clean(o.path) != v.Target.Base {
 			return false
@@ -106,6 +137,9 @@ func (o *moveOptions) plan(ctx context.Context, s *session, p *moving.Planner, p
 	request, err := o.request()
 	if err != nil {
 		return nil, err
+	}
+	if o.auto {
+		return planAuto(ctx, s, p, pvs, request)
 	}
 	request.Node, request.Path, request.DataIsThere = o.node, o.path, o.dataIsThere
 	for _, group := range groupsOf(p, pvs) {
@@ -128,6 +162,19 @@ func (o *moveOptions) plan(ctx context.Context, s *session, p *moving.Planner, p
 		plans = append(plans, m)
 	}
 	return plans, nil
+}
+
+func planAuto(ctx context.Context, s *session, p *moving.Planner, pvs []string, request move.Request) ([]move.Move, error) {
+	var sources []volume.Volume
+	for _, pv := range pvs {
+		source, err := p.Source(pv, false)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source)
+	}
+	plans, refused := s.planElsewhere(ctx, p, sources, request)
+	return plans, errors.Join(refused...)
 }
 
 // groupsOf sorts PVs into those that workloads tie together, and keeps their order.

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"local-path-provisioner/internal/api/move"
+	"local-path-provisioner/internal/api/volume"
 	"local-path-provisioner/internal/moving"
 	"local-path-provisioner/internal/workload"
 )
@@ -31,6 +33,17 @@ func (s *session) newMovePlanner(ctx context.Context) (*moving.Planner, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+// planElsewhere chooses another node for each group of the volumes, and says why any has none.
+func (s *session) planElsewhere(ctx context.Context, p *moving.Planner, sources []volume.Volume, request move.Request) (plans []move.Move, refused []error) {
+	done := s.Busy(func() string { return "looking at the nodes' disks" })
+	defer done()
+	plans, stuck := p.Elsewhere(ctx, s.Client, sources, request)
+	for _, group := range stuck {
+		refused = append(refused, fmt.Errorf("%s cannot be moved:\n%w", nameClaims(claimsOfPVs(p.Cache, group.PVs)), group.Why))
+	}
+	return plans, refused
 }
 
 // agree prints the plans and what stands in their way, and asks before pods are evicted.

@@ -69,6 +69,11 @@ func (o Orphan) cancelLatePurge(ctx context.Context, s *admin.Session) error {
 	return o.cancelPurge(ctx, s)
 }
 
+// SchedulePurge gives another time to the purge of an orphan that has a PurgePV.
+func (o Orphan) SchedulePurge(ctx context.Context, s *admin.Session, at time.Time) error {
+	return o.setPurge(ctx, s, kube.Fields{"uid": o.PurgePV.UID}, at.UTC().Format(time.RFC3339))
+}
+
 func (o Orphan) purgeIsNear() bool {
 	due, err := time.Parse(time.RFC3339, o.PurgeAfter)
 	return err == nil && time.Until(due) < HoldPurgeFor

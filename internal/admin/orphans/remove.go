@@ -33,7 +33,7 @@ func (r Removal) Check(ctx context.Context, s *admin.Session) error {
 	}
 	// A base may be one network filesystem that the config takes for many disks.
 	if err := checkUnheld(ctx, s, directoryAt(admin.SharedSite, "", o.Path)); err != nil {
-		return fmt.Errorf("%w on another node; if the two nodes do not share that filesystem, add --separate-disks", err)
+		return fmt.Errorf("%w on another node; if the two nodes do not share that filesystem, add --separate-disks to `orphans remove`", err)
 	}
 	return nil
 }

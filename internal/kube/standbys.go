@@ -35,6 +35,17 @@ func (c *Cache) SyncedAs(s volume.Standby) []*corev1.PersistentVolume {
 	return c.withStandbyAt(groupPlace(s))
 }
 
+// SyncedWith returns the PVs that SyncedAs returns for a PV's standby, or none if it has none.
+func (c *Cache) SyncedWith(name string) []*corev1.PersistentVolume {
+	all := c.WithStandby()
+	i := slices.IndexFunc(all, func(pv *corev1.PersistentVolume) bool { return pv.Name == name })
+	if i < 0 {
+		return nil
+	}
+	s, _ := volume.StandbyOf(all[i])
+	return c.SyncedAs(s)
+}
+
 // WithStandby returns this provisioner's PVs that have a standby. That includes those which a move has deleted for a moment,
 // or their syncs would end just before the last one.
 func (c *Cache) WithStandby() []*corev1.PersistentVolume { return c.withStandbyAt(anyStandby) }

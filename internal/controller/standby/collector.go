@@ -31,7 +31,7 @@ func (s *Syncs) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, claim.Namespace, claim.Name)
 	}
 	covered := map[string]bool{}
-	for _, g := range groupsOf(s.Env) {
+	for _, g := range groupsOf(s.Env, s.Cache.WithStandby()) {
 		now, age := s.statusOf(g), math.Inf(1)
 		if !now.asOf.IsZero() {
 			age = time.Since(now.asOf).Seconds()

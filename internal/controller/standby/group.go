@@ -42,20 +42,26 @@ func boundClaim(cache *kube.Cache, pv *corev1.PersistentVolume) (*corev1.Persist
 	return claim, ok && claim.Spec.VolumeName == pv.Name && pv.Status.Phase != corev1.VolumeReleased && !volume.IsStandIn(pv)
 }
 
-// groupsOf reads only caches.
-func groupsOf(env loop.Env) []group {
+// memberOf takes a PV and the claim that is bound to it.
+func memberOf(env loop.Env, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) member {
+	// A volume whose node is gone keeps that node's old name.
+	v, _ := env.Finder("").Located(volume.FromPV(pv))
+	standby, _ := volume.StandbyOf(pv)
+	return member{pv: pv, claim: env.Cache.StandbyClaim(claim), Volume: v, standby: standby}
+}
+
+// groupsOf sorts PVs that have a standby into their groups. It reads only caches.
+func groupsOf(env loop.Env, pvs []*corev1.PersistentVolume) []group {
 	type key struct{ name, source, standby string }
 	found := map[key][]member{}
-	for _, pv := range env.Cache.WithStandby() {
-		standby, _ := volume.StandbyOf(pv)
+	for _, pv := range pvs {
 		claim, bound := boundClaim(env.Cache, pv)
 		if !bound {
 			continue
 		}
-		// A volume whose node is gone keeps that node's old name.
-		v, _ := env.Finder("").Located(volume.FromPV(pv))
-		k := key{standby.Group, v.Node.Name, standby.Copy.Node.Name}
-		found[k] = append(found[k], member{pv: pv, claim: env.Cache.StandbyClaim(claim), Volume: v, standby: standby})
+		m := memberOf(env, pv, claim)
+		k := key{m.standby.Group, m.Node.Name, m.standby.Copy.Node.Name}
+		found[k] = append(found[k], m)
 	}
 	var groups []group
 	for k, members := range found {
@@ -69,7 +75,9 @@ func groupsOf(env loop.Env) []group {
 	return groups
 }
 
-func groupWith(groups []group, pv string) (group, bool) {
+// groupWith returns the group that a PV is synced in.
+func groupWith(env loop.Env, pv string) (group, bool) {
+	groups := groupsOf(env, env.Cache.SyncedWith(pv))
 	i := slices.IndexFunc(groups, func(g group) bool { return g.any(func(m member) bool { return m.PV == pv }) })
 	if i < 0 {
 		return group{}, false

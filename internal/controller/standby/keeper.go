@@ -81,8 +81,7 @@ func (k *Keeper) Run(ctx context.Context) {
 
 func (k *Keeper) watchNodesAndPods() {
 	k.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
-		old, node := change.Old, change.Object
-		if old == nil || kube.Ready(old) != kube.Ready(node) || !maps.Equal(old.Labels, node.Labels) || !equality.Semantic.DeepEqual(old.Spec, node.Spec) {
+		if mattersToStandbys(change) {
 			k.wakeAll()
 		}
 	})
@@ -96,6 +95,12 @@ func (k *Keeper) watchNodesAndPods() {
 			}
 		}
 	})
+}
+
+// mattersToStandbys passes over what a kubelet reports all the time.
+func mattersToStandbys(change kube.Change[*corev1.Node]) bool {
+	old, node := change.Old, change.Object
+	return old == nil || kube.Ready(old) != kube.Ready(node) || !maps.Equal(old.Labels, node.Labels) || !equality.Semantic.DeepEqual(old.Spec, node.Spec)
 }
 
 func (k *Keeper) wakeAll() {
@@ -193,9 +198,7 @@ func (k *Keeper) begin(planner *moving.Planner, pvs []string) (_ *groupReview, s
 		if !bound || claim.DeletionTimestamp != nil || pv.DeletionTimestamp != nil || pv.Status.Phase != corev1.VolumeBound || moving || asked || volume.Fenced(pv) {
 			return nil, false
 		}
-		v, _ := k.Finder("").Located(volume.FromPV(pv))
-		standby, _ := volume.StandbyOf(pv)
-		r.members = append(r.members, &member{pv: pv, claim: k.Cache.StandbyClaim(claim), Volume: v, standby: standby})
+		r.members = append(r.members, new(memberOf(k.Env, pv, claim)))
 	}
 	return r, true
 }

@@ -125,9 +125,21 @@ func TestWhatBecomesOfAStandby(t *testing.T) {
 		r.pass(grace - time.Minute)
 		r.wantPlaces(onB)
 		r.pass(time.Minute + 2*recheckEvery)
-		if places := r.places(); !slices.Contains([]string{"c, c, archive b, archive b", "c, c, archive b, wipe b"}, places) {
-			r.Errorf("the standbys are %q", places)
-		}
+		r.wantPlaces("c, c, archive b, archive b")
+	})
+	inRig(t, "the controller dies with one of them given up", func(r *rig) {
+		r.start()
+		refuses(wire.Missing)(r)
+		r.pass(grace - time.Minute)
+		// It makes the stand-in, and takes the standby off the PV.
+		r.locked(func() { r.lastWrite = r.writes + 2 })
+		r.pass(time.Minute + 2*recheckEvery)
+		r.wantPlaces("b, archive b")
+		r.stop()
+		r.locked(func() { r.lastWrite, r.standby = 0, wire.StandbyStatus{Whole: true} })
+		r.start()
+		r.pass(grace + 2*recheckEvery)
+		r.wantPlaces("c, c, archive b, wipe b")
 	})
 }
 

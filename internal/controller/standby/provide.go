@@ -82,7 +82,7 @@ func (r *groupReview) provide(ctx context.Context) (remaining, error) {
 	if home == nil || unfit != nil {
 		err = r.placeAnew(ctx, home, unfit)
 	} else {
-		err = r.placeAt(ctx, home, "the claims that are used with its own have theirs on "+home.Name)
+		err = r.placeAtHome(ctx, home)
 	}
 	if errors.Is(err, errChanged) {
 		return nothing, err
@@ -92,12 +92,14 @@ func (r *groupReview) provide(ctx context.Context) (remaining, error) {
 
 // review gives up the standbys that are of no use. It returns the node that has most of the others, and why that should be left if there is another.
 func (r *groupReview) review(ctx context.Context) (home *corev1.Node, unfit, err error) {
+	// This is asked for all at once, since a helper says no more of a group once a member has been given up.
+	missing := r.longMissing()
 	counts := map[string]int{}
 	for _, m := range r.members {
 		if !m.hasStandby() {
 			continue
 		}
-		if err := r.giveUpIfLost(ctx, m); err != nil {
+		if err := r.giveUpIfLost(ctx, m, missing[m.PV]); err != nil {
 			return nil, nil, err
 		}
 		node, exists := r.Cache.Nodes.Get(m.standby.Copy.Node.Name)
@@ -122,7 +124,27 @@ func (r *groupReview) review(ctx context.Context) (home *corev1.Node, unfit, err
 	return home, r.planner.CheckStandbyNode(r.volumes(), home), nil
 }
 
-func (r *groupReview) giveUpIfLost(ctx context.Context, m *member) error {
+// longMissing returns, by PV, what the helpers say of the standbys whose directories have been missing for the whole grace period.
+func (r *groupReview) longMissing() map[string]error {
+	var pvs []*corev1.PersistentVolume
+	for _, m := range r.members {
+		if m.hasStandby() {
+			pvs = append(pvs, m.pv)
+		}
+	}
+	missing := map[string]error{}
+	for _, g := range groupsOf(r.Env, pvs) {
+		now := r.Syncs.statusOf(g)
+		for _, m := range g.members {
+			if r.outlasts(m.PV+"/"+m.standby.ID, now.standbyAnswers && now.standbyRefusal == wire.Missing) {
+				missing[m.PV] = fmt.Errorf("for %s, %w", r.Grace, now.problem)
+			}
+		}
+	}
+	return missing
+}
+
+func (r *groupReview) giveUpIfLost(ctx context.Context, m *member, missing error) error {
 	at := m.standby.Copy
 	if _, handedOver := r.Cache.Volumes.Get(m.standby.RemovalPVName()); handedOver {
 		return r.remove(ctx, m, "its removal had begun")
@@ -133,10 +155,8 @@ func (r *groupReview) giveUpIfLost(ctx context.Context, m *member) error {
 	if at.Node.Name == m.Node.Name {
 		return r.remove(ctx, m, "the volume has moved to the same node")
 	}
-	g, _ := groupWith(groupsOf(r.Env), m.PV)
-	now := r.Syncs.statusOf(g)
-	if r.outlasts(m.PV+"/"+m.standby.ID, now.standbyAnswers && now.standbyRefusal == wire.Missing) {
-		return r.retire(ctx, m, fmt.Sprintf("for %s, %v", r.Grace, now.problem))
+	if missing != nil {
+		return r.retire(ctx, m, missing.Error())
 	}
 	return nil
 }
@@ -157,6 +177,16 @@ func (r *groupReview) outlasts(what string, away bool) bool {
 		r.queue.AddAfter(r.members[0].Claim.Namespace, min(left, recheckEvery))
 	}
 	return left <= 0
+}
+
+// placeAtHome completes the group on the node that has its other standbys. Part of a group cannot fail over, so it leaves a node that
+// stays unable to take the rest, as when an old copy is in the way there.
+func (r *groupReview) placeAtHome(ctx context.Context, home *corev1.Node) error {
+	err := r.placeAt(ctx, home, "the claims that are used with its own have theirs on "+home.Name)
+	if r.outlasts("incomplete/"+r.name, err != nil && !errors.Is(err, errChanged)) {
+		return r.placeAnew(ctx, home, err)
+	}
+	return err
 }
 
 // placeAnew gives up a standby on an unfit node only for one on another.

@@ -137,7 +137,7 @@ func (s *Syncs) assign(ctx context.Context, node string) error {
 	state := s.stateOf(node)
 	state.assigning.Lock()
 	defer state.assigning.Unlock()
-	groups := groupsOf(s.Env)
+	groups := groupsOf(s.Env, s.Cache.WithStandby())
 	// An age counts from before the question, so that a slow answer makes no standby look newer.
 	asked := time.Now()
 	report, err := s.syncers.Assign(ctx, node, s.dutiesOf(node, groups))
@@ -220,7 +220,7 @@ var errNotSynced = errors.New("the volume has no standby that is being synced")
 
 // Ask implements mover.Standbys.
 func (s *Syncs) Ask(ctx context.Context, pv, lastSync string) (wire.SourceStatus, error) {
-	g, ok := groupWith(groupsOf(s.Env), pv)
+	g, ok := groupWith(s.Env, pv)
 	if !ok || !s.isSynced(g) || !s.pods.Informer.HasSynced() {
 		return wire.SourceStatus{}, errNotSynced
 	}
@@ -234,7 +234,7 @@ func (s *Syncs) Ask(ctx context.Context, pv, lastSync string) (wire.SourceStatus
 
 // SourceAnswers implements mover.Standbys. The standby's helper tries the source's helper, and the kubelet's port at each address of its node.
 func (s *Syncs) SourceAnswers(ctx context.Context, pv string) (bool, error) {
-	g, ok := groupWith(groupsOf(s.Env), pv)
+	g, ok := groupWith(s.Env, pv)
 	if !ok {
 		return false, errNotSynced
 	}

@@ -56,7 +56,11 @@ type groupState struct {
 func (w *Watcher) Run(ctx context.Context) {
 	w.groups, w.outages, w.holds = map[string]*groupState{}, map[string]*outage{}, map[string]time.Time{}
 	news := make(chan struct{}, 1)
-	w.Cache.Nodes.OnChange(func(kube.Change[*corev1.Node]) { kube.Offer(news, struct{}{}) })
+	w.Cache.Nodes.OnChange(func(change kube.Change[*corev1.Node]) {
+		if mattersToStandbys(change) {
+			kube.Offer(news, struct{}{})
+		}
+	})
 	w.pods.OnChange(func(change kube.Change[*corev1.Pod]) {
 		if len(change.Object.Spec.Volumes) > 0 && (change.Old == nil || change.Object.DeletionTimestamp != nil) {
 			kube.Offer(news, struct{}{})
@@ -78,7 +82,7 @@ func (w *Watcher) Run(ctx context.Context) {
 }
 
 func (w *Watcher) round(ctx context.Context) {
-	groups := groupsOf(w.Env)
+	groups := groupsOf(w.Env, w.Cache.WithStandby())
 	states := make(map[string]*groupState, len(groups))
 	for _, g := range groups {
 		states[g.key()] = cmp.Or(w.groups[g.key()], &groupState{})

@@ -54,7 +54,10 @@ func TestPluginShowsOnlyTheAdminsCommandsAndEachHasExamples(t *testing.T) {
 		}
 	}
 	visit(rootCommand("/usr/local/bin/kubectl-local_path"))
-	if want := []string{"copies", "disks", "doctor", "evacuate", "export", "failover", "import", "move", "orphans", "remove", "promote", "record", "restore", "rollback", "snapshot", "snapshots", "undelete", "validate", "version", "volumes"}; !slices.Equal(shown, want) {
+	if want := []string{
+		"backups", "get", "history", "restore", "copies", "disks", "doctor", "evacuate", "export", "failover", "import", "move", "orphans", "remove",
+		"promote", "purge", "record", "restore", "rollback", "snapshot", "snapshots", "undelete", "validate", "version", "volumes",
+	}; !slices.Equal(shown, want) {
 		t.Errorf("it shows %q", shown)
 	}
 }

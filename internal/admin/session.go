@@ -68,6 +68,13 @@ func (s *Session) Run(ctx context.Context, t task.Task, guard *task.Guard) (task
 	return runner.Run(ctx, t, guard)
 }
 
+// In returns a session like this one for another namespace.
+func (s *Session) In(namespace string) *Session {
+	other := *s
+	other.Namespace = namespace
+	return &other
+}
+
 // Finder returns what asks the nodes for a volume's copies.
 func (s *Session) Finder(inv *Inventory) (copies.Finder, error) {
 	version, err := s.Version()

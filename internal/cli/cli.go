@@ -49,9 +49,9 @@ type connection struct {
 
 func (c *connection) commands() []*cobra.Command {
 	return []*cobra.Command{
-		c.volumesCommand(), c.disksCommand(), c.doctorCommand(), c.orphansCommand(), c.moveCommand(), c.evacuateCommand(),
+		c.volumesCommand(), c.disksCommand(), c.doctorCommand(), c.orphansCommand(), c.purgeCommand(), c.moveCommand(), c.evacuateCommand(),
 		c.failoverCommand(), c.copiesCommand(), c.promoteCommand(), c.restoreCommand(), c.undeleteCommand(), c.recordCommand(), c.exportCommand(), c.importCommand(),
-		c.snapshotCommand(), c.snapshotsCommand(), c.rollbackCommand(),
+		c.snapshotCommand(), c.snapshotsCommand(), c.rollbackCommand(), c.backupsCommand(),
 	}
 }
 

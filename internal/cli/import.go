@@ -38,15 +38,7 @@ The old data is kept as a retired copy.`,
 	}
 	c.namespaceFlag(cmd, "the claims' namespace (default: as recorded)")
 	fileFlag(cmd, &o.file, "the tar to read, or - for standard input; it may be compressed with zstd or gzip")
-	cmd.Flags().StringVar(&o.Node, "node", "", "the node for the volumes (default: that of the claims that they replace or are used with, or else the one with the most space)")
-	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would be made, and change nothing")
-	cmd.Flags().BoolVar(&o.replace, "replace", false, "put the data under claims that exist, and keep what they had as a retired copy")
-	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "with --replace, evict pods without asking")
-	cmd.Flags().BoolVar(&o.noEvict, "no-evict", false, "with --replace, wait for the pods to end, and evict none")
-	claimFlags(cmd, &o.Overrides, binding.PolicyRecorded)
-	for _, ofNewClaim := range []string{"class", "size", "access-mode", "volume-type", "reclaim-policy"} {
-		cmd.MarkFlagsMutuallyExclusive("replace", ofNewClaim)
-	}
+	o.define(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if o.replace && o.file == tarfile.Pipe && !o.yes && !o.dryRun {
 			return errors.New("--replace asks before it stops pods, and cannot while the tar is on standard input; add --yes")
@@ -61,19 +53,33 @@ The old data is kept as a retired copy.`,
 		}
 		defer in.Close()
 		if o.replace {
-			return interrupted(o.runReplace(ctx, s, in))
+			return interrupted(o.runReplace(ctx, s, backup.File{In: in}))
 		}
-		return interrupted(o.run(ctx, s, in))
+		return interrupted(o.run(ctx, s, backup.File{In: in}))
 	})
 }
 
-func (o importOptions) run(ctx context.Context, s *session, in *tarfile.Input) error {
-	plans, err := backup.PlanImport(ctx, s.Session, o.ImportOptions, in.Header)
+// define adds the flags that say what becomes of the data.
+func (o *importOptions) define(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.Node, "node", "", "the node for the volumes (default: that of the claims that they replace or are used with, or else the one with the most space)")
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would be made, and change nothing")
+	cmd.Flags().BoolVar(&o.replace, "replace", false, "put the data under claims that exist, and keep what they had as a retired copy")
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "with --replace, evict pods without asking")
+	cmd.Flags().BoolVar(&o.noEvict, "no-evict", false, "with --replace, wait for the pods to end, and evict none")
+	claimFlags(cmd, &o.Overrides, binding.PolicyRecorded)
+	for _, ofNewClaim := range []string{"class", "size", "access-mode", "volume-type", "reclaim-policy"} {
+		cmd.MarkFlagsMutuallyExclusive("replace", ofNewClaim)
+	}
+}
+
+func (o importOptions) run(ctx context.Context, s *session, in backup.Source) error {
+	plans, err := backup.PlanImport(ctx, s.Session, o.ImportOptions, in.Header())
 	if err != nil {
 		return err
 	}
 	ifTaken := "it is never overwritten, so delete it first or import under another name, or put the data under it with --replace"
-	if in.Several() {
+	several := in.Header() != nil && len(in.Header().Groups) > 0
+	if several {
 		ifTaken = "it is never overwritten, so delete it first, name only the other claims, or put the data under the claims with --replace"
 	}
 	var destinations []*backup.Destination
@@ -91,7 +97,7 @@ func (o importOptions) run(ctx context.Context, s *session, in *tarfile.Input) e
 		}
 		return nil
 	}
-	if err := backup.Fill(ctx, s.Session, in, destinations, &meter{}); err != nil && in.Several() {
+	if err := in.Fill(ctx, s.Session, destinations, &meter{}); err != nil && several {
 		return fmt.Errorf("nothing was imported: %w", interrupted(err))
 	} else if err != nil {
 		return fmt.Errorf("claim %s was not imported: %w", plans[0].For(), interrupted(err))

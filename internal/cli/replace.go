@@ -6,26 +6,25 @@ import (
 	"fmt"
 
 	"local-path-provisioner/internal/admin/backup"
-	"local-path-provisioner/internal/admin/backup/tarfile"
 	"local-path-provisioner/internal/api/move"
 )
 
 // runReplace is `import --replace`.
-func (o importOptions) runReplace(ctx context.Context, s *session, in *tarfile.Input) error {
+func (o importOptions) runReplace(ctx context.Context, s *session, in backup.Source) error {
 	p, err := s.newMovePlanner(ctx)
 	if errors.Is(err, move.ErrNotAllowed) {
 		return fmt.Errorf("--replace switches a claim to a new directory as a move does, and %w", err)
 	} else if err != nil {
 		return err
 	}
-	plans, err := backup.PlanReplace(ctx, s.Session, p, o.ImportOptions, in.Header)
+	plans, err := backup.PlanReplace(ctx, s.Session, p, o.ImportOptions, in.Header())
 	if err != nil {
 		return err
 	}
 	var destinations []*backup.Destination
 	for _, plan := range plans {
 		for _, r := range plan {
-			s.say("Claim %s will get the file's data at %s. The copy at %s will be retired, and kept.", r.For(), printable(r.Where()), printable(r.Old.Where()))
+			s.say("Claim %s will get %s's data at %s. The copy at %s will be retired, and kept.", r.For(), in, printable(r.Where()), printable(r.Old.Where()))
 			destinations = append(destinations, &r.Destination)
 		}
 	}
@@ -35,7 +34,7 @@ func (o importOptions) runReplace(ctx context.Context, s *session, in *tarfile.I
 	if !o.yes && !s.confirm(ctx, "Once the data is there, the pods that use these claims are stopped, and start again with it.") {
 		return errors.New("nothing was replaced")
 	}
-	if err := backup.Fill(ctx, s.Session, in, destinations, &meter{}); err != nil {
+	if err := in.Fill(ctx, s.Session, destinations, &meter{}); err != nil {
 		return fmt.Errorf("nothing was replaced: %w", interrupted(err))
 	}
 	s.noteFlaws(destinations)

@@ -13,6 +13,7 @@ import (
 	"local-path-provisioner/internal/api/snapshot"
 	"local-path-provisioner/internal/api/task"
 	"local-path-provisioner/internal/controller/archive"
+	"local-path-provisioner/internal/controller/backups"
 	"local-path-provisioner/internal/controller/capacity"
 	"local-path-provisioner/internal/controller/dispatch"
 	"local-path-provisioner/internal/controller/loop"
@@ -137,6 +138,10 @@ func (c *Controller) Run(ctx context.Context, provisioner dispatch.Provisioner, 
 	}
 	if c.Flags.VolumeStats {
 		collectors = append(collectors, usage.VolumeStats{Surveyor: surveyor})
+	}
+	if c.Flags.Backup.On {
+		ages := backups.NewCollector(c.env, c.Flags.Backup)
+		loops, collectors = append(loops, ages.Run), append(collectors, ages)
 	}
 
 	// The loops run even if ctx ends before the caches are filled, since each stops what was started for it.

@@ -39,6 +39,8 @@ type Export struct {
 	groups []group
 	// several says that each claim gets a folder, even if there is only one.
 	several bool
+	// namesFailures says that an error is to begin with the claims that it is about.
+	namesFailures bool
 	// paths, if set, are the only files that are taken out of a snapshot.
 	paths []string
 	// spanning, if set, has claims that cannot be read at one instant.
@@ -87,12 +89,62 @@ func PlanExport(ctx context.Context, s *admin.Session, selection admin.Selection
 		}
 		members = append(members, member{Bound: bound, usedWith: usedWith(inv, pods, claim)})
 	}
-	plan := Export{groups: groupsOf(members, pods), several: !one}
+	plan := Export{groups: groupsOf(members, pods), several: !one, namesFailures: !one}
 	plan.spanning = spanningPod(plan.groups, pods)
 	for _, g := range plan.groups {
 		admin.WarnIfSplit(s, g.claims(), pods)
 	}
 	return plan, nil
+}
+
+// PlanGroupExport is PlanExport for claims that must be of one instant. Even one claim gets a folder.
+// It fails at once for a volume that cannot be read now, since no admin is there to end a wait.
+func PlanGroupExport(ctx context.Context, s *admin.Session, names []string) (Export, error) {
+	inv, err := s.ListVolumes(ctx)
+	if err != nil {
+		return Export{}, err
+	}
+	if err := inv.Cache.ListClaims(ctx, s.Client); err != nil {
+		return Export{}, err
+	}
+	pods, err := workload.Pods(ctx, s.Client, inv.Cache, s.Namespace)
+	if err != nil {
+		return Export{}, fmt.Errorf("finding out which claims are used together: %w", err)
+	}
+	var members []member
+	for _, name := range names {
+		claim := volume.Claim{Namespace: s.Namespace, Name: name}
+		bound, err := s.Bound(ctx, inv, claim)
+		if err == nil {
+			err = checkReadable(inv, bound.Volume)
+		}
+		if err != nil {
+			return Export{}, err
+		}
+		members = append(members, member{Bound: bound, usedWith: usedWith(inv, pods, claim)})
+	}
+	if slices.ContainsFunc(members, func(m member) bool { return m.Node.Name != members[0].Node.Name }) {
+		return Export{}, errors.New("the claims are on different nodes now, as during a move")
+	}
+	return Export{groups: []group{members}, several: true}, nil
+}
+
+func checkReadable(inv *admin.Inventory, v volume.Volume) error {
+	if pv, ok := inv.Cache.Volumes.Get(v.PV); ok && volume.DiskStateOf(pv) != "" {
+		return fmt.Errorf("the volume at %s is %s; the events of claim %s say what to do", v.Where(), volume.DiskStateOf(pv), v.Claim)
+	}
+	if !v.Shared && !inv.Cache.Nodes.IsReady(v.Node.Name) {
+		return fmt.Errorf("node %s is not Ready", v.Node.Name)
+	}
+	return nil
+}
+
+// Volumes returns those that are to be read.
+func (e Export) Volumes() (volumes []volume.Volume) {
+	for _, m := range slices.Concat(e.groups...) {
+		volumes = append(volumes, m.Volume)
+	}
+	return volumes
 }
 
 // Run writes the tar. Each group has a helper, and an instant, of its own.
@@ -113,7 +165,7 @@ func (e Export) Run(ctx context.Context, s *admin.Session, out io.Writer, meter 
 	for _, g := range e.groups {
 		begun := time.Now()
 		trailer, err := e.runGroup(ctx, s, g, out, meter)
-		if err != nil && e.several {
+		if err != nil && e.namesFailures {
 			return nil, fmt.Errorf("%s: %w", admin.ClaimWords(g.claims()), err)
 		} else if err != nil {
 			return nil, err

@@ -107,7 +107,8 @@ func (d *Destination) fill(ctx context.Context, s *admin.Session, tar io.Reader,
 	if err := d.check(d.DataBytes); err != nil {
 		return err
 	}
-	d.Filled, err = d.send(ctx, s, tar, meter)
+	guard := &task.Guard{Confirm: func(ctx context.Context) error { return checkUnused(ctx, s, d.volume) }}
+	d.Filled, err = d.send(ctx, s, tar, meter, guard)
 	switch {
 	case err == nil && creating.LacksLimit(d.volume, d.Filled):
 		d.remove(ctx, s, wire.Rollback)
@@ -118,9 +119,8 @@ func (d *Destination) fill(ctx context.Context, s *admin.Session, tar io.Reader,
 	return err
 }
 
-func (d *Destination) send(ctx context.Context, s *admin.Session, tar io.Reader, meter Meter) (task.Result, error) {
+func (d *Destination) send(ctx context.Context, s *admin.Session, tar io.Reader, meter Meter, guard *task.Guard) (task.Result, error) {
 	secret, key := wire.NewSecret()
-	guard := &task.Guard{Confirm: func(ctx context.Context) error { return checkUnused(ctx, s, d.volume) }}
 	fill := task.ForImport(d.volume, d.owner, d.metadata, wire.Stream{Key: key, UsedBytes: d.DataBytes, AnySize: d.anySize})
 	fill.Stream = task.Stream{Secret: secret, Use: func(conn io.ReadWriter) error {
 		stream := wire.NewStreamWriter(conn)

@@ -54,7 +54,8 @@ func PlanSnapshotExport(ctx context.Context, s *admin.Session, selection admin.S
 		return Export{}, err
 	}
 	_, one := selection.One()
-	plan := Export{several: !one && len(paths) == 0, paths: paths}
+	several := !one && len(paths) == 0
+	plan := Export{several: several, namesFailures: several, paths: paths}
 	for i, m := range members {
 		// Snapshots of one instant are on one node, and are imported on one node again.
 		at := slices.IndexFunc(chosen, func(other snapshots.Snapshot) bool {

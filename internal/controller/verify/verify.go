@@ -208,10 +208,11 @@ func (v *Verifier) tidy(ctx context.Context, untidy []volume.Volume) {
 }
 
 // unchanged returns a volume's PV if that is still the one that was verified, and no move is changing its copies.
+// A drill's PV is never judged, since it is there before its directory.
 func (v *Verifier) unchanged(vol volume.Volume) (*corev1.PersistentVolume, bool) {
 	pv, ok := v.Cache.Volumes.Get(vol.PV)
 	_, moving := v.Cache.MoveOf(vol.PV)
-	return pv, ok && !moving && pv.UID == vol.UID && pv.Status.Phase == corev1.VolumeBound && volume.FromPV(pv).Epoch == vol.Epoch
+	return pv, ok && !moving && !volume.IsScratch(pv) && pv.UID == vol.UID && pv.Status.Phase == corev1.VolumeBound && volume.FromPV(pv).Epoch == vol.Epoch
 }
 
 func (v *Verifier) isNews(vol volume.Volume, found copies.Findings) bool {

@@ -39,19 +39,28 @@ type Input struct {
 
 // Open waits for the start of the tar, and refuses what is none.
 func Open(ctx context.Context, name string, stdin io.Reader) (*Input, error) {
-	in, from := &Input{}, stdin
-	var err error
 	if name == Pipe {
 		if isTerminal(stdin) {
 			return nil, errors.New("standard input is a terminal; pipe a tar into this command, or name a file")
 		}
-		name = "standard input"
-	} else {
-		if in.file, err = os.Open(name); err != nil {
-			return nil, err
-		}
-		from = in.file
+		return OpenStream(ctx, "standard input", stdin)
 	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	in, err := OpenStream(ctx, name, file)
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	in.file = file
+	return in, nil
+}
+
+// OpenStream is Open for a reader, which errors call by that name.
+func OpenStream(ctx context.Context, name string, from io.Reader) (_ *Input, err error) {
+	in := &Input{}
 	// A read from a pipe cannot be called off.
 	opened := make(chan error, 1)
 	go func() { opened <- in.start(interruptible{from, ctx.Err}, name) }()
@@ -61,7 +70,6 @@ func Open(ctx context.Context, name string, stdin io.Reader) (*Input, error) {
 		err = ctx.Err()
 	}
 	if err != nil {
-		in.Close()
 		return nil, err
 	}
 	return in, nil

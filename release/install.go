@@ -18,6 +18,9 @@ func installFiles(s source, deploy string) ([]file, error) {
 	}{
 		{"local-path-storage.yaml", "local-path-storage.yaml", true},
 		{"local-path-storage-kind.yaml", "kind/local-path-storage.yaml", true},
+		{"local-path-storage-recommended.yaml", "recommended/local-path-storage.yaml", true},
+		{"values-recommended.yaml", "recommended/values.yaml", false},
+		{"values-kube-prometheus-stack.yaml", "monitoring/kube-prometheus-stack.yaml", false},
 		{"values-k3s.yaml", "k3s/values.yaml", false},
 		{"admission-policy.yaml", "admission-policy.yaml", false},
 	} {

@@ -71,11 +71,12 @@ func TestInstallsNameTheReleasedImage(t *testing.T) {
 		all[f.name] = string(f.content)
 	}
 	for name, want := range map[string]string{
-		"local-path-storage.yaml":      "image: registry.example.com/team/local-path-provisioner:v1.2.3-rc.1\n",
-		"local-path-storage-kind.yaml": "image: registry.example.com/team/local-path-provisioner:v1.2.3-rc.1\n",
-		"snapshot-crds.yaml":           "name: volumesnapshotcontents.snapshot.storage.k8s.io\n",
-		product + "/values.yaml":       "\nimage:\n  repository: registry.example.com/team/local-path-provisioner\n",
-		product + "/Chart.yaml":        "\nversion: 1.2.3-rc.1\nappVersion: v1.2.3-rc.1\nkubeVersion: ",
+		"local-path-storage.yaml":             "image: registry.example.com/team/local-path-provisioner:v1.2.3-rc.1\n",
+		"local-path-storage-kind.yaml":        "image: registry.example.com/team/local-path-provisioner:v1.2.3-rc.1\n",
+		"local-path-storage-recommended.yaml": "image: registry.example.com/team/local-path-provisioner:v1.2.3-rc.1\n",
+		"snapshot-crds.yaml":                  "name: volumesnapshotcontents.snapshot.storage.k8s.io\n",
+		product + "/values.yaml":              "\nimage:\n  repository: registry.example.com/team/local-path-provisioner\n",
+		product + "/Chart.yaml":               "\nversion: 1.2.3-rc.1\nappVersion: v1.2.3-rc.1\nkubeVersion: ",
 	} {
 		if !strings.Contains(all[name], want) {
 			t.Errorf("%s lacks %q", name, want)

@@ -49,6 +49,10 @@ func TestSurveyCountsRoomOnDiskOnceAndStaysInTheVolume(t *testing.T) {
 		if len(got.Used) != 1 || got.Used["ns/v"] != 4*mib || got.TotalBytes != 32*mib || got.FreeBytes != 20*mib {
 			t.Errorf("got %+v", got)
 		}
+		// The volume, dir, link, data with its two names, and sparse.
+		if got.Inodes["ns/v"] != 5 || got.FreeInodes == 0 || got.FreeInodes >= got.TotalInodes {
+			t.Errorf("got %+v", got)
+		}
 	})
 }
 

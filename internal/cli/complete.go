@@ -55,7 +55,7 @@ func (c *connection) flagCompletion(command, flag string) cobra.CompletionFunc {
 	switch flag {
 	case clientcmd.FlagContext, clientcmd.FlagClusterName, clientcmd.FlagAuthInfoName:
 		return c.fromKubeconfig(flag)
-	case clientcmd.FlagNamespace:
+	case clientcmd.FlagNamespace, "to-namespace":
 		return c.fromCluster(suggest.Namespaces)
 	case "provisioner-name":
 		return c.fromCluster(suggest.Provisioners)
@@ -75,7 +75,7 @@ func (c *connection) flagCompletion(command, flag string) cobra.CompletionFunc {
 		return c.fromCluster(suggest.Snapshots)
 	case "snapshot-class":
 		return c.fromCluster(suggest.SnapshotClasses)
-	case "older-than", "keep":
+	case "older-than":
 		return oneOf("1h", "1d", "7d", "30d")
 	case "access-mode":
 		return oneOf(corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadWriteMany, corev1.ReadOnlyMany)

@@ -73,23 +73,29 @@ func wordFinding(f doctor.Finding) string {
 	return fmt.Sprintf("%-9s%s", f.Status, strings.Join(lines, "\n         "))
 }
 
-// endExam prints the summary, and the findings too if they have waited for the end. A summary that cannot be had fails nothing.
+// endExam prints the summary, and the findings too if they have waited for the end.
 func (s *session) endExam(ctx context.Context, exam doctor.Exam, findings []doctor.Finding, output *format) error {
-	summary, unknown := exam.Summarize(ctx)
-	if unknown != nil && ctx.Err() == nil {
-		s.Note("Warning: what is switched off, and which claims lack a copy, cannot be told: %v", unknown)
-	}
+	summary, known := s.summarize(ctx, exam)
 	if output.structured() {
 		report := items(findings)
-		if unknown == nil {
+		if known {
 			report["summary"] = summary
 		}
 		return output.encode(s.out, report)
 	}
-	if unknown == nil {
-		return s.printSummary(summary)
+	if !known {
+		return nil
 	}
-	return nil
+	return s.printSummary(summary)
+}
+
+// summarize only warns of a failure, since the summary is no check.
+func (s *session) summarize(ctx context.Context, exam doctor.Exam) (summary doctor.Summary, known bool) {
+	summary, err := exam.Summarize(ctx)
+	if err != nil && ctx.Err() == nil {
+		s.Note("Warning: what is switched off, and which claims lack a copy, cannot be told: %v", err)
+	}
+	return summary, err == nil
 }
 
 func (s *session) printSummary(summary doctor.Summary) error {

@@ -83,7 +83,7 @@ func featuresOff(flags options.Start) (off []Feature) {
 	add(flags.Standby, "standbys", "standby=true", "component deploy/standby")
 	add(flags.MovesAllowed(), "moves", "allowMove=true", "component deploy/move")
 	add(flags.PausesAllowed(), "pauses", "allowPause=true", "component deploy/pause")
-	add(flags.SurveyInterval > 0, "usage figures", "surveyInterval=30m", "variable SURVEY_INTERVAL=30m")
+	add(flags.SurveyInterval > 0, "usage figures", "surveyInterval=10m", "variable SURVEY_INTERVAL=10m")
 	add(flags.AllowQuotas, "size limits", "allowQuotas=true", "variable ALLOW_QUOTAS=true")
 	return off
 }

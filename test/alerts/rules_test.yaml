@@ -131,3 +131,22 @@ tests:
             exp_annotations:
               summary: Pod shop/db-0 has no volume for its claim data.
               description: The events of the pod and of the claim give the cause.
+
+  - name: a backup's alerts fire for the claim that needs one, and not for a failure that the second try puts right
+    interval: 1m
+    input_series:
+      - {series: 'local_path_leader{job="local-path-provisioner-metrics"}', values: 1+0x90}
+      - {series: 'local_path_backup_overdue_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="saved"}', values: 0+0x90}
+      - {series: 'local_path_backup_overdue_seconds{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="never"}', values: 0+0x20 60+60x70}
+      - {series: 'local_path_backup_failed{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="saved"}', values: 1+0x30 0+0x60}
+      - {series: 'local_path_backup_failed{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="busy"}', values: 1+0x90}
+      - {series: 'local_path_backup_drill_failed{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="saved"}', values: 0+0x90}
+      - {series: 'local_path_backup_drill_failed{job="local-path-provisioner-metrics", namespace="shop", persistentvolumeclaim="damaged"}', values: 1+0x90}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: []}
+      - expr: count by (alertname, persistentvolumeclaim) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="LocalPathBackupOverdue", persistentvolumeclaim="never"}', value: 1}
+          - {labels: '{alertname="LocalPathBackupFailed", persistentvolumeclaim="busy"}', value: 1}
+          - {labels: '{alertname="LocalPathBackupDrillFailed", persistentvolumeclaim="damaged"}', value: 1}

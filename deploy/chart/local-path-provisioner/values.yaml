@@ -203,6 +203,51 @@ serviceAccount:
   # Empty: the full name, or "default" if none is created.
   name: ""
 
+# --- Backups
+
+# A CronJob that saves claims with restic. It implies allowPause. docs/reference/backups.md says what its account may do.
+backup:
+  enabled: false
+  schedule: "30 2 * * *"
+  # Such as Europe/Berlin. Empty: that of the cluster's controller manager. Needs Kubernetes 1.25.
+  timeZone: ""
+  # A Secret in the provisioner's namespace, with RESTIC_REPOSITORY, RESTIC_PASSWORD and the credentials of the store.
+  secret: local-path-backup
+  # This cluster's name in the repository. Give each cluster that shares one its own, and a rebuilt cluster its old one.
+  cluster: local-path
+  # Which claims are saved, together with the other claims of their pods. Empty: all.
+  namespaces: []
+  # For the claims' labels, such as "tier=db".
+  selector: ""
+  # Each volume keeps its last backups, and the first backup of so many hours, days, weeks and months.
+  retention: {last: 3, hourly: 0, daily: 7, weekly: 4, monthly: 6}
+  # Also stores a copy that a database may not recover from. Otherwise that fails the job.
+  allowInconsistent: false
+  # The age at which a claim's last backup is overdue, for the metric and the alert.
+  maxAge: 36h
+  # Restores a new backup into a scratch claim, checks it, and removes it again.
+  drill: false
+  # How long after a passed drill a claim gets the next. 0: at each run.
+  drillInterval: 168h
+  # Any image with restic 0.17 or later on its PATH.
+  image:
+    repository: restic/restic
+    tag: 0.18.1
+    pullPolicy: IfNotPresent
+  activeDeadlineSeconds: 72000
+  resources: {}
+  # For a repository in a directory, or a CA's certificate.
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraEnv: []
+  podAnnotations: {}
+  # Laid over the controller's.
+  podSecurityContext: {}
+  # Empty: the controller's. The job has its tolerations too.
+  nodeSelector: {}
+  # Null: the controller's, so that it also runs on a node whose disk is full.
+  priorityClassName: null
+
 # --- Optional objects
 
 # warn or deny, for pods whose volumes the kubelet would mishandle. Empty: no policy. Needs Kubernetes 1.30.

@@ -75,6 +75,29 @@ groups:
         annotations:
           summary: The standby of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is too old, or is not whole.
           description: The claim does not fail over by itself meanwhile. `kubectl local-path volumes` gives the age, and the claim's events the cause.
+      # A claim that has never been backed up counts from its creation, and the controller reports this whether or not the job starts.
+      - alert: LocalPathBackupOverdue
+        expr: max by (namespace, persistentvolumeclaim) (local_path_backup_overdue_seconds{job="local-path-provisioner-metrics"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The backup of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has been overdue for {{ $value | humanizeDuration }}.
+          description: "`kubectl local-path backups` gives the cause of a failure. If it gives none, see whether the CronJob's pods start."
+      # The job's second try gets the time to put it right.
+      - alert: LocalPathBackupFailed
+        expr: max by (namespace, persistentvolumeclaim) (local_path_backup_failed{job="local-path-provisioner-metrics"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The last backup of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has failed.
+          description: "`kubectl local-path backups` gives the cause. The claim's earlier backups are kept."
+      - alert: LocalPathBackupDrillFailed
+        expr: max by (namespace, persistentvolumeclaim) (local_path_backup_drill_failed{job="local-path-provisioner-metrics"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The backup of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has not passed its drill.
+          description: "`kubectl local-path backups` gives the cause. Until a drill passes, that backup may not restore."
       - alert: LocalPathVolumeNearlyFull
         expr: >-
           max by (namespace, persistentvolumeclaim) (

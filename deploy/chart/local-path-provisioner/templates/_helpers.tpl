@@ -121,3 +121,34 @@ labels:
 {{- end }}
 {{- toJson $classes }}
 {{- end }}
+
+{{/* The name of the backup's CronJob, which may have 52 characters, and of its account. */}}
+{{- define "local-path.backupName" -}}
+{{ include "local-path.fullname" . | trunc 45 | trimSuffix "-" }}-backup
+{{- end }}
+
+{{/* Gives the backup's account the ClusterRole and the Role of a name. Takes (list $ name). */}}
+{{- define "local-path.backupBindings" -}}
+{{- $root := first . }}
+{{- $name := last . }}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ include "local-path.namespace" $root | toYaml }}
+  {{- end }}
+  labels:
+    {{- include "local-path.labels" $root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "local-path.backupName" $root }}
+    namespace: {{ include "local-path.namespace" $root | toYaml }}
+{{- end }}
+{{- end }}

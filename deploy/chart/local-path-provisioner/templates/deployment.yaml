@@ -52,6 +52,19 @@
   "WATCH_PODS" (.Values.watchPods | default nil)
   "CAPACITY_PROVISIONER_NAME" (ternary (include "local-path.driver" .) nil (not (not .Values.capacityScheduling)))
   "LOG_FORMAT" .Values.logFormat }}
+{{- $backup := .Values.backup | default dict }}
+{{- if $backup.enabled }}
+{{- $_ := set $env "BACKUP" true }}
+{{- $_ = set $env "BACKUP_NAMESPACES" (join "," ($backup.namespaces | default list)) }}
+{{- $_ = set $env "BACKUP_SELECTOR" $backup.selector }}
+{{- $_ = set $env "BACKUP_MAX_AGE" $backup.maxAge }}
+{{- end }}
+{{- /* A restore reads these two, and a rebuilt cluster need not have its backups switched on for that. */}}
+{{- range $variable, $pair := dict "BACKUP_SECRET" (list $backup.secret "local-path-backup") "BACKUP_CLUSTER" (list $backup.cluster "local-path") }}
+{{- if ne (toString (first $pair)) (last $pair) }}
+{{- $_ := set $env $variable (first $pair) }}
+{{- end }}
+{{- end }}
 {{- $flags := dict
   "worker-threads" (.Values.workerThreads | default nil)
   "provisioning-retry-count" .Values.provisioningRetryCount

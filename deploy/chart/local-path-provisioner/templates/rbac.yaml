@@ -54,7 +54,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
   {{- end }}
-  {{- if .Values.allowPause }}
+  {{- if or .Values.allowPause (.Values.backup).enabled }}
   # For the pods that a clone pauses.
   - apiGroups: [""]
     resources: [pods]

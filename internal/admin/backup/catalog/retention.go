@@ -20,14 +20,14 @@ type Retention struct {
 	schedule snapshot.Schedule
 }
 
-// NewRetention takes how many of the newest stay, and a list such as "daily=7,weekly=4", which may be empty.
+// NewRetention takes how many of the newest stay, and a list such as "daily=7,weekly=4", or "none".
 func NewRetention(last int, list string) (r Retention, err error) {
 	if last < 1 {
 		return r, fmt.Errorf("--keep-last is %d; give at least 1", last)
 	}
-	if list != "" {
+	if list != "none" {
 		if r.schedule, err = snapshot.ParseSchedule(list, math.MaxUint16); err != nil {
-			return r, fmt.Errorf(`--keep is %.80q: %w; give a list such as "daily=7,weekly=4"`, list, err)
+			return r, fmt.Errorf(`--keep is %.80q: %w; give a list such as "daily=7,weekly=4", or "none"`, list, err)
 		}
 	}
 	r.last = last

@@ -66,6 +66,22 @@ unpack_debian() {
 	echo "$root"
 }
 
+# unpack_debian_13 PACKAGE... is unpack_debian for another release, and with all dependencies, so the folder holds a whole system.
+unpack_debian_13() {
+	local folder=$CACHE/debian-13 mirror
+	# shellcheck disable=SC2016 # apt expands it.
+	mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p || true)}
+	[[ -n $mirror ]] || die "this machine's apt knows no Debian mirror: name one in DEBIAN_MIRROR, and install debian-archive-keyring"
+	mkdir -p "$folder"
+	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$folder/sources.list"
+	cat >"$folder/apt.conf" <<-CONFIG
+		Dir::Etc::sourcelist "$folder/sources.list";
+		Dir::Etc::sourceparts "-";
+		Dir::State::status "/dev/null";
+	CONFIG
+	APT_CONFIG=$folder/apt.conf CACHE=$folder unpack_debian "$@"
+}
+
 # make_runnable ROOT fills ROOT/.bin. A program whose libraries were unpacked with it gets a wrapper that finds them.
 make_runnable() {
 	local program libraries

@@ -5,7 +5,10 @@ load() {
 	local node
 	[[ -r $1 ]] || die "cannot read $1"
 	for node in $(nodes); do
-		! alive "$node" || on "$node" ctr --namespace k8s.io images import - <"$1" >/dev/null
+		alive "$node" || continue
+		on "$node" ctr --namespace k8s.io images import - <"$1" >/dev/null
+		# containerd does not sync what it unpacks, so a power cut would leave a guest with empty files.
+		! is_guest "$node" || on "$node" sync
 	done
 }
 

@@ -8,6 +8,8 @@ up() {
 	local bin
 	! is_up || die "a cluster is up already; stop it with '$0 down'"
 	bin=$("$HERE/tools" cluster)
+	[[ -z ${CLUSTER_GUESTS:-} ]] || GUEST_TOOLS=$("$HERE/tools" guest)
+	export GUEST_TOOLS
 	(as_root create "$bin" "$@")
 }
 
@@ -43,6 +45,7 @@ create() {
 	mkdir -m 755 "$STATE" "$STATE"/{pids,log,shared}
 	mkdir -m 700 "$STATE"/{pki,nodes,images}
 	cp -R "$1/." "$STATE/bin"
+	[[ -z ${CLUSTER_GUESTS:-} ]] || ln -s "$GUEST_TOOLS" "$GUEST"
 	choose_tuning >"$STATE/tuning"
 	record creator $$
 	record owner "${2:-$$}"
@@ -54,6 +57,7 @@ create() {
 	start_control_plane
 	for node in ${CLUSTER_NODES:-node1 node2}; do
 		make_node_files "$node" $((++number))
+		[[ " ${CLUSTER_GUESTS:-} " != *" $node "* ]] || make_guest_disk "$node"
 		power_on "$node"
 	done
 	load_base_images

@@ -10,7 +10,7 @@ addresses_of() {
 		return
 	fi
 	number=$(<"$STATE/nodes/$1/number")
-	echo "10.77.0.$((10 + number)) 10.78.$number.0/24"
+	echo "$(address_of "$1") 10.78.$number.0/24"
 }
 
 require_parties() {
@@ -21,6 +21,8 @@ require_parties() {
 
 partition() {
 	require_parties "$@"
+	refuse_guest "$1" "a partition"
+	refuse_guest "$2" "a partition"
 	mkdir -p "$PARTITIONS/$1" "$PARTITIONS/$2"
 	touch "$PARTITIONS/$1/$2" "$PARTITIONS/$2/$1"
 	set_filter "$1"

@@ -9,7 +9,11 @@ on() {
 	local init
 	require_node "$1"
 	init=$(pid_of "$1") || die "$1 has no power"
-	nsenter --all --target "$init" /usr/bin/env PATH=/cluster/bin:/usr/sbin:/usr/bin "${@:2}"
+	if is_guest "$1"; then
+		on_guest "$@"
+	else
+		nsenter --all --target "$init" /usr/bin/env PATH=/cluster/bin:/usr/sbin:/usr/bin "${@:2}"
+	fi
 }
 
 make_node_files() {
@@ -29,20 +33,29 @@ make_node_files() {
 	echo "$2" >"$STATE/nodes/$1/number"
 }
 
-connect_node() {
-	local network=$NAME-$1 number address
+address_of() { echo "10.77.0.$((10 + $(<"$STATE/nodes/$1/number")))"; }
+
+# A fixed hardware address keeps the neighbours' caches right across a power cut.
+hardware_address_of() { printf '02:00:00:00:00:%02x' "$(<"$STATE/nodes/$1/number")"; }
+
+# plug_in NODE makes the node's network namespace, whose eth0 leads to the cluster's bridge.
+plug_in() {
+	local network=$NAME-$1 number
 	number=$(<"$STATE/nodes/$1/number")
-	address=10.77.0.$((10 + number))
 	ip netns add "$network"
 	inside ip link add "veth$number" type veth peer name eth0 netns "$network"
 	set_filter "$1"
 	inside ip link set "veth$number" master br0 up
+	inside ip route replace "10.78.$number.0/24" via "$(address_of "$1")"
+}
+
+connect_node() {
+	local network=$NAME-$1
+	plug_in "$1"
 	ip -n "$network" link set lo up
-	# A fixed hardware address keeps the neighbours' caches right across a power cut.
-	ip -n "$network" link set eth0 address "$(printf '02:00:00:00:00:%02x' "$number")" up
-	ip -n "$network" address add "$address/24" dev eth0
+	ip -n "$network" link set eth0 address "$(hardware_address_of "$1")" up
+	ip -n "$network" address add "$(address_of "$1")/24" dev eth0
 	ip -n "$network" route add default via 10.77.0.1
-	inside ip route replace "10.78.$number.0/24" via "$address"
 }
 
 unplug() { inside ip link delete "veth$(<"$STATE/nodes/$1/number")" 2>/dev/null || true; }
@@ -54,10 +67,14 @@ record_init() {
 }
 
 power_on() {
-	local log=$STATE/log/$1.log
 	require_node "$1"
 	alive "$1" && return
 	power_off "$1"
+	if is_guest "$1"; then boot_guest "$1"; else boot_node "$1"; fi
+}
+
+boot_node() {
+	local log=$STATE/log/$1.log
 	connect_node "$1"
 	(
 		enter_cgroups "$1"
@@ -79,6 +96,7 @@ power_off() {
 	! init=$(pid_of "$1") || kill -KILL "$init" 2>/dev/null || true
 	# With cgroup v1, not even SIGKILL ends a frozen process.
 	while thaw_all "$1" && alive "$1"; do sleep 0.05; done
+	while has_threads_left "$init"; do sleep 0.05; done
 	end "$1.parent"
 	remove_network "$NAME-$1"
 	remove_cgroups "$1"
@@ -121,11 +139,12 @@ kubelet_stop() {
 # kubelet_start NODE [FLAG...] keeps the flags until the next start, also across a power cut.
 kubelet_start() {
 	local user=$1
+	(($# == 1)) || refuse_guest "$1" "flags for the kubelet"
 	kubelet_stop "$1"
 	[[ ! ${*:2} =~ --hostname-override=([^ ]+) ]] || user=${BASH_REMATCH[1]}
 	node_credentials "$user" "$STATE/nodes/$1/root/etc/kubelet.conf"
 	echo "${*:2}" >"$STATE/nodes/$1/root/etc/kubelet.flags"
-	signal_node USR1 "$1"
+	if is_guest "$1"; then on "$1" systemctl restart kubelet; else signal_node USR1 "$1"; fi
 	await "the kubelet on $1" "$STATE/log/$1.log" on "$1" test -s /run/kubelet.pid
 }
 

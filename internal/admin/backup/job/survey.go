@@ -86,9 +86,15 @@ func Find(ctx context.Context, s *admin.Session, scope options.BackupScope, name
 // listVolumes waits out the moment in which a move replaces a group's PVs, when one may be absent, or on another node than the rest.
 func listVolumes(ctx context.Context, s *admin.Session) (inv *admin.Inventory, err error) {
 	const mostTries = 30
+	unsettled := func(record *corev1.PersistentVolume) bool {
+		return volume.MadeBy(record, s.Provisioner) && replacesPVs(record)
+	}
 	for tries := 1; ; tries++ {
-		if inv, err = s.ListVolumes(ctx); err != nil || tries == mostTries || !slices.ContainsFunc(inv.Cache.Volumes.Moves(), replacesPVs) {
-			return inv, err
+		if inv, err = s.ListVolumes(ctx); err != nil {
+			return nil, err
+		}
+		if tries == mostTries || !slices.ContainsFunc(inv.Cache.Volumes.Moves(), unsettled) {
+			return inv, nil
 		}
 		if err := kube.Pause(ctx, time.Second); err != nil {
 			return nil, err

@@ -45,6 +45,7 @@ func (r *Repository) Save(ctx context.Context, file File, write func(io.Writer) 
 	if err := write(in); err != nil && !in.refused.Load() {
 		_ = p.Process.Kill() // It fails only for a process that has ended.
 		_ = p.Wait()
+		r.unlockAfterKill(ctx)
 		return Summary{}, err
 	}
 	// If restic has refused its input, it is ending by itself, and knows the cause.
@@ -57,6 +58,13 @@ func (r *Repository) Save(ctx context.Context, file File, write func(io.Writer) 
 		return Summary{}, fmt.Errorf("restic has confirmed %d of %d bytes, as snapshot %q", summary.Bytes, written, summary.ID)
 	}
 	return summary, nil
+}
+
+// unlockAfterKill outlasts an interrupt. If it fails, the lock holds up a prune until it is stale.
+func (r *Repository) unlockAfterKill(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWithin)
+	defer cancel()
+	_ = r.Unlock(ctx)
 }
 
 // input is restic's. A write may still be going on when its caller has given up.

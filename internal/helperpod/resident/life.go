@@ -150,14 +150,25 @@ func (r *Client) clearAway(ctx context.Context, n *resident, pod *pods.Helper) e
 	if time.Since(n.life.seen) > settledAfter && (exit == nil || exit.Reason != "OOMKilled") {
 		n.strikes, n.failures = 0, 0
 	}
-	// An exit with 0 follows a change of mounts, and is no fault unless nobody ever reached the helper.
-	if exit == nil || exit.ExitCode != 0 || pod.Resident.Key == "" {
+	if isAtFault(pod) {
 		n.strikes++
 	}
 	if n.strikes >= mostStrikes {
 		r.fail(n, fmt.Errorf("the resident helper keeps ending: %s", cause))
 	}
 	return nil
+}
+
+// isAtFault reports whether the end of a helper speaks against starting another. A node that has just booted needs one most.
+func isAtFault(pod *pods.Helper) bool {
+	// The helper never exits with this. A runtime reports it of a container that a reboot has taken.
+	const lostByRuntime = 255
+	exit := exitOf(pod)
+	if everReached := pod.Resident.Key != ""; !everReached || exit == nil {
+		return true
+	}
+	// An exit with 0 follows a change of mounts, or the node's shutdown.
+	return exit.ExitCode != 0 && exit.ExitCode != lostByRuntime && exit.Reason != "ContainerStatusUnknown"
 }
 
 func (r *Client) remove(ctx context.Context, n *resident, pod *pods.Helper) error {

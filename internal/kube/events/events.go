@@ -83,9 +83,19 @@ func Start(ctx context.Context, client kubernetes.Interface, component string, l
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
 		// By default an object's allowance is shared, so one repeated message would hide a later, different one.
 		SpamKeyFunc: func(event *corev1.Event) string { return string(event.InvolvedObject.UID) + event.Message },
+		KeyFunc:     similarity,
 	}))
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
 	return To(broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component}), log)
+}
+
+// similarity says which events may be combined once there are many. A later one then overwrites the message, so none that tells of a loss is.
+func similarity(event *corev1.Event) (group, message string) {
+	group, message = record.EventAggregatorByReasonFunc(event)
+	if event.Reason == FailedOver || event.Reason == DataNotWiped {
+		group += message
+	}
+	return group, message
 }
 
 // To returns a recorder that hands events to sink.

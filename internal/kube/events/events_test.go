@@ -1,8 +1,10 @@
 package events_test
 
 import (
+	"fmt"
 	"maps"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -61,4 +63,30 @@ func TestRepeatedMessageDoesNotHideALaterOne(t *testing.T) {
 			t.Fatalf("the event %q was not sent", want)
 		}
 	}
+}
+
+func TestNoEventThatTellsOfALossIsCombined(t *testing.T) {
+	// client-go combines an object's events from the tenth message with one reason.
+	const count = 15
+	synctest.Test(t, func(t *testing.T) {
+		client := kubetest.Client()
+		recorder, claim := events.Start(t.Context(), client, "test", kubetest.Log()), kubetest.Volume("db", "n", "db").Claim.Ref()
+		created := map[string]int{}
+		client.PrependReactor("*", "events", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			event := &corev1.Event{}
+			if create, ok := action.(clienttesting.CreateAction); ok {
+				event = create.GetObject().(*corev1.Event)
+				created[event.Reason]++
+			}
+			return true, event, nil
+		})
+		for i := range count {
+			recorder.Warn(claim, events.FailedOver, fmt.Sprint(i, " seconds are lost"))
+			recorder.Warn(claim, events.StandbyStale, fmt.Sprint("it is ", i, " seconds old"))
+			synctest.Wait()
+		}
+		if created[events.FailedOver] != count || created[events.StandbyStale] == count {
+			t.Errorf("created %v", created)
+		}
+	})
 }

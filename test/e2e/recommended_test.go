@@ -26,7 +26,7 @@ func TestOneCommandGivesANewClusterTheRecommendedSetUp(t *testing.T) {
 		t.Errorf("the class makes %v", pv.Spec.PersistentVolumeSource)
 	}
 	e.RunPod("db", "echo kept >/data/f")
-	wantFile(e, kit.Node2, e.TakeSnapshot("before", "db")+"/f", "kept\n")
+	wantFile(e, kit.Node2, e.TakeSnapshot("before", "db")+"/f", "kept")
 	wantText(e, "the standby's node", e.AwaitSynced("db").Copy.Node.Name, kit.Node1)
 	adminWant(e, 0, inNamespace(e, "move", "db", "--to-node", "auto", "--yes"))
 	e.DeleteSnapshot("before")

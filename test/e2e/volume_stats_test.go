@@ -103,7 +103,7 @@ func TestStockAlertFiresForTheOneClaimThatIsFilling(t *testing.T) {
 	p.await("kubelet_volume_stats_capacity_bytes"+ours, map[string]float64{"filling": 20 * mi, "calm": 30 * mi, "host-path": 10 * mi, "foreign": 8 * mi})
 	p.await(firing, nil)
 
-	e.Exec("user", "head -c 20200k /dev/urandom >/data/f && head -c 15M /dev/urandom >/calm/f && touch /host-path/a /host-path/b")
+	e.Exec("user", "head -c 20200k /dev/urandom >/data/f && head -c 15360k /dev/urandom >/calm/f && touch /host-path/a /host-path/b")
 	p.await("kubelet_volume_stats_used_bytes"+ours, map[string]float64{"filling": 20200 << 10, "calm": 15 * mi, "host-path": 0, "foreign": 0})
 	p.await("kubelet_volume_stats_inodes_used"+ours, map[string]float64{"filling": 2, "calm": 2, "host-path": 3, "foreign": 1})
 	p.await(firing, map[string]float64{"filling": 1})

@@ -84,7 +84,6 @@ func (f facts) isMoving(c Copy) bool {
 
 // checkVolume fails unless the volume has proved itself in another directory, and the copy is no newer than that.
 func (f facts) checkVolume(c Copy, pv *corev1.PersistentVolume) error {
-	compare := fmt.Sprintf("`copies %s -n %s` lists what is left", c.Claim, c.Namespace)
 	v, lost := f.Located(volume.FromPV(pv))
 	switch {
 	case volume.Reclaimable(pv):
@@ -92,15 +91,14 @@ func (f facts) checkVolume(c Copy, pv *corev1.PersistentVolume) error {
 	case v.Shared:
 		return fmt.Errorf("PV %s still names its volume, as after a restore of etcd, so this may be that volume's data", v.PV)
 	case c.Epoch > v.Epoch, volume.DiskStateOf(pv) == volume.Outdated:
-		return fmt.Errorf("the disks are ahead of the cluster, as after a restore of etcd, so it may be needed; %s", compare)
+		return fmt.Errorf("the disks are ahead of the cluster, as after a restore of etcd, so it may be needed; `copies %s -n %s` compares them", c.Claim, c.Namespace)
 	}
 	proof, answered := f.findings.Proofs[v.PV]
 	if !answered {
 		proof = cmp.Or(lost, f.findings.Unanswered[v.Node.Name], errors.New("its node has not answered"))
 	}
 	if proof != nil {
-		return fmt.Errorf("it may be all that is left of its volume, which cannot be seen at %s: %s; %s",
-			copies.Quote(v.Where()), copies.Quote(proof.Error()), compare)
+		return fmt.Errorf("it may be all that is left of its volume, which cannot be seen at %s: %s", copies.Quote(v.Where()), copies.Quote(proof.Error()))
 	}
 	if c.Unseen == nil && f.findings.Rank(v, c.Found.Metadata, c.Found.Identity) != copies.Spare {
 		return fmt.Errorf("it may be the very directory that PV %s names", v.PV)

@@ -130,7 +130,7 @@ func (e Exam) volumesWithSnapshot(ctx context.Context, cache *kube.Cache) (sets.
 	return pvs, nil
 }
 
-// lastingVolumes returns the bound PVs by claim, without those that end with their pod or with a trial.
+// lastingVolumes returns the bound PVs by claim, without those that end with their pod, a trial or a drill.
 func (e Exam) lastingVolumes(cache *kube.Cache) (pvs []*corev1.PersistentVolume) {
 	claims := cache.Claims.List()
 	slices.SortFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int {
@@ -139,7 +139,7 @@ func (e Exam) lastingVolumes(cache *kube.Cache) (pvs []*corev1.PersistentVolume)
 	for _, claim := range claims {
 		pv, ours := cache.OurVolume(claim.Spec.VolumeName)
 		_, trial := claim.Labels[trialLabel]
-		if !ours || pv.Status.Phase != corev1.VolumeBound || trial || kube.IsEphemeral(claim) {
+		if !ours || pv.Status.Phase != corev1.VolumeBound || trial || volume.IsScratch(pv) || kube.IsEphemeral(claim) {
 			continue
 		}
 		v := volume.FromPV(pv)

@@ -71,8 +71,10 @@ func TestOnlyACopyThatExistsCounts(t *testing.T) {
 	begunPV.Annotations[volume.AnnStandbyCopy] = volume.Standby{ID: "b", Copy: kubetest.Volume("begun", "n2", "begun")}.Encode()
 	ephemeral := admintest.Bound("scratch", "n1")
 	ephemeral[0].(*corev1.PersistentVolumeClaim).OwnerReferences = []metav1.OwnerReference{{Kind: "Pod", Controller: new(true)}}
+	drill := admintest.Bound("drill", "n1")
+	drill[1].(*corev1.PersistentVolume).Labels = map[string]string{volume.LabelScratch: "true"}
 	objects := []runtime.Object{
-		ephemeral[0], ephemeral[1], kubetest.BoundClaim(safe), safePV, kubetest.BoundClaim(begun), begunPV,
+		ephemeral[0], ephemeral[1], drill[0], drill[1], kubetest.BoundClaim(safe), safePV, kubetest.BoundClaim(begun), begunPV,
 		kubetest.BoundClaim(bare), kubetest.PV(bare, corev1.VolumeBound), kubetest.Claim(kubetest.Volume("pending", "n1", "pending")),
 	}
 	allOn := func(e *Exam) {

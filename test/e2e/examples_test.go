@@ -31,7 +31,8 @@ var exampleRuns = map[string]func(x exampleRun){
 			x.Await("the journal", func() error { return kit.Expect(x.Exists(kit.NodeOf(pv), kit.DirOf(pv)+"/log"), "there is none") })
 		}
 	},
-	"standby": nil,
+	"standby":  nil,
+	"postgres": nil,
 	"several-disks": func(x exampleRun) {
 		x.apply()
 		x.succeeds("several-disks")

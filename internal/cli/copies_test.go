@@ -90,12 +90,14 @@ func TestVolumesSetsArchivesApartAndNamesAMissingVolume(t *testing.T) {
 	c := newFakeCluster(t)
 	live, archive := testPV("db", "n1", "db", bound, wipe), testPV("archive-"+oldPV, "n1", archiveDir, released, retain)
 	live.Annotations[volume.AnnDiskState], archive.Annotations[volume.AnnPurgeAfter] = string(volume.Missing), "2030-01-31T00:00:00Z"
-	c.add(live, archive)
+	leaving := testPV(oldPV+"-moved-x", "n1", "old", released, wipe)
+	leaving.Annotations[volume.AnnOf], leaving.Annotations[volume.AnnOnDelete] = oldPV, "archive"
+	c.add(live, archive, leaving)
 	first, second, _ := strings.Cut(c.want(false, "volumes -A -o wide"), "will be purged")
 	if !strings.Contains(first, "Bound,Missing") || strings.Contains(first, "Archived") {
 		t.Errorf("the live volumes are:\n%s", first)
 	}
-	if !strings.Contains(second, "2030-01-31") || strings.Contains(second, "Retain") || strings.Contains(second, "keep") {
+	if !strings.Contains(second, "2030-01-31") || !strings.Contains(second, "Archiving") || strings.Contains(second, "Retain") || strings.Contains(second, "keep") {
 		t.Errorf("the archives are:\n%s", second)
 	}
 }

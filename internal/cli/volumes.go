@@ -157,6 +157,10 @@ func (o volumesOptions) print(s *session, rows []*volumeRow, none string) error 
 	var live, left []*volumeRow
 	for _, row := range rows {
 		if volume.IsStandIn(row.holder.Stored) && !o.output.structured() {
+			if row.OnDelete == "archive" {
+				// JSON keeps the released word, which here would read as if the way back were being wiped.
+				row.State = strings.Replace(row.State, "Deleting", "Archiving", 1)
+			}
 			left = append(left, row)
 		} else {
 			live = append(live, row)

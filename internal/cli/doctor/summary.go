@@ -111,7 +111,7 @@ func (e Exam) classFeaturesOff(cache *kube.Cache) []Feature {
 	return slices.DeleteFunc([]Feature{local, archives}, func(f Feature) bool { return len(f.Classes) == 0 })
 }
 
-// volumesWithSnapshot returns the names of the PVs that have a snapshot which is ready.
+// volumesWithSnapshot returns the names of the PVs that have a snapshot which is ready, and whose node is up.
 func (e Exam) volumesWithSnapshot(ctx context.Context, cache *kube.Cache) (sets.Set[string], error) {
 	pvs := sets.New[string]()
 	if e.Snapshots == nil {
@@ -123,7 +123,9 @@ func (e Exam) volumesWithSnapshot(ctx context.Context, cache *kube.Cache) (sets.
 		return nil, err
 	}
 	for _, one := range snapshots.Known(cache) {
-		if state, _ := one.State(); state == snapshots.Ready {
+		state, _ := one.State()
+		node, lost := cache.Nodes.Locate(one.Node)
+		if state == snapshots.Ready && (one.Shared || lost == nil && kube.Ready(node)) {
 			pvs.Insert(one.PV)
 		}
 	}

@@ -74,12 +74,14 @@ func TestOnlyACopyThatExistsCounts(t *testing.T) {
 	drill := admintest.Bound("drill", "n1")
 	drill[1].(*corev1.PersistentVolume).Labels = map[string]string{volume.LabelScratch: "true"}
 	objects := []runtime.Object{
+		kubetest.Node("n1", "n1"),
 		ephemeral[0], ephemeral[1], drill[0], drill[1], kubetest.BoundClaim(safe), safePV, kubetest.BoundClaim(begun), begunPV,
 		kubetest.BoundClaim(bare), kubetest.PV(bare, corev1.VolumeBound), kubetest.Claim(kubetest.Volume("pending", "n1", "pending")),
 	}
 	allOn := func(e *Exam) {
 		e.Install.Flags.Standby = true
-		e.Snapshots = kubetest.SnapshotClient(kubetest.ObjectsOf(kubetest.TakenSnapshot("a", safe, time.Now()), kubetest.BegunSnapshot("a", begun))...)
+		e.Snapshots = kubetest.SnapshotClient(kubetest.ObjectsOf(kubetest.TakenSnapshot("a", safe, time.Now()), kubetest.BegunSnapshot("a", begun),
+			kubetest.TakenSnapshot("a", kubetest.Volume("bare", "dead", "bare"), time.Now()))...)
 	}
 	for want, edit := range map[string]func(*Exam){
 		"3 [ns/bare ns/begun] [ns/bare ns/begun] [ns/bare ns/begun]":                 allOn,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -77,6 +78,13 @@ func (r *run) switchOver(ctx context.Context) error {
 	return r.end(ctx, move.Moved, messages)
 }
 
+func claimNames(m move.Move) (names []string) {
+	for _, v := range m.Volumes {
+		names = append(names, v.Source.Claim.Name)
+	}
+	return names
+}
+
 func describeSwitch(m move.Move, v move.Volume) string {
 	message, fate := "the volume is now at "+v.Target.Where(), "archived for a day"
 	switch {
@@ -90,8 +98,8 @@ func describeSwitch(m move.Move, v move.Volume) string {
 	case m.DataIsThere:
 		return message
 	case m.RollsBack():
-		return fmt.Sprintf("the volume is back at %s, in %s; what it held until now is kept for a day, and `kubectl local-path rollback --undo` returns to that",
-			v.Chosen, v.Target.Where())
+		return fmt.Sprintf("the volume is back at %s, in %s; what it held until now is kept for a day, and `kubectl local-path rollback --undo %s -n %s` returns to that",
+			v.Chosen, v.Target.Where(), strings.Join(claimNames(m), " "), v.Source.Claim.Namespace)
 	case m.PurgeSource:
 		fate = "removed"
 	case m.ToStandby:

@@ -25,7 +25,7 @@ func (w *world) askForRollback() {
 // wantRolledBack checks that the pod runs on new directories, and that the old ones are kept for a day.
 func (w *world) wantRolledBack() {
 	w.Helper()
-	if result := move.ResultOf(w.pv("pvc-data")); result.Outcome != move.Moved || !strings.Contains(result.Message, "rollback --undo") || w.pod() == nil {
+	if result := move.ResultOf(w.pv("pvc-data")); result.Outcome != move.Moved || !strings.Contains(result.Message, "rollback --undo data") || w.pod() == nil {
 		w.Fatalf("it ended with %+v, and the pod is %+v", result, w.pod())
 	}
 	for _, name := range claims {

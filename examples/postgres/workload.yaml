@@ -38,6 +38,9 @@ spec:
           envFrom:
             - secretRef:
                 name: postgres
+          readinessProbe:
+            exec:
+              command: [pg_isready, --host, 127.0.0.1]
           volumeMounts:
             - name: data
               mountPath: /data

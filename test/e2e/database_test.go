@@ -45,6 +45,7 @@ func applyPostgresExample(e *kit.Env, bin string) {
 	set := objects[len(objects)-1].(*appsv1.StatefulSet)
 	pod := &corev1.Pod{Spec: set.Spec.Template.Spec}
 	pod.Spec.Containers[0].Image, pod.Spec.Containers[0].Command = kit.Busybox, []string{"sh", "-c", fmt.Sprintf(runPostgres, bin, "/data")}
+	pod.Spec.Containers[0].ReadinessProbe.Exec.Command[0] = bin + "/pg_isready"
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(2))
 	e.Borrow(bin)(pod)
 	set.Spec.Template.Spec = pod.Spec
@@ -64,6 +65,7 @@ func TestADatabaseSurvivesAMigrationANodeAndTheCluster(t *testing.T) {
 	folder := writeDatabaseKustomization(b)
 	e.Run(kit.Path(installRecommended), folder)
 	applyPostgresExample(e, bin)
+	e.Kubectl("rollout", "status", "statefulset/postgres", "--timeout=3m")
 	const claim = "data-postgres-0"
 	await := func() database { return awaitPostgres(e, bin, kit.NodeOf(e.AwaitBound(claim))) }
 	wantOrders := func(when, want string) {

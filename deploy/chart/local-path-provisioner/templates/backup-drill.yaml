@@ -21,5 +21,9 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [create, delete]
+  # A helper reports a disk's free space in its log.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
 {{- include "local-path.backupBindings" (list . $name) }}
 {{- end }}

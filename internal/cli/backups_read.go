@@ -28,6 +28,7 @@ const repositoryHelp = `It needs restic on PATH. The repository is the one that 
 type repositoryOptions struct {
 	cluster, before string
 	moment          catalog.Moment
+	latest          bool
 }
 
 func (o *repositoryOptions) define(cmd *cobra.Command) {
@@ -35,6 +36,12 @@ func (o *repositoryOptions) define(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.before, "before", "", "pass over the backups that began at this time or later, given as 2006-01-02, which is in UTC, or 2006-01-02T15:04:05Z")
 	cmd.Flags().StringSliceVar(&o.moment.IDs, "backup", nil, "take only the backups with these IDs, separated by commas")
 	cmd.MarkFlagsMutuallyExclusive("before", "backup")
+}
+
+// defineChoice is define for a command that takes one backup of each claim.
+func (o *repositoryOptions) defineChoice(cmd *cobra.Command) {
+	o.define(cmd)
+	cmd.Flags().BoolVar(&o.latest, "latest", false, "take a claim's newest backup even if other volumes have been backed up under its name")
 }
 
 // check refuses an empty value, which in a script would take the newest backup in place of the one that was meant.
@@ -76,7 +83,7 @@ func (o *repositoryOptions) choose(all catalog.Catalog, namespace string, names 
 	if !slices.Contains(all.Namespaces(), namespace) {
 		return catalog.Choice{}, fmt.Errorf("there is no such backup in namespace %s; the namespaces that have one are %q", namespace, all.Namespaces())
 	}
-	return all.In(namespace).Choose(names, len(o.moment.IDs) > 0)
+	return all.In(namespace).Choose(names, o.latest || len(o.moment.IDs) > 0)
 }
 
 type historyRow struct {
@@ -160,7 +167,7 @@ func (c *connection) backupGetCommand() *cobra.Command {
 	}
 	var o repositoryOptions
 	var file string
-	o.define(cmd)
+	o.defineChoice(cmd)
 	c.namespaceFlag(cmd, "the claim's namespace")
 	fileFlag(cmd, &file, "the file to write, which must not exist, or - for standard output")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return o.check(cmd) }

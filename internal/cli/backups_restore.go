@@ -38,7 +38,7 @@ The old data is kept as a retired copy.
   local-path-provisioner backups restore -A --dry-run`,
 	}
 	var o backupRestoreOptions
-	o.define(cmd)
+	o.defineChoice(cmd)
 	c.namespaceFlag(cmd, "the namespace in which the claims were backed up")
 	flags := cmd.Flags()
 	flags.BoolVar(&o.all, "all", false, "restore every claim of the namespace that has a backup")
@@ -125,7 +125,13 @@ func (o *backupRestoreOptions) carryOut(ctx context.Context, s *session, reposit
 	if err := o.restore(ctx, s, repository, recovery.Replaced, importing.runReplace); err != nil {
 		return err
 	}
-	return o.restore(ctx, s, repository, recovery.New, importing.run)
+	if err := o.restore(ctx, s, repository, recovery.New, importing.run); err != nil {
+		return err
+	}
+	if len(recovery.New) > 0 && !importing.dryRun {
+		s.Note("The new claims have new volumes, which `backups` lists as never backed up until the job's next run.")
+	}
+	return nil
 }
 
 func (o *backupRestoreOptions) restore(ctx context.Context, s *session, repository backup.Dumper, picks []catalog.Pick,

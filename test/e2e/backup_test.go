@@ -82,6 +82,7 @@ func TestBackupBringsAWorkloadBackInPlaceAndAfterItsClaimsWereMadeAgainEmpty(t *
 	e.AwaitBound("wal")
 	b.night("empty", corev1.PodSucceeded, "another volume has been backed up as claim "+e.Namespace+"/data")
 	deleteClaims()
+	adminWant(e, 0, inNamespace(e, "backups", "history"), first.ID[:8], "data,wal", "statefulset/db")
 	adminWant(e, 1, inNamespace(e, "backups", "restore", "statefulset/db"), "2 different volumes", first.ID[:8])
 	adminWant(e, 0, inNamespace(e, "backups", "restore", "statefulset/db", "--backup", first.ID[:8]), "as claim "+e.Namespace+"/wal")
 	wantState("what was restored without its workload")

@@ -52,8 +52,8 @@ type Choice struct {
 }
 
 // Choose gives each claim its newest backup in a catalog of one namespace. Names are those of claims or KIND/NAME, and none means all.
-// Unless the admin has named the backups, it refuses to guess between two volumes that had the same claim's name.
-func (c Catalog) Choose(names []string, named bool) (choice Choice, err error) {
+// Unless the admin has decided, it refuses to guess between two volumes that had the same claim's name.
+func (c Catalog) Choose(names []string, decided bool) (choice Choice, err error) {
 	claims, err := c.resolve(names)
 	if err != nil {
 		return choice, err
@@ -67,7 +67,7 @@ func (c Catalog) Choose(names []string, named bool) (choice Choice, err error) {
 		}
 		newest := backups[0]
 		member, _ := newest.Member(claim)
-		if rivals := backups.Rivals(member); len(rivals) > 0 && !named {
+		if rivals := backups.Rivals(member); len(rivals) > 0 && !decided {
 			doubts = append(doubts, doubt(claim, append(Catalog{newest}, rivals...)))
 		}
 		i := slices.IndexFunc(choice.Picks, func(p Pick) bool { return p.ID == newest.ID })
@@ -78,7 +78,7 @@ func (c Catalog) Choose(names []string, named bool) (choice Choice, err error) {
 	}
 	if len(doubts) > 0 {
 		return Choice{}, fmt.Errorf("%w\nthe newest may be of a claim that was made again empty, or of another cluster; "+
-			"name the backups to take with --backup ID,ID, or a time with --before", errors.Join(doubts...))
+			"choose with --backup ID,ID or --before TIME, or take the newest all the same with --latest", errors.Join(doubts...))
 	}
 	return choice, nil
 }

@@ -126,7 +126,7 @@ func TestAnInterruptedDrillRemovesItsClaim(t *testing.T) {
 		stop()
 		return "", ctx.Err()
 	}
-	admintest.WantError(t, "the job", r.Job.Run(ctx), "the job was stopped, with 1 of 1")
+	admintest.WantError(t, "the job", r.Run(ctx), "the job was stopped, with 1 of 1")
 	r.wantScratch()
 	r.wantStatus("db:OK")
 }

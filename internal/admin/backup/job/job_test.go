@@ -97,7 +97,7 @@ func TestWhatCannotBeReadFailsWithoutAHelper(t *testing.T) {
 	r.Add(append(outdated, down, self)...)
 	r.addClaim("stranded", "down", nil)
 	r.addClaim("lost", "gone", nil)
-	err := r.Job.Run(t.Context())
+	err := r.Run(t.Context())
 	for _, want := range []string{"ns/stranded: node down is not Ready", "ns/lost: it is at", "on n1 is Outdated", "ns/repository: the job itself mounts it"} {
 		admintest.WantError(t, "the job", err, want)
 	}

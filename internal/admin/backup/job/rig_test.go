@@ -107,7 +107,7 @@ func newRig(t *testing.T, claims ...string) *rig {
 	r := &rig{t: t, Cluster: admintest.New(t), repository: &memory{}, broken: map[string]error{}, busy: map[string]bool{}}
 	r.onImport = func(content string) (string, error) { return content, nil }
 	r.Job = Job{
-		Session: r.Cluster.In("system"), Settings: options.Backup{On: true, Cluster: "here", MaxAge: time.Hour}, Retention: retention,
+		Session: r.In("system"), Settings: options.Backup{On: true, Cluster: "here", MaxAge: time.Hour}, Retention: retention,
 		Open: func() (Repository, error) { return r.repository, nil }, NewMeter: func() backup.Meter { return noMeter{} },
 		Self: backup.Pod{Name: "job", UID: "job-uid"},
 	}
@@ -214,7 +214,7 @@ func (r *rig) receive(work task.Task) error {
 // night runs the job, which must fail with the text or, for "", succeed.
 func (r *rig) night(failure string) {
 	r.t.Helper()
-	admintest.WantError(r.t, "the job", r.Job.Run(r.t.Context()), failure)
+	admintest.WantError(r.t, "the job", r.Run(r.t.Context()), failure)
 }
 
 // wantStored checks the claims of each backup, the oldest first.

@@ -288,12 +288,15 @@ func TestTheLastCheckComesJustBeforeTheRemoval(t *testing.T) {
 }
 
 func TestAPVStaysUnlessItsDataHasGone(t *testing.T) {
-	for want, outcome := range map[string]func(task.Task, *task.Guard) (task.Result, error){
-		"the disk hangs":    func(task.Task, *task.Guard) (task.Result, error) { return task.Result{}, errors.New("the disk hangs") },
-		"nothing was found": func(task.Task, *task.Guard) (task.Result, error) { return task.Result{NothingFound: true}, nil },
+	for want, c := range map[string]struct {
+		result task.Result
+		err    error
+	}{
+		"the disk hangs":    {err: errors.New("the disk hangs")},
+		"nothing was found": {result: task.Result{NothingFound: true}},
 	} {
 		s := newScene(t, unchanged)
-		s.Outcome = outcome
+		s.Outcome = func(task.Task, *task.Guard) (task.Result, error) { return c.result, c.err }
 		admintest.WantError(t, "the purge", s.only(Filter{}).Purge(t.Context(), s.Session), want)
 		if s.PV(s.purgePV.Name) == nil {
 			t.Errorf("%s: the PV has gone", want)

@@ -23,7 +23,8 @@ const (
 const (
 	// LabelBackup with the value BackupOff keeps a claim out of backups, also if its pod's other claims are saved.
 	LabelBackup = Prefix + "backup"
-	BackupOff   = "off"
+	// BackupOff is the only value of that label that counts.
+	BackupOff = "off"
 	// LabelScratch is on the claim and the PV of a drill. It holds the UID of the job's pod, or is empty.
 	LabelScratch = Prefix + "scratch"
 )

@@ -102,7 +102,6 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 		return nil, nil //nolint:nilnil // A node without volumes has nothing to show.
 	}
 	found := &findings{bases: map[string]wire.BaseReport{}, used: map[string]int64{}, inodes: map[string]int64{}, warned: map[string]time.Time{}}
-	used, inodes := map[[2]string]int64{}, map[[2]string]int64{}
 	var reports []wire.BaseReport
 	began := time.Now()
 	for _, bases := range task.ListingsWithProofs(volumes, empty...) {
@@ -113,21 +112,6 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 			return nil, err
 		}
 		reports = append(reports, result.Report.Bases...)
-		for _, base := range result.Report.Bases {
-			if base.Error != "" {
-				s.Log.WithFields(logrus.Fields{"node": node, "path": base.Path, "error": base.Error}).Warn("Survey could not read a base path")
-			}
-			for dir, bytes := range base.Used {
-				used[[2]string{base.Path, dir}] = bytes
-			}
-			for dir, count := range base.Inodes {
-				inodes[[2]string{base.Path, dir}] = count
-			}
-			base.Used, base.Inodes = nil, nil
-			if base.TotalBytes > 0 && !base.Missing {
-				found.bases[base.Path] = base
-			}
-		}
 	}
 	if s.Surveyed != nil {
 		s.Surveyed(node, began, reports, volumes)
@@ -135,16 +119,37 @@ func (s *Surveyor) survey(ctx context.Context, node string, volumes []volume.Vol
 	if s.Suspect != nil && node != sharedFilesystems && s.anyRefused(volumes, reports) {
 		s.Suspect(node)
 	}
-	for _, v := range volumes {
-		if count, ok := inodes[[2]string{v.Root(), v.Dir()}]; ok {
-			found.inodes[v.PV] = count
+	for _, base := range reports {
+		if base.Error != "" {
+			s.Log.WithFields(logrus.Fields{"node": node, "path": base.Path, "error": base.Error}).Warn("Survey could not read a base path")
 		}
-		if bytes, ok := used[[2]string{v.Root(), v.Dir()}]; ok {
-			found.used[v.PV] = bytes
+		found.add(base, volumes)
+	}
+	for _, v := range volumes {
+		if _, measured := found.used[v.PV]; measured {
 			s.warnIfFull(node, v, found)
 		}
 	}
 	return found, nil
+}
+
+// add takes what a report says of its base path, and of the volumes in it. A base with many volumes has several reports.
+func (f *findings) add(base wire.BaseReport, volumes []volume.Volume) {
+	for _, v := range volumes {
+		if v.Root() != base.Path {
+			continue
+		}
+		if bytes, ok := base.Used[v.Dir()]; ok {
+			f.used[v.PV] = bytes
+		}
+		if count, ok := base.Inodes[v.Dir()]; ok {
+			f.inodes[v.PV] = count
+		}
+	}
+	base.Used, base.Inodes = nil, nil
+	if base.TotalBytes > 0 && !base.Missing {
+		f.bases[base.Path] = base
+	}
 }
 
 // anyRefused reports whether a volume that is in use, and not known to be missing, has failed its proof.

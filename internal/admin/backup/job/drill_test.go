@@ -82,14 +82,11 @@ func TestAScratchClaimTakesNothingFromItsClassThatWouldOutlastIt(t *testing.T) {
 }
 
 func TestAFailedDrillKeepsTheOlderBackupsAndIsRepeated(t *testing.T) {
-	for want, onImport := range map[string]func(string) (string, error){
-		"differs from the backup": func(content string) (string, error) { return strings.ToUpper(content), nil },
-		"input/output error":      func(string) (string, error) { return "", errors.New("input/output error") },
-	} {
+	for want, failure := range map[string]error{"differs from the backup": nil, "input/output error": errors.New("input/output error")} {
 		r := newDrill(t, "db")
 		r.night("")
 		faithful := r.onImport
-		r.onImport = onImport
+		r.onImport = func(content string) (string, error) { return strings.ToUpper(content), failure }
 		r.night(want)
 		r.wantStored("[db][db]")
 		r.wantStatus("db:DrillFailed")

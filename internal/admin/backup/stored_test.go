@@ -47,6 +47,10 @@ func replicaBackups(t *testing.T) (dumps, []catalog.Pick) {
 func TestBackupsOfReplicasAreRestoredApartAndTogetherOrNotAtAll(t *testing.T) {
 	repository, picks := replicaBackups(t)
 	c := admintest.New(t)
+	// A node is preferred only if it has space.
+	for _, node := range []string{"n1", "n2"} {
+		c.Disks.Show(node, wire.BaseReport{TotalBytes: 1 << 40, FreeBytes: 1 << 40})
+	}
 	c.Outcome = func(work task.Task, _ *task.Guard) (task.Result, error) {
 		if work.Action != task.Import {
 			return task.Result{}, nil

@@ -74,11 +74,12 @@ thaw_cgroup() {
 	if cgroup_v2; then echo 0; else echo THAWED; fi >"$1"
 }
 
-# kill_pods NODE comes before a thaw. A pod that only ends with the node's init could run on for a moment, and acknowledge a write after the cut.
-kill_pods() {
-	local freezer
-	freezer=$(freezer_of "$1") || return 0
-	find "${freezer%/*}" -path "*/kubepods*" -name cgroup.procs -exec cat {} + 2>/dev/null | xargs -r kill -KILL 2>/dev/null || true
+# kill_all NODE comes before a thaw. A process that only ends with the node's init could run on for a moment, and acknowledge a write after the cut.
+# It spares the init's parent, which has still to reap that.
+kill_all() {
+	local freezer parent
+	freezer=$(freezer_of "$1") && parent=$(pid_of "$1.parent") || return 0
+	find "${freezer%/*}" -name cgroup.procs -exec cat {} + 2>/dev/null | grep -vx "$parent" | xargs -r kill -KILL 2>/dev/null || true
 }
 
 # thaw_all NODE also thaws the pods that a helper has paused.

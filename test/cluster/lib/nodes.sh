@@ -94,7 +94,7 @@ power_off() {
 	require_node "$1"
 	unplug "$1"
 	! init=$(pid_of "$1") || kill -KILL "$init" 2>/dev/null || true
-	kill_pods "$1"
+	kill_all "$1"
 	# With cgroup v1, not even SIGKILL ends a frozen process.
 	while thaw_all "$1" && alive "$1"; do sleep 0.05; done
 	while has_threads_left "$init"; do sleep 0.05; done

@@ -305,6 +305,8 @@ func (s *site) checkAndPurgeRetired(d *departure) {
 		s.Must(os.RemoveAll(dir))
 		s.Must(os.RemoveAll(s.NodePath(s.standby, path.Join(s.Base, wire.MetadataDir, ".archive", path.Base(dir)))))
 	}
+	// Otherwise the node's next power cut could bring them back.
+	s.OnNode(s.standby, `sync -f "$1"`, s.Base)
 }
 
 // wantUndisturbed ends the test if anything has failed over, or a database has stopped.

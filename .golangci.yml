@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, upgrade, soak, scale, quotavm, release, movebench, instant, failover]
+  build-tags: [e2e, upgrade, soak, scale, quotavm, release, movebench, instant, failover, cgroupv2]
   allow-serial-runners: true
 
 linters:

@@ -9,7 +9,7 @@ LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 CLUSTER := test/cluster/cluster
 TOOLS   := test/cluster/tools
-TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench,instant,failover
+TAGS    := e2e,upgrade,soak,scale,quotavm,release,movebench,instant,failover,cgroupv2
 # A few tests that cross every part once.
 SMOKE   := ^(TestPackagedChartInstallsTestsUpgradesAndUninstalls|TestAdminRestoresADeletedVolumeFromItsArchive|TestSurveyReportsUsageAndWarns|TestCapacityRaceIsRescheduledToTheRightNode)$$$$
 # The tests of 'make test'.
@@ -26,7 +26,7 @@ ON_CLUSTER = $(CLUSTER) with go test -count=1 -timeout 120m
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
-.PHONY: help build bin/release image release push generate demo test test-all test-unit test-quota test-instant test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-failover test-upgrade soak lint bench bench-failover bench-move bench-instant scale cluster-up cluster-down
+.PHONY: help build bin/release image release push generate demo test test-all test-unit test-quota test-instant test-arm test-smoke test-matrix test-release test-e2e test-resident test-capacity test-failover test-cgroup-v2 test-upgrade soak lint bench bench-failover bench-move bench-instant scale cluster-up cluster-down
 # Several targets start the same cluster.
 .NOTPARALLEL:
 
@@ -101,6 +101,13 @@ test-capacity: ## Run the tests of capacity scheduling on a cluster of three nod
 
 test-failover: ## Fail databases over after CUTS power cuts and PARTITIONS partitions, chosen by SEED, on a cluster of three nodes
 	$(ON_CLUSTER) -tags failover ./test/failover -v -run '$(RUN)' $(TESTFLAGS) $(if $(CUTS),-cuts $(CUTS)) $(if $(PARTITIONS),-partitions $(PARTITIONS)) $(if $(SEED),-seed $(SEED))
+
+# An emulated kubelet can be late with its heartbeat.
+test-cgroup-v2: export CLUSTER_NODE_GRACE := 40s
+test-cgroup-v2: export CLUSTER_NAME := local-path-guest
+test-cgroup-v2: export CLUSTER_GUESTS := node2
+test-cgroup-v2: ## Pause, move and fail over on an emulated node that has cgroup v2 and systemd
+	$(ON_CLUSTER) -tags cgroupv2 ./test/cgroupv2 -v -run '$(RUN)' $(TESTFLAGS)
 
 test-smoke: ## Run a few end-to-end tests on the oldest supported Kubernetes
 	KUBERNETES=$(firstword $(shell $(TOOLS) releases)) $(MAKE) test-e2e RUN='$(SMOKE)'

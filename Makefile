@@ -92,7 +92,7 @@ test-e2e: ## Run the end-to-end tests, or those that match RUN and not SKIP
 	$(ON_CLUSTER) -tags e2e ./test/e2e -run '$(RUN)' -skip '$(SKIP)' $(TESTFLAGS)
 
 test-resident: ## Run the tests of provisioning, deletion, scripts and crashes, and the soak, with resident helpers
-	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e soak RUN='$(BOTH_MODES)' SKIP= ONLY=$(QUICK_FAULTS)
+	E2E_HELPER_MODE=resident $(CLUSTER) with $(MAKE) test-e2e $(if $(filter -short,$(TESTFLAGS)),,soak) RUN='$(BOTH_MODES)' SKIP= ONLY=$(QUICK_FAULTS)
 
 test-capacity test-failover: export CLUSTER_NAME := local-path-three
 test-capacity test-failover: export CLUSTER_NODES := node1 node2 node3

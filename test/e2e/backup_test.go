@@ -141,6 +141,29 @@ func TestBackupGoesOnPastAFailureAndItsDrillLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestBackupOfAnInconsistentCopyFailsUnlessThatIsAllowed(t *testing.T) {
+	b := newBackupSite(kit.Parallel(t))
+	e := b.Env
+	b.installWithDrills()
+	setEnv := func(variable string) {
+		e.Kubectl("set", "env", "cronjob", b.cronJob, "--namespace", e.System, "--containers", "backup", variable)
+	}
+	setEnv("BACKUP_DRILL=false")
+	e.Provision("db", kit.Node2, kit.Annotated(wire.AnnMaxPause, "0"))
+	e.CreatePod("db", "db", `trap exit TERM; while :; do echo line >>/data/log; sleep 0.05; done`)
+	e.AwaitRunning("db")
+
+	b.night("strict", corev1.PodFailed, "no backup of claim "+e.Namespace+"/db: ", "files changed while they were read")
+	b.wantStatus("db:Failed")
+	if stored := b.history("db"); len(stored) > 0 {
+		t.Errorf("the repository has %q", stored)
+	}
+
+	setEnv("BACKUP_ALLOW_INCONSISTENT=true")
+	b.night("lenient", corev1.PodSucceeded, "may be inconsistent")
+	b.wantStatus("db:Inconsistent")
+}
+
 // stallingRestic stops in the middle of a dump for as long as there is a file "stall" beside it.
 const stallingRestic = `#!/bin/sh
 here=${0%/*}
